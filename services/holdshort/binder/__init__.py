@@ -1,0 +1,1 @@
+"""Resolves and projects service bindings, watching only what a binding names."""

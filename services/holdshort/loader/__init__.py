@@ -1,0 +1,1 @@
+"""Runs the OPA instances that routes need before they are needed, and answers decisions."""

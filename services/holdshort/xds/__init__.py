@@ -1,0 +1,1 @@
+"""Turns what is ready into Envoy configuration, and learns what each proxy acknowledged."""

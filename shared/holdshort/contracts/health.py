@@ -1,0 +1,135 @@
+"""The messages of the health view: reports and readiness events in, verdicts out."""
+
+from enum import StrEnum
+from typing import Annotated, Self
+
+from msgspec import Meta, Struct
+
+from holdshort.contracts.keys import Key
+
+HEARTBEAT_SECONDS = 2
+TTL_SECONDS = 6
+
+
+class State(StrEnum):
+    NOT_READY = "not_ready"
+    OK = "ok"
+    WARN = "warn"
+    ERROR = "error"
+    GONE = "gone"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        # Any letter case is accepted, so that OPA's own states work.
+        return cls.__members__.get(value.upper()) if isinstance(value, str) else None
+
+    @property
+    def ready(self) -> bool:
+        return self in (State.OK, State.WARN)
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    """A program's whole state. `boot` and `counter` tell a newer report from a late one."""
+
+    state: State
+    reason: str | None = None
+    message: str | None = None
+    ttl: Annotated[float, Meta(ge=0)] = 30
+    boot: str | None = None
+    counter: int | None = None
+
+
+class Role(StrEnum):
+    """What a dependency means to the resource that lists it."""
+
+    USES = "uses"  # part of its chain, and no reason for its state
+    NEEDS = "needs"  # it is ready only while this is
+    WAITS = "waits"  # the reason for its present state
+
+
+class Dependency(Struct, frozen=True, gc=False):
+    """A resource, by its key's tokens, or a component: kind `component` in namespace `_`."""
+
+    kind: str
+    namespace: str
+    name: str
+    role: Role = Role.WAITS
+
+    @classmethod
+    def on(cls, key: Key, role: Role) -> Self:
+        return cls(key.kind, key.namespace, key.name, role)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind.lower(), self.namespace, self.name)
+
+
+def component_key(name: str) -> Key:
+    """How a dependency names a component."""
+    return Key("component", "_", name)
+
+
+class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What one instance says of one resource.
+
+    `revision` is the newest that the speaker has seen. The one who registers a resource also
+    names its `owner`, whose word on `active_revision` counts.
+    """
+
+    state: State
+    reason: str | None = None
+    message: str | None = None
+    revision: int | None = None
+    active_revision: int | None = None
+    depends_on: tuple[Dependency, ...] = ()
+    kind: str | None = None
+    owner: str | None = None
+    tags: tuple[str, ...] = ()
+
+
+class Cause(Struct, frozen=True):
+    """A resource or component at fault. A component has kind `Component` and no namespace."""
+
+    kind: str
+    namespace: str | None
+    name: str
+    reason: str | None
+    message: str | None
+
+
+class RootCause(Cause, frozen=True):
+    count: int  # of the resources and components that it holds back, itself included
+
+
+class ResourceVerdict(Struct, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    state: State
+    ready: bool
+    revision: int | None
+    active_revision: int | None
+    reason: str | None
+    message: str | None
+    cause: Cause | None
+    at: str
+
+
+class ComponentSummary(Struct, frozen=True, omit_defaults=True):
+    state: State
+    ready: bool
+    required: bool
+    reason: str | None = None
+    message: str | None = None
+
+
+class OverallVerdict(Struct, frozen=True):
+    state: State
+    ready: bool
+    at: str
+    valid_for: int
+    components: dict[str, ComponentSummary]
+    resources: dict[str, int]
+    causes: tuple[RootCause, ...]
+    reason: str | None = None
+    message: str | None = None

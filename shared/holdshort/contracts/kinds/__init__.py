@@ -1,0 +1,1 @@
+"""The resource kinds: their fields as frozen structs, and the checks that types cannot make."""

@@ -1,0 +1,141 @@
+"""The Kubernetes kinds: services and their endpoints, secrets, and workloads."""
+
+import binascii
+import ipaddress
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from holdshort.contracts.kinds.base import DNS_NAME, Document, Kind, Lenient, Port, Site
+from holdshort.contracts.problems import Problem
+
+SERVICE_NAME_LABEL = "kubernetes.io/service-name"
+
+
+class ServicePort(Lenient, frozen=True):
+    port: Port
+    name: str = ""
+    protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
+    app_protocol: str | None = None
+
+    @property
+    def section(self) -> str:
+        """What policies call this port."""
+        return self.name or str(self.port)
+
+
+class ServiceSpec(Lenient, frozen=True):
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"] = "ClusterIP"
+    ports: tuple[ServicePort, ...] = ()
+    external_name: str = ""
+
+
+class Service(Document, frozen=True):
+    spec: ServiceSpec
+
+
+def _check_service(service: Service, site: Site) -> Iterator[Problem]:
+    spec = service.spec
+    host = spec.external_name.removesuffix(".")
+    if spec.type == "ExternalName" and not (len(host) <= 253 and re.fullmatch(DNS_NAME, host)):
+        yield Problem(("spec", "externalName"), "must be a lower-case host name")
+    names: set[str] = set()
+    for index, port in enumerate(spec.ports):
+        path = ("spec", "ports", index, "name")
+        if not re.fullmatch(r"[-a-z0-9]{0,63}", port.name):
+            yield Problem(path, "must be at most 63 lower-case letters, digits and '-'")
+        elif port.name in names:
+            yield Problem(path, "each port needs a name of its own")
+        names.add(port.name)
+
+
+class EndpointConditions(Lenient, frozen=True):
+    ready: bool | None = None  # unknown counts as ready
+
+
+class Endpoint(Lenient, frozen=True):
+    addresses: tuple[str, ...]
+    conditions: EndpointConditions = EndpointConditions()
+
+
+class EndpointPort(Lenient, frozen=True):
+    port: Port | None = None
+    name: str = ""
+
+
+class EndpointSlice(Document, frozen=True):
+    address_type: Literal["IPv4", "IPv6"]
+    endpoints: tuple[Endpoint, ...] = ()
+    ports: tuple[EndpointPort, ...] = ()
+
+
+def _check_slice(document: EndpointSlice, site: Site) -> Iterator[Problem]:
+    parse = ipaddress.IPv4Address if document.address_type == "IPv4" else ipaddress.IPv6Address
+    for index, endpoint in enumerate(document.endpoints):
+        for position, address in enumerate(endpoint.addresses):
+            try:
+                # Envoy cannot use an address with a zone.
+                parse(address.replace("%", "!"))
+            except ValueError:
+                yield Problem(
+                    ("endpoints", index, "addresses", position),
+                    f"must be an {document.address_type} address; "
+                    "for a host name use a Service of type ExternalName",
+                )
+
+
+class Secret(Document, frozen=True):
+    type: str = "Opaque"
+    data: dict[str, str] = {}
+    string_data: dict[str, str] = {}
+
+    def values(self) -> dict[str, bytes]:
+        decoded = {key: _from_base64(text) for key, text in self.data.items()}
+        return decoded | {key: text.encode() for key, text in self.string_data.items()}
+
+
+def _from_base64(text: str) -> bytes:
+    return binascii.a2b_base64("".join(text.split()), strict_mode=True)
+
+
+def _check_secret(secret: Secret, site: Site) -> Iterator[Problem]:
+    for field, entries in (("data", secret.data), ("stringData", secret.string_data)):
+        for key in entries:
+            if not re.fullmatch(r"(?!\.\.|\.\Z)[-._A-Za-z0-9]{1,253}", key):
+                message = "a key is letters, digits, '-', '_' and '.', and does not begin with '..'"
+                yield Problem((field, key), message)
+    for key, text in secret.data.items():
+        try:
+            _from_base64(text)
+        except ValueError:
+            yield Problem(("data", key), "must be base64; plain text belongs in stringData")
+
+
+class ConfigMap(Document, frozen=True):
+    data: dict[str, str] = {}
+
+
+SERVICE = Kind("Service", "", document=Service, check=_check_service, feeds_rules=True)
+ENDPOINT_SLICE = Kind(
+    "EndpointSlice", "discovery.k8s.io", document=EndpointSlice, check=_check_slice
+)
+SECRET = Kind("Secret", "", document=Secret, check=_check_secret)
+CONFIG_MAP = Kind("ConfigMap", "", document=ConfigMap)
+NAMESPACE = Kind("Namespace", "", namespaced=False)
+
+_STORED_ONLY = {
+    "": "Endpoints LimitRange PersistentVolumeClaim Pod PodTemplate ReplicationController "
+    "ResourceQuota ServiceAccount",
+    "apps": "DaemonSet Deployment ReplicaSet StatefulSet",
+    "batch": "CronJob Job",
+}
+
+KINDS = (
+    SERVICE,
+    ENDPOINT_SLICE,
+    SECRET,
+    CONFIG_MAP,
+    NAMESPACE,
+    Kind("PersistentVolume", "", namespaced=False),
+    *(Kind(name, group) for group, names in _STORED_ONLY.items() for name in names.split()),
+)

@@ -1,0 +1,6 @@
+from enum import StrEnum
+
+
+class IntakeReason(StrEnum):
+    INVALID = "Invalid"
+    DELETED = "Deleted"

@@ -1,0 +1,9 @@
+from enum import StrEnum
+
+
+class RuntimeReason(StrEnum):
+    STARTING = "Starting"
+    STOPPED = "Stopped"
+    BUS_UNREACHABLE = "BusUnreachable"
+    CATCHING_UP = "CatchingUp"
+    WRITE_REFUSED = "WriteRefused"

@@ -1,0 +1,71 @@
+"""What services store for each other. `tables` says where each record lives."""
+
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+D = TypeVar("D")
+
+
+class Accepted(Struct, Generic[D], frozen=True):
+    """The last good revision of a resource. Readers choose how much of `document` to decode."""
+
+    kind: str
+    revision: int
+    created: int  # its first revision, which orders resources by age
+    rules_revision: int  # it may serve once the rules watermark has reached this
+    document: D
+
+
+class Unread(Struct, frozen=True):
+    """A document type for readers that want only the revisions."""
+
+
+class Rejection(Struct, frozen=True):
+    """Why a resource's newest revision was refused."""
+
+    kind: str
+    revision: int
+    message: str
+
+
+class Mark(Struct, frozen=True):
+    """Everything up to this revision has been dealt with."""
+
+    revision: int
+
+
+class Serving(Struct, Generic[D], frozen=True):
+    """The revision of a route that proxies are given."""
+
+    route: Accepted[D]
+    placeholder: bool  # it has only kept the route's place so far, answering 503
+
+
+class ServingBundle(Struct, frozen=True):
+    """A loader's word that it answers Envoy's checks for a bundle, at this IP address."""
+
+    revision: int
+    address: str
+    port: int
+
+
+class BindingAddress(Struct, frozen=True):
+    """Where a backendRef to a binding sends traffic. `host` is a name or an IP address."""
+
+    revision: int
+    host: str
+    port: int
+    tls: bool = False
+
+
+class ProxyClass(Struct, frozen=True):
+    """Proxies of one class get the same rules."""
+
+    name: str
+
+
+class Rules(Struct, frozen=True):
+    """The merged conf of each policy type, for one class of proxies and one destination."""
+
+    confs: dict[str, dict[str, Any]]

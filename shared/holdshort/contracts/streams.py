@@ -1,0 +1,64 @@
+"""The JetStream streams, and the shape of a keyed table inside one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from holdshort.contracts import subjects
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+FORMAT_VERSION = 1
+MIB = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Holds every subject under `root`. A full stream refuses writes; it drops nothing."""
+
+    root: str
+    on_disk: bool
+    max_bytes: int
+    compacted: bool = True
+    max_message_bytes: int = -1
+    # Stored writes under the first root are announced to plain subscribers under the second.
+    republish: tuple[str, str] | None = None
+
+
+LOG = Stream(subjects.APPLY, on_disk=True, max_bytes=512 * MIB, compacted=False)
+ACCEPTED = Stream(
+    "accepted", on_disk=True, max_bytes=512 * MIB, republish=("accepted.resource", "changed")
+)
+SERVING = Stream("serving", on_disk=True, max_bytes=256 * MIB)
+OUTPUT = Stream("output", on_disk=True, max_bytes=128 * MIB)
+READINESS = Stream(subjects.READINESS, on_disk=False, max_bytes=256 * MIB)
+REPORTS = Stream(subjects.REPORT, on_disk=False, max_bytes=32 * MIB, max_message_bytes=64 * 1024)
+
+STREAMS = (LOG, ACCEPTED, SERVING, OUTPUT, READINESS, REPORTS)
+
+
+@dataclass(frozen=True)
+class Table(Generic[K, V]):
+    """JSON values of one type, each on the subject `<root>.<key>`."""
+
+    stream: Stream
+    root: str
+    parse_key: Callable[[str], K]
+    value_type: type[V]
+    scope: str = ""
+
+    def under(self, *tokens: object) -> "Table[K, V]":
+        """The part of this table whose keys begin with these tokens."""
+        return replace(self, scope=self.scope + "".join(f"{token}." for token in tokens))
+
+    @property
+    def prefix(self) -> str:
+        """What all of its subjects begin with."""
+        return f"{self.root}.{self.scope}"
+
+    def subject(self, key: K) -> str:
+        return f"{self.root}.{key}"
+
+    def key(self, subject: str) -> K:
+        return self.parse_key(subject[len(self.root) + 1 :])

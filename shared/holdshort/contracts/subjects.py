@@ -1,0 +1,28 @@
+"""The public subjects. They are relative: the connection adds the configured prefix."""
+
+from holdshort.contracts.keys import Key
+
+APPLY = "apply"
+REPORT = "report"
+READINESS = "readiness"
+HEALTH = "health"
+QUERY = "query"
+
+OVERALL = f"{HEALTH}.overall"
+
+
+def apply(key: Key) -> str:
+    return f"{APPLY}.{key}"
+
+
+def component_health(name: str) -> str:
+    return f"{HEALTH}.component.{name}"
+
+
+def resource_health(key: Key) -> str:
+    return f"{HEALTH}.resource.{key}"
+
+
+def query(subject: str) -> str:
+    """Where to ask for the current value of a subject."""
+    return f"{QUERY}.{subject}"

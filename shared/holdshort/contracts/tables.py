@@ -1,0 +1,76 @@
+"""Every table that one service writes and another reads."""
+
+from typing import Self, TypeVar
+
+from msgspec import Struct
+
+from holdshort.contracts import streams
+from holdshort.contracts.health import Readiness, Report
+from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.records import (
+    Accepted,
+    BindingAddress,
+    Mark,
+    ProxyClass,
+    Rejection,
+    Rules,
+    Serving,
+    ServingBundle,
+)
+from holdshort.contracts.streams import Table
+
+D = TypeVar("D")
+
+# The key of a table that holds one mark.
+LATEST = "latest"
+
+
+def accepted(document: type[D]) -> Table[Key, Accepted[D]]:
+    """Written by intake. Narrow it to a kind with `.under(kind)`."""
+    return Table(streams.ACCEPTED, "accepted.resource", Key.parse, Accepted[document])  # type: ignore[valid-type]
+
+
+def serving(document: type[D]) -> Table[Key, Serving[D]]:
+    """Written by xds before it pushes a route, so that a held revision survives a restart."""
+    return Table(streams.SERVING, "serving", Key.parse, Serving[document])  # type: ignore[valid-type]
+
+
+class RulesKey(Struct, frozen=True, gc=False):
+    """A class of proxies and a destination.
+
+    The destination is a mesh or a service, and `port` a port's section name or `_` for all.
+    Readers fall back from port to service to mesh, so only what differs needs a record.
+    """
+
+    proxy_class: str
+    port: str
+    destination: Key
+
+    @classmethod
+    def parse(cls, tokens: str) -> Self:
+        proxy_class, port, destination = tokens.split(".", 2)
+        return cls(proxy_class, port, Key.parse(destination))
+
+    def __str__(self) -> str:
+        return f"{self.proxy_class}.{self.port}.{self.destination}"
+
+
+ALL_PORTS = "_"
+
+# Written by intake. The rules mark follows each accepted input of the rules-compiler.
+REJECTIONS = Table(streams.ACCEPTED, "accepted.rejection", Key.parse, Rejection)
+CHECKPOINT = Table(streams.ACCEPTED, "accepted.checkpoint", str, Mark)
+RULES_MARK = Table(streams.ACCEPTED, "accepted.rules", str, Mark)
+
+# Written by the loader and the binder.
+SERVING_BUNDLES = Table(streams.OUTPUT, "output.bundle", Claim.parse, ServingBundle)
+BINDING_ADDRESSES = Table(streams.OUTPUT, "output.binding", Key.parse, BindingAddress)
+
+# Written by the rules-compiler. The watermark repeats the rules mark once the other two are stored.
+PROXY_CLASSES = Table(streams.OUTPUT, "output.class", Key.parse, ProxyClass)
+RULES = Table(streams.OUTPUT, "output.rules", RulesKey.parse, Rules)
+RULES_WATERMARK = Table(streams.OUTPUT, "output.watermark", str, Mark)
+
+# Written by everyone, read by the health-aggregator.
+READINESS = Table(streams.READINESS, streams.READINESS.root, Claim.parse, Readiness)
+REPORTS = Table(streams.REPORTS, streams.REPORTS.root, Instance.parse, Report)
