@@ -1,0 +1,3 @@
+from holdshort.cli.main import main
+
+main()

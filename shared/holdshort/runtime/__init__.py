@@ -1,0 +1,1 @@
+"""What every service stands on. Start reading at `service.Runtime`."""

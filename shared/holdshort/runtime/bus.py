@@ -1,0 +1,72 @@
+"""Keeps a service connected: on any doubt it drops the connection and starts every job again."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from holdshort.contracts.health import State
+from holdshort.contracts.keys import Instance
+from holdshort.contracts.reasons.runtime import RuntimeReason
+from holdshort.contracts.streams import Stream
+from holdshort.runtime import jetstream
+from holdshort.runtime.connection import Connection, connect
+from holdshort.runtime.errors import BusError
+from holdshort.runtime.queues import back_off
+from holdshort.runtime.reporter import Reporter
+from holdshort.runtime.settings import CommonSettings
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[Connection], Coroutine[Any, Any, None]]
+
+
+def first_error(group: BaseException) -> BaseException:
+    """The first error inside nested exception groups."""
+    return first_error(group.exceptions[0]) if isinstance(group, BaseExceptionGroup) else group
+
+
+class Bus:
+    def __init__(self, settings: CommonSettings, instance: Instance, health: Reporter) -> None:
+        self.jobs: list[Job] = []
+        self.connection: Connection | None = None
+        self.epochs: dict[Stream, str] = {}
+        self._settings = settings
+        self._name = str(instance)
+        self._health = health
+        self._failures = 0
+        self._report("connecting to NATS")
+
+    async def run(self) -> None:
+        complaint = None
+        while True:
+            try:
+                await self._use_one_connection()
+            except* BusError as errors:
+                previous, complaint = complaint, str(first_error(errors))
+                if complaint != previous or not self._failures:
+                    log.warning("%s; trying again", complaint)
+                self._report(complaint)
+            self._failures += 1
+            await asyncio.sleep(back_off(self._failures, first=0.05, longest=1))
+
+    async def _use_one_connection(self) -> None:
+        settings = self._settings
+        async with (
+            connect(settings.nats_url, settings.prefix, self._name) as connection,
+            asyncio.TaskGroup() as tasks,
+        ):
+            tasks.create_task(connection.watch_for_loss())
+            self.epochs = await jetstream.ensure_streams(connection)
+            self._failures = 0
+            self.connection = connection
+            self._health.clear(self)
+            for job in self.jobs:
+                tasks.create_task(job(connection))
+            try:
+                await asyncio.Future()
+            finally:
+                self.connection = None
+
+    def _report(self, message: str) -> None:
+        self._health.set(self, State.NOT_READY, RuntimeReason.BUS_UNREACHABLE, message)

@@ -1,0 +1,185 @@
+"""Reads a stream in order through an ephemeral push consumer, and knows when it has caught up."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple, Self, TypeVar
+
+import msgspec
+
+from holdshort.contracts.durations import SECOND
+from holdshort.contracts.streams import Stream, Table
+from holdshort.runtime import jetstream, telemetry
+from holdshort.runtime.connection import Connection, Headers, Message
+from holdshort.runtime.errors import BusError
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_SILENCE_SECONDS = 8
+# A reader that was frozen for longer may have missed a tombstone, and must replay.
+_FROZEN_SECONDS = 60
+_BATCH_SIZE = 256
+
+log = logging.getLogger(__name__)
+
+_unreadable = telemetry.meter.create_counter(
+    "holdshort.records.unreadable", description="Messages skipped for a bad subject or body"
+)
+
+
+class Entry(NamedTuple):
+    subject: str
+    data: bytes
+    headers: Headers
+    sequence: int
+    stored_at: float  # seconds since the epoch, by the server's clock
+
+    @property
+    def is_tombstone(self) -> bool:
+        return jetstream.TOMBSTONE_HEADER in self.headers
+
+
+class Consumer:
+    """Iterates over batches, some of them empty. A gap or a silence raises BusError."""
+
+    def __init__(self, connection: Connection, prefixes: Sequence[str]) -> None:
+        self.caught_up = False
+        self._connection = connection
+        self._prefixes = tuple(prefixes)
+        self._messages: deque[Message] = deque()
+        self._arrived = asyncio.Event()
+        self._delivered = 0
+        self._all_there_was: int | None = None
+        self._last_read = time.monotonic()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[Entry]:
+        if not self.caught_up and self._all_there_was == self._delivered:
+            self.caught_up = True
+            return []
+        await self._wait_for_messages()
+        batch: list[Entry] = []
+        while self._messages and len(batch) < _BATCH_SIZE:
+            message = self._messages.popleft()
+            # Users choose their headers, so only the reply subject tells data from control.
+            if not message.reply.startswith("$JS.ACK."):
+                await self._on_control(message)
+            elif (entry := self._entry(message)).subject.startswith(self._prefixes):
+                batch.append(entry)
+        return batch
+
+    async def _wait_for_messages(self) -> None:
+        if self._messages:
+            await asyncio.sleep(0)  # a long replay must not starve the heartbeat
+        else:
+            self._arrived.clear()
+            try:
+                async with asyncio.timeout(_SILENCE_SECONDS):
+                    await self._arrived.wait()
+            except TimeoutError:
+                raise BusError("a stream has gone silent") from None
+        previous, self._last_read = self._last_read, time.monotonic()
+        if self._last_read - previous > _FROZEN_SECONDS:
+            raise BusError("a stream was left unread for too long")
+
+    def _on_message(self, message: Message) -> None:
+        self._messages.append(message)
+        self._arrived.set()
+
+    def _entry(self, message: Message) -> Entry:
+        tokens = message.reply.split(".")
+        sequence, delivery, nanoseconds, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
+        self._expect(int(delivery) - 1)
+        self._delivered += 1
+        self.caught_up |= pending == "0"
+        return Entry(
+            message.subject, message.data, message.headers, int(sequence), int(nanoseconds) / SECOND
+        )
+
+    async def _on_control(self, message: Message) -> None:
+        if resume := message.reply or message.headers.get("Nats-Consumer-Stalled"):
+            await self._connection.publish(resume)
+        elif last := message.headers.get("Nats-Last-Consumer"):
+            self._expect(int(last))
+            self.caught_up = True  # the server sends heartbeats only when it has nothing else
+
+    def _expect(self, delivered: int) -> None:
+        if delivered != self._delivered:
+            raise BusError("messages of a stream were lost on the way")
+
+
+@asynccontextmanager
+async def consume(
+    connection: Connection, stream: Stream, prefixes: Sequence[str], after: int = 0
+) -> AsyncIterator[Consumer]:
+    """Follows the subjects that begin with one of the prefixes, each of which ends in a dot."""
+    consumer = Consumer(connection, prefixes)
+    inbox = connection.new_inbox()
+    config = {
+        "deliver_subject": inbox,
+        "ack_policy": "none",
+        "flow_control": True,
+        "idle_heartbeat": SECOND,
+        "inactive_threshold": 5 * SECOND,
+        "mem_storage": True,
+        "num_replicas": 1,
+        **({"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1} if after else {}),
+        **_filters(connection, prefixes),
+    }
+    name = jetstream.stream_name(connection, stream)
+    unsubscribe = await connection.subscribe(inbox, consumer._on_message)
+    try:
+        request = {"stream_name": name, "config": config}
+        made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", request)
+        if made["num_pending"] == 0:
+            consumer._all_there_was = made["delivered"]["consumer_seq"]
+        yield consumer
+    finally:
+        await unsubscribe()
+
+
+def _filters(connection: Connection, prefixes: Sequence[str]) -> dict[str, object]:
+    # The server refuses filters that overlap.
+    widest = {p for p in prefixes if not any(p != q and p.startswith(q) for q in prefixes)}
+    filters = [f"{connection.prefix}.{prefix}>" for prefix in sorted(widest)]
+    if len(filters) == 1:
+        return {"filter_subject": filters[0]}
+    # Older servers take one filter only. They send everything, and we sift it.
+    return {"filter_subjects": filters} if connection.server_version >= (2, 10, 23) else {}
+
+
+async def scan(connection: Connection, stream: Stream, prefix: str) -> dict[str, Entry]:
+    """The newest entry of each subject under a prefix, tombstones included."""
+    entries: dict[str, Entry] = {}
+    async with consume(connection, stream, [prefix]) as consumer:
+        while not consumer.caught_up:
+            entries.update((entry.subject, entry) for entry in await anext(consumer))
+    return entries
+
+
+async def read(connection: Connection, table: Table[K, V]) -> dict[K, V]:
+    """What a table holds now."""
+    return decode(table, await scan(connection, table.stream, table.prefix))
+
+
+def decode(table: Table[K, V], entries: dict[str, Entry]) -> dict[K, V]:
+    decoder = msgspec.json.Decoder(table.value_type)
+    values = {}
+    for subject, entry in entries.items():
+        if not entry.is_tombstone:
+            try:
+                values[table.key(subject)] = decoder.decode(entry.data)
+            except (ValueError, RecursionError) as error:
+                report_unreadable(table.root, entry, error)
+    return values
+
+
+def report_unreadable(table: str, entry: Entry, error: Exception) -> None:
+    _unreadable.add(1, {"table": table})
+    log.warning("skipped a message on %r: %.200s", entry.subject[:200], error)

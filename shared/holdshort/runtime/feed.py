@@ -1,0 +1,113 @@
+"""Typed tables kept current from one stream, in the order in which they were written."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from holdshort.contracts.streams import Stream, Table
+from holdshort.runtime import telemetry
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.consumer import Entry, consume, report_unreadable
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+log = logging.getLogger(__name__)
+
+
+class Change(NamedTuple, Generic[K, V]):
+    key: K
+    value: V | None  # None when the key is gone
+    stored_at: float = 0
+    farewell: V | None = None  # what a tombstone had to say
+
+
+class Follower(Generic[K, V]):
+    """Hands one table's changes to a handler. After a replay it hands over only what differs."""
+
+    def __init__(
+        self, table: Table[K, V], handler: Callable[[Change[K, V]], object], keep_absent: bool
+    ) -> None:
+        self.table = table
+        self.prefix = table.prefix
+        # Known keys that the present replay has not shown, by subject.
+        self.absent: set[str] = set()
+        self._handler = handler
+        self._keep_absent = keep_absent
+        self._decode = msgspec.json.Decoder(table.value_type).decode
+        self._sequences: dict[str, int] = {}
+
+    def drop(self, subject: str) -> None:
+        """Treats an absent key as deleted."""
+        self.absent.discard(subject)
+        del self._sequences[subject]
+        self._hand_over(Change(self.table.key(subject), None))
+
+    def begin_replay(self, new_epoch: bool) -> None:
+        self.absent = set(self._sequences)
+        if new_epoch:
+            self._sequences = dict.fromkeys(self._sequences, 0)
+
+    def end_replay(self) -> None:
+        if not self._keep_absent:
+            for subject in list(self.absent):
+                self.drop(subject)
+
+    def receive(self, entry: Entry) -> None:
+        self.absent.discard(entry.subject)
+        if self._sequences.get(entry.subject) == entry.sequence:
+            return
+        try:
+            key = self.table.key(entry.subject)
+            value = None if entry.is_tombstone and not entry.data else self._decode(entry.data)
+        except (ValueError, RecursionError) as error:
+            report_unreadable(self.table.root, entry, error)
+            return
+        with telemetry.continuing(entry.headers.get(telemetry.TRACE_HEADER)):
+            if entry.is_tombstone:
+                self._sequences.pop(entry.subject, None)
+                self._hand_over(Change(key, None, entry.stored_at, value))
+            else:
+                self._sequences[entry.subject] = entry.sequence
+                self._hand_over(Change(key, value, entry.stored_at))
+
+    def _hand_over(self, change: Change[K, V]) -> None:
+        try:
+            self._handler(change)
+        except Exception:
+            log.exception("could not take in a change of %s", change.key)
+
+
+class Feed:
+    """One consumer for all that a service follows in a stream. Each connection replays it whole."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.followers: list[Follower[Any, Any]] = []
+        self.caught_up = asyncio.Event()
+        self._epoch = ""
+
+    async def run(self, connection: Connection, epoch: str) -> None:
+        for follower in self.followers:
+            follower.begin_replay(new_epoch=epoch != self._epoch)
+        self._epoch = epoch
+        prefixes = [follower.prefix for follower in self.followers]
+        try:
+            async with consume(connection, self.stream, prefixes) as consumer:
+                async for batch in consumer:
+                    self._share_out(batch)
+                    if consumer.caught_up and not self.caught_up.is_set():
+                        for follower in self.followers:
+                            follower.end_replay()
+                        self.caught_up.set()
+        finally:
+            self.caught_up.clear()
+
+    def _share_out(self, batch: list[Entry]) -> None:
+        for entry in batch:
+            for follower in self.followers:
+                if entry.subject.startswith(follower.prefix):
+                    follower.receive(entry)

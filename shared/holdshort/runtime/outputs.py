@@ -1,0 +1,63 @@
+"""A table that a service derives from its inputs."""
+
+import asyncio
+from typing import Generic, TypeVar
+
+import msgspec
+
+from holdshort.contracts.streams import Table
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.writer import Writer
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Outputs(Generic[K, V]):
+    """Says what the table should hold; only differences are written.
+
+    Nothing is written until the service has started. From then on each connection begins by
+    comparing the table with the store, which removes an earlier run's orphans and refills a
+    stream that was lost.
+    """
+
+    def __init__(self, table: Table[K, V], writer: Writer, farewell: V | None = None) -> None:
+        self.table = table
+        self._writer = writer
+        self._farewell = farewell
+        self._wanted: dict[str, bytes] = {}
+        self._open = asyncio.Event()
+
+    def put(self, key: K, value: V) -> None:
+        subject, data = self.table.subject(key), msgspec.json.encode(value)
+        if self._wanted.get(subject) != data:
+            self._wanted[subject] = data
+            if self._open.is_set():
+                self._writer.write(subject, data)
+
+    def delete(self, key: K, farewell: V | None = None) -> None:
+        """A farewell is the tombstone's body, and is written even if the key held nothing."""
+        subject = self.table.subject(key)
+        held = self._wanted.pop(subject, None) is not None
+        if self._open.is_set() and (held or farewell is not None):
+            self._bury(subject, farewell)
+
+    async def flush(self) -> None:
+        """Returns once all that was said before the call is stored."""
+        await self._open.wait()
+        await self._writer.flush()
+
+    async def reconcile(self, connection: Connection) -> None:
+        stored = await self._writer.scan(connection, self.table.prefix)
+        for subject in stored.keys() - self._wanted.keys():
+            self._bury(subject, None)
+        for subject, data in self._wanted.items():
+            if subject not in stored or stored[subject].data != data:
+                self._writer.write(subject, data)
+        self._open.set()
+        await self._writer.flush()
+
+    def _bury(self, subject: str, farewell: V | None) -> None:
+        body = self._farewell if farewell is None else farewell
+        data = b"" if body is None else msgspec.json.encode(body)
+        self._writer.write(subject, data, tombstone=True)

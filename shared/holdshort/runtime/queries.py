@@ -1,0 +1,51 @@
+"""Answers requests on a subject."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+import msgspec
+
+from holdshort.runtime.connection import Connection, Message
+from holdshort.runtime.errors import RefusedError
+
+log = logging.getLogger(__name__)
+
+# Gives the answer, or raises ValueError with a message for the asker.
+Answerer = Callable[[Message], object]
+
+_BACKLOG = 20_000
+
+
+async def answer_queries(connection: Connection, subject: str, answerer: Answerer) -> None:
+    """A request that cannot be answered gets `{"error": "..."}`."""
+    requests: asyncio.Queue[Message] = asyncio.Queue(_BACKLOG)
+
+    def take(request: Message) -> None:
+        if request.reply and not requests.full():
+            requests.put_nowait(request)
+
+    await connection.subscribe(subject, take)
+    while True:
+        request = await requests.get()
+        try:
+            await connection.respond(request, _answer(answerer, request))
+        except RefusedError as refusal:
+            await _apologise(connection, request, refusal)
+
+
+def _answer(answerer: Answerer, request: Message) -> bytes:
+    try:
+        return msgspec.json.encode(answerer(request))
+    except (ValueError, RecursionError) as error:
+        return msgspec.json.encode({"error": str(error)})
+    except Exception:
+        log.exception("could not answer on %r", request.subject[:200])
+        return msgspec.json.encode({"error": "the service failed; see its log"})
+
+
+async def _apologise(connection: Connection, request: Message, refusal: RefusedError) -> None:
+    try:
+        await connection.respond(request, msgspec.json.encode({"error": str(refusal)}))
+    except RefusedError:
+        log.warning("could not answer on %r: %s", request.subject[:200], refusal)

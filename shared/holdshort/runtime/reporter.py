@@ -1,0 +1,62 @@
+"""A service's own health, pushed to the aggregator on change and as a heartbeat."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import secrets
+from collections.abc import Hashable
+
+import msgspec
+
+from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS, Report, State
+from holdshort.contracts.keys import Instance
+from holdshort.contracts.tables import REPORTS
+from holdshort.runtime.connection import Connection
+
+log = logging.getLogger(__name__)
+
+_WORST_FIRST = (State.GONE, State.ERROR, State.NOT_READY, State.WARN)
+
+
+class Reporter:
+    """Holds the problems that stand now, each under its raiser's name. The worst is reported."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._subject = REPORTS.subject(instance)
+        self._boot = secrets.token_hex(8)
+        self._counter = itertools.count(1)
+        self._problems: dict[Hashable, Report] = {}
+        self._changed = asyncio.Event()
+
+    @property
+    def current(self) -> Report:
+        problems = reversed(self._problems.values())  # of equals, the newest explains most
+        return min(problems, key=lambda p: _WORST_FIRST.index(p.state), default=Report(State.OK))
+
+    def set(self, raiser: Hashable, state: State, reason: str, message: str) -> None:
+        problem = Report(state, reason, message)
+        if self._problems.get(raiser) != problem:
+            self._problems.pop(raiser, None)
+            self._problems[raiser] = problem
+            self._changed.set()
+            if state in (State.ERROR, State.WARN):
+                log.warning("%s: %s", reason, message)
+
+    def clear(self, raiser: Hashable) -> None:
+        if self._problems.pop(raiser, None):
+            self._changed.set()
+
+    async def run(self, connection: Connection) -> None:
+        while True:
+            self._changed.clear()
+            await self.send(connection)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    await self._changed.wait()
+
+    async def send(self, connection: Connection) -> None:
+        report = msgspec.structs.replace(
+            self.current, ttl=TTL_SECONDS, boot=self._boot, counter=next(self._counter)
+        )
+        await connection.publish(self._subject, msgspec.json.encode(report))

@@ -1,0 +1,198 @@
+"""What a service is written against.
+
+    async def run(runtime: Runtime, settings: Settings) -> None:
+        async def look_at(key: Key) -> None:
+            if route := routes.get(key):
+                runtime.vouch(key, Readiness(State.OK, revision=route.revision))
+            else:
+                runtime.retract(key)
+
+        queue = runtime.queue(KeyQueue("routes", look_at))
+        routes = runtime.view(accepted(HTTPRoute).under("httproute"), queue.add)
+        await runtime.serve()
+
+Declare everything first; `serve` then loads the inputs, works the queues empty, publishes the
+outputs, reports ready, and runs until the process is told to stop.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+from holdshort.contracts import tables
+from holdshort.contracts.health import Readiness, State
+from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.reasons.runtime import RuntimeReason
+from holdshort.contracts.streams import Stream, Table
+from holdshort.runtime import telemetry, web
+from holdshort.runtime.bus import Bus, Job
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.feed import Change, Feed, Follower
+from holdshort.runtime.outputs import Outputs
+from holdshort.runtime.queries import Answerer, answer_queries
+from holdshort.runtime.queues import Queue
+from holdshort.runtime.reporter import Reporter
+from holdshort.runtime.settings import ServiceSettings
+from holdshort.runtime.writer import Writer
+
+K = TypeVar("K")
+V = TypeVar("V")
+Q = TypeVar("Q", bound=Queue[Any])
+
+log = logging.getLogger(__name__)
+
+
+class Runtime:
+    def __init__(self, component: str, settings: ServiceSettings) -> None:
+        self.instance = Instance(component, settings.instance)
+        self.health = Reporter(self.instance)
+        self.health.set(self, State.NOT_READY, RuntimeReason.STARTING, "loading its inputs")
+        self.bus = Bus(settings, self.instance, self.health)
+        self.bus.jobs += [self._exchange, self.health.run]
+        self.app = web.probes(self.health)  # a service may add routes of its own
+        self.declared = asyncio.Event()
+        self.tasks = asyncio.TaskGroup()
+        self._feeds: dict[Stream, Feed] = {}
+        self._writers: dict[Stream, Writer] = {}
+        self._outputs: list[Outputs[Any, Any]] = []
+        self._queues: list[Queue[Any]] = []
+        self._worked_through = asyncio.Event()
+        self._started = asyncio.Event()
+        self._readiness = self.outputs(tables.READINESS.under(self.instance), Readiness(State.GONE))
+
+    # Inputs
+
+    def follow(
+        self,
+        table: Table[K, V],
+        handler: Callable[[Change[K, V]], object],
+        *,
+        keep_absent: bool = False,
+    ) -> Follower[K, V]:
+        """Calls the handler with each change, for a service that keeps a shape of its own.
+
+        Tables of one stream arrive in the order of writing. A key that a replay no longer shows
+        counts as deleted, unless `keep_absent` leaves that choice to the caller.
+        """
+        follower = Follower(table, handler, keep_absent)
+        self._feeds.setdefault(table.stream, Feed(table.stream)).followers.append(follower)
+        return follower
+
+    def view(
+        self, table: Table[K, V], on_change: Callable[[K], object] = lambda _: None
+    ) -> Mapping[K, V]:
+        """A mapping that stays current."""
+        values: dict[K, V] = {}
+
+        def update(change: Change[K, V]) -> None:
+            if change.value is None:
+                values.pop(change.key, None)
+            else:
+                values[change.key] = change.value
+            on_change(change.key)
+
+        self.follow(table, update)
+        return values
+
+    # Work
+
+    def queue(self, queue: Q) -> Q:
+        """Runs the queue once the inputs have loaded."""
+        self._queues.append(queue)
+        return queue
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+        """A task that is cancelled when the service stops, and stops the service if it raises."""
+        return self.tasks.create_task(work)
+
+    def on_connection(self, job: Job) -> None:
+        """Runs the job on each connection, and cancels it when that connection is lost."""
+        self.bus.jobs.append(job)
+
+    def answer(self, subject: str, answerer: Answerer) -> None:
+        """Answers requests, once the service has started."""
+
+        async def job(connection: Connection) -> None:
+            await self._started.wait()
+            await self.caught_up()
+            await answer_queries(connection, subject, answerer)
+
+        self.on_connection(job)
+
+    # Outputs
+
+    def outputs(self, table: Table[K, V], farewell: V | None = None) -> Outputs[K, V]:
+        """A table that this service derives anew on each run. `farewell` fills its tombstones."""
+        outputs = Outputs(table, self.writer(table.stream), farewell)
+        self._outputs.append(outputs)
+        return outputs
+
+    def writer(self, stream: Stream) -> Writer:
+        """For state that outlives a run. Writes to one stream are stored in order."""
+        if stream not in self._writers:
+            self._writers[stream] = Writer(stream, self.health)
+        return self._writers[stream]
+
+    def vouch(self, resource: Key, readiness: Readiness) -> None:
+        self._readiness.put(Claim(self.instance, resource), readiness)
+
+    def retract(self, resource: Key, farewell: Readiness | None = None) -> None:
+        self._readiness.delete(Claim(self.instance, resource), farewell)
+
+    # Life cycle
+
+    async def load(self) -> None:
+        """Connects, and returns when every input has caught up. Nothing is declared after this."""
+        self.declared.set()
+        await self.caught_up()
+
+    async def caught_up(self) -> None:
+        """Returns when every input is current on the present connection."""
+        while lagging := [feed for feed in self._feeds.values() if not feed.caught_up.is_set()]:
+            await lagging[0].caught_up.wait()
+
+    async def start(self) -> None:
+        """Loads, gives each waiting key its first look, and publishes the outputs."""
+        if self._worked_through.is_set():
+            return
+        await self.load()
+        telemetry.gauge(
+            "holdshort.queue.depth",
+            "Keys that wait to be looked at",
+            "queue",
+            lambda: {queue.name: len(queue) for queue in self._queues},
+        )
+        for queue in self._queues:
+            self.spawn(queue.run())
+        for queue in self._queues:
+            await queue.idle()
+        self._worked_through.set()
+        await self._started.wait()
+
+    async def serve(self) -> None:
+        """Starts, reports ready, and returns only by being cancelled."""
+        await self.start()
+        self.health.clear(self)
+        log.info("started")
+        await asyncio.Future()
+
+    async def flush(self) -> None:
+        for writer in self._writers.values():
+            await writer.flush()
+
+    async def _exchange(self, connection: Connection) -> None:
+        """Reads and writes on one connection. The service is not ready until both are current."""
+        message = "catching up with the bus"
+        self.health.set(self._exchange, State.NOT_READY, RuntimeReason.CATCHING_UP, message)
+        async with asyncio.TaskGroup() as tasks:
+            for stream, feed in self._feeds.items():
+                tasks.create_task(feed.run(connection, self.bus.epochs[stream]))
+            for stream, writer in self._writers.items():
+                tasks.create_task(writer.run(connection, self.bus.epochs[stream]))
+            await self.caught_up()
+            await self._worked_through.wait()
+            for outputs in self._outputs:
+                await outputs.reconcile(connection)
+            self._started.set()
+            self.health.clear(self._exchange)

@@ -1,0 +1,148 @@
+"""Settings as frozen structs: each field is a `--flag` and a `HOLDSHORT_*` variable."""
+
+import argparse
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import DNS_NAME, Site
+from holdshort.contracts.kinds.gateway import GATEWAY
+from holdshort.runtime.errors import UsageError
+
+S = TypeVar("S", bound=Struct)
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, _, port = text.rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and int(port) <= 65535):
+            raise ValueError("expected HOST:PORT")
+        return cls(host.strip("[]"), int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def loopback(port: int) -> Address:
+    return Address("127.0.0.1", port)
+
+
+def doc(description: str, **constraints: Any) -> Meta:
+    return Meta(description=description, **constraints)
+
+
+def _host_name() -> str:
+    return re.sub(r"[^-\w]", "-", socket.gethostname(), flags=re.ASCII)[:63]
+
+
+HttpAddress = Annotated[Address, doc("where /livez, /readyz and /metrics are served")]
+
+
+class CommonSettings(Struct, frozen=True, kw_only=True):
+    """What the services and the commands must agree on."""
+
+    nats_url: Annotated[str, doc("the bus; several URLs are separated by commas")] = (
+        "nats://127.0.0.1:4222"
+    )
+    prefix: Annotated[
+        str, doc("the start of every subject", pattern=r"^[a-z0-9-]+(\.[a-z0-9-]+)*\Z")
+    ] = "holdshort"
+    gateway: Annotated[
+        str, doc("the default Gateway, as NS/NAME", pattern=rf"^[-a-z0-9]+/{DNS_NAME}\Z")
+    ] = "default/gateway"
+    gateway_port: Annotated[int, doc("the default Gateway's port", ge=1, le=65535)] = 8080
+    zone: Annotated[str, doc("the Kuma zone of this installation")] = Site.zone
+    system_namespace: Annotated[str, doc("the namespace of mesh-wide Kuma policies")] = (
+        Site.system_namespace
+    )
+
+    @property
+    def default_gateway(self) -> Key:
+        namespace, name = self.gateway.split("/")
+        return GATEWAY.key(namespace, name)
+
+    @property
+    def site(self) -> Site:
+        return Site(self.zone, self.system_namespace)
+
+
+class ServiceSettings(CommonSettings, frozen=True, kw_only=True):
+    http: HttpAddress
+    instance: Annotated[
+        str,
+        doc("this copy's name, the host's by default", pattern=r"^[-A-Za-z0-9_]{1,63}\Z"),
+    ] = msgspec.field(default_factory=_host_name)
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], doc("debug, info, warning or error")
+    ] = "info"
+
+
+def variable(field: str) -> str:
+    return "NATS_URL" if field == "nats_url" else f"HOLDSHORT_{field.upper()}"
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def load(kind: type[S], arguments: Sequence[str], environ: Mapping[str, str], usage: str = "") -> S:
+    """Flags win over variables, and variables over defaults. Lists are separated by commas."""
+    flags = vars(_parser(kind, usage).parse_args(arguments))
+    values = {}
+    for field in msgspec.structs.fields(kind):
+        text, source = flags[field.name], flag(field.name)
+        if text is None:
+            source = variable(field.name)
+            text = environ.get(source) or None
+        if text is not None:
+            try:
+                values[field.name] = _convert(text, field.type)
+            except ValueError as error:
+                raise UsageError(f"{source}: {error}") from error
+    return kind(**values)
+
+
+def _convert(text: str, annotation: Any) -> object:
+    bare = get_args(annotation)[0]
+    options = get_args(bare) or (bare,)
+    if Address in options:
+        return Address.parse(text)
+    if Path in options:
+        return Path(text)
+    if get_origin(bare) is tuple:
+        items = [item.strip() for item in text.split(",") if item.strip()]
+        return msgspec.convert(items, annotation, strict=False)
+    return msgspec.convert(text, annotation, strict=False)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def _parser(kind: type[Struct], usage: str) -> argparse.ArgumentParser:
+    parser = _Parser(prog=usage, usage=f"{usage} [FLAGS]", allow_abbrev=False)
+    for field in msgspec.structs.fields(kind):
+        bare, meta = get_args(field.type)
+        has_default = field.default not in (msgspec.NODEFAULT, None, (), "")
+        default = f"; default {field.default}" if has_default else ""
+        switch: dict[str, Any] = {"nargs": "?", "const": "true"} if bare is bool else {}
+        parser.add_argument(
+            flag(field.name),
+            metavar="VALUE",
+            help=f"{meta.description} ({variable(field.name)}{default})".replace("%", "%%"),
+            **switch,
+        )
+    return parser

@@ -1,0 +1,50 @@
+"""Serving HTTP, and the probes that every service has."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+import prometheus_client
+from aiohttp import web
+
+from holdshort.runtime.errors import listening_on
+from holdshort.runtime.reporter import Reporter
+from holdshort.runtime.settings import Address
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+@asynccontextmanager
+async def serving(app: web.Application, address: Address, **options: Any) -> AsyncIterator[None]:
+    """`options` are those of aiohttp's request handler, such as `max_field_size`."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, **options)
+    await runner.setup()
+    try:
+        with listening_on(address):
+            await web.TCPSite(runner, address.host, address.port).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def probes(health: Reporter) -> web.Application:
+    async def livez(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        report = health.current
+        return json_response(report, 200 if report.state.ready else 503)
+
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+    )
+    return app

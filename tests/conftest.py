@@ -1,0 +1,31 @@
+import pytest
+
+from tests.support.stack import Stack
+from tests.support.user import User
+
+
+@pytest.fixture
+async def stack(tmp_path):
+    """A real NATS server, and the means to start services beside it."""
+    stack = Stack(tmp_path)
+    try:
+        await stack.start_nats()
+        yield stack
+    finally:
+        stack.close()
+
+
+@pytest.fixture
+async def user(stack):
+    user = await User.connect(stack.nats_url)
+    yield user
+    await user.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and (folder := getattr(item, "funcargs", {}).get("tmp_path")):
+        for log in sorted(folder.glob("*.log")):
+            report.sections.append((log.name, log.read_text(errors="replace")[-3000:]))
+    return report

@@ -1,0 +1,53 @@
+"""Small valid documents, all in the namespace `shop` unless told otherwise."""
+
+GATEWAY_API = "gateway.networking.k8s.io/v1"
+
+
+def document(api_version, kind, name, namespace="shop", labels=None, **fields):
+    metadata = {"name": name}
+    if namespace:
+        metadata["namespace"] = namespace
+    if labels:
+        metadata["labels"] = labels
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def service(name, namespace="shop", port=80):
+    return document("v1", "Service", name, namespace, spec={"ports": [{"port": port}]})
+
+
+def endpoints(name, port, namespace="shop", addresses=("127.0.0.1",)):
+    """The EndpointSlice of `service(name)`."""
+    return document(
+        "discovery.k8s.io/v1",
+        "EndpointSlice",
+        name,
+        namespace,
+        labels={"kubernetes.io/service-name": name},
+        addressType="IPv4",
+        ports=[{"port": port}],
+        endpoints=[{"addresses": [address]} for address in addresses],
+    )
+
+
+def rule(path="/", backend="web", bundle=None, **fields):
+    """`backend` is a Service's name, or a whole backendRef."""
+    reference = {"name": backend, "port": 80} if isinstance(backend, str) else backend
+    made = {"matches": [{"path": {"value": path}}], "backendRefs": [reference]}
+    if bundle:
+        extension = {"group": "holdshort.dev", "kind": "PolicyBundle", "name": bundle}
+        made["filters"] = [{"type": "ExtensionRef", "extensionRef": extension}]
+    return made | fields
+
+
+def route(name, *rules, namespace="shop", **spec):
+    spec = {"rules": list(rules or [rule()]), **spec}
+    return document(GATEWAY_API, "HTTPRoute", name, namespace, spec=spec)
+
+
+def bundle(name, namespace="shop", **spec):
+    return document("holdshort.dev/v1", "PolicyBundle", name, namespace, spec=spec)
+
+
+def secret(name, namespace="shop", **values):
+    return document("v1", "Secret", name, namespace, stringData=values)
