@@ -1,0 +1,1 @@
+"""Reads and judges documents. No I/O: the commands use it too."""

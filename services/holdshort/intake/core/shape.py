@@ -1,0 +1,149 @@
+"""Fits a plain value to a struct type, and explains everything that does not fit.
+
+msgspec stops at the first error and speaks of Python types, so it only takes the quick path.
+No message here repeats a value, which may be a secret.
+"""
+
+import difflib
+import functools
+from collections.abc import Iterable
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct
+
+from holdshort.contracts.problems import FieldPath, InvalidError, Problem
+from holdshort.intake.core.reading import Source
+
+S = TypeVar("S", bound=Struct)
+
+MAX_PROBLEMS = 50
+
+_NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def fit(source: Source, kind: type[S]) -> S:
+    """Also mends `source.value`: nulls count as absent, and unquoted text keeps its spelling."""
+    try:
+        return msgspec.convert(source.value, kind)
+    except msgspec.ValidationError:
+        fitter = _Fitter(source)
+        source.value = fitter.fit(source.value, kind, ())
+    if fitter.problems:
+        raise InvalidError(*fitter.problems)
+    try:
+        return msgspec.convert(source.value, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidError(Problem((), str(error))) from None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """`; did you mean filters?`, or nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:80].lower(), by_lower_case, n=1, cutoff=0.7)
+    return f"; did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+@functools.cache
+def _fields(kind: type[Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
+def _unwrap(annotation: Any) -> tuple[Any, Meta]:
+    """The type without `| None`, and its constraints."""
+    if get_origin(annotation) in (Union, UnionType):
+        options = [option for option in get_args(annotation) if option is not NoneType]
+        if len(options) == 1:
+            return _unwrap(options[0])
+    if get_origin(annotation) is Annotated:
+        return get_args(annotation)[0], get_args(annotation)[-1]
+    return annotation, Meta()
+
+
+class _Fitter:
+    def __init__(self, source: Source) -> None:
+        self.problems: list[Problem] = []
+        self._source = source
+
+    def fit(self, value: Any, annotation: Any, path: FieldPath) -> Any:
+        bare, meta = _unwrap(annotation)
+        if bare is Any or len(self.problems) >= MAX_PROBLEMS:
+            return value
+        if isinstance(bare, type) and issubclass(bare, Struct):
+            return self._struct(value, bare, path) if self._is(dict, value, path) else value
+        if get_origin(bare) in (tuple, list) and self._is(list, value, path):
+            self._count(value, meta, path)
+            return [self.fit(item, get_args(bare)[0], (*path, i)) for i, item in enumerate(value)]
+        if get_origin(bare) is dict and self._is(dict, value, path):
+            self._count(value, meta, path)
+            return {k: self.fit(item, get_args(bare)[1], (*path, k)) for k, item in value.items()}
+        if get_origin(bare) in (tuple, list, dict):
+            return value
+        return self._scalar(value, annotation, path)
+
+    def _struct(self, value: dict[str, Any], kind: type[Struct], path: FieldPath) -> dict[str, Any]:
+        fields = _fields(kind)
+        fitted = {}
+        for name, item in value.items():
+            if name not in fields:
+                fitted[name] = item
+                if kind.__struct_config__.forbid_unknown_fields:
+                    self._unknown(name, fields, path)
+            elif item is not None:
+                fitted[name] = self.fit(item, fields[name].type, (*path, name))
+        for name, field in fields.items():
+            if field.required and name not in fitted:
+                self._complain((*path, name), "is required")
+        return fitted
+
+    def _unknown(self, name: str, known: Iterable[str], path: FieldPath) -> None:
+        if len(self.problems) < MAX_PROBLEMS:
+            self._complain((*path, name), f"unknown or unsupported field{suggestion(name, known)}")
+
+    def _scalar(self, value: Any, annotation: Any, path: FieldPath) -> Any:
+        spelling = None if value is None else self._source.spelling_of(path)
+        for candidate in (value, spelling) if spelling else (value,):
+            try:
+                msgspec.convert(candidate, annotation)
+            except msgspec.ValidationError:
+                continue
+            return candidate
+        self._complain(path, f"must be {_expectation(annotation)}")
+        return value
+
+    def _is(self, shape: type, value: object, path: FieldPath) -> bool:
+        if not isinstance(value, shape):
+            self._complain(path, "must be a mapping" if shape is dict else "must be a list")
+        return isinstance(value, shape)
+
+    def _count(self, items: list[Any] | dict[str, Any], meta: Meta, path: FieldPath) -> None:
+        if meta.max_length is not None and len(items) > meta.max_length:
+            self._complain(path, f"has {len(items)} items and may have {meta.max_length}")
+        if meta.min_length is not None and len(items) < meta.min_length:
+            self._complain(path, f"needs at least {meta.min_length}")
+
+    def _complain(self, path: FieldPath, message: str) -> None:
+        self.problems.append(Problem(path, message))
+
+
+def _expectation(annotation: Any) -> str:
+    bare, meta = _unwrap(annotation)
+    if meta.description:
+        return meta.description
+    if get_origin(bare) is Literal:
+        *others, last = map(str, get_args(bare))
+        return f"{', '.join(others)} or {last}" if others else last
+    if get_origin(bare) in (Union, UnionType):
+        return " or ".join(_expectation(one) for one in get_args(bare) if one is not NoneType)
+    bounds = (
+        f"{words} {bound}"
+        for words, bound in (
+            ("at least", meta.ge),
+            ("at most", meta.le),
+            ("of length at least", meta.min_length),
+            ("of length at most", meta.max_length),
+        )
+        if bound is not None
+    )
+    return ", ".join([_NOUNS.get(bare, "of another type"), *bounds])

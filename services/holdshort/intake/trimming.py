@@ -1,0 +1,46 @@
+"""Trims the log behind intake, so that it keeps recent history and room for new events."""
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.core import SECRET
+from holdshort.contracts.streams import LOG, MIB
+from holdshort.runtime import jetstream
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.consumer import Entry
+
+HISTORY_BYTES = LOG.max_bytes // 4
+
+_LOOK_EVERY_BYTES = 4 * MIB
+_BYTES_AROUND_AN_EVENT = 128
+
+
+class LogTrimmer:
+    def __init__(self, connection: Connection, history_bytes: int = HISTORY_BYTES) -> None:
+        self._connection = connection
+        self._history_bytes = history_bytes
+        self._secrets: dict[str, int] = {}
+        self._newest = 0
+        self._bytes_since_look = _LOOK_EVERY_BYTES
+
+    def note(self, event: Entry, key: Key | None) -> None:
+        self._newest = event.sequence
+        headers = sum(len(name) + len(value) for name, value in event.headers.items())
+        size = len(event.subject) + len(event.data) + headers
+        self._bytes_since_look += size + _BYTES_AROUND_AN_EVENT
+        if key and key.kind.lower() == SECRET.token:
+            self._secrets[event.subject] = event.sequence
+
+    async def trim(self) -> None:
+        """Call it once the outcome of every noted event is stored."""
+        while self._secrets:  # they keep no history
+            subject, sequence = self._secrets.popitem()
+            await jetstream.purge(self._connection, LOG, sequence + 1, subject)
+        if self._bytes_since_look >= _LOOK_EVERY_BYTES:
+            self._bytes_since_look = 0
+            await self._drop_oldest()
+
+    async def _drop_oldest(self) -> None:
+        while True:
+            size, oldest = await jetstream.usage(self._connection, LOG)
+            if size <= self._history_bytes or oldest >= self._newest:
+                return
+            await jetstream.purge(self._connection, LOG, oldest + 1 + (self._newest - oldest) // 8)
