@@ -12,10 +12,14 @@ from holdshort.runtime.errors import StartupError
 Version = tuple[int, ...]
 
 
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
 def cache_folder() -> Path:
     """Where `holdshort tools install` puts programs."""
     if chosen := os.environ.get("HOLDSHORT_TOOLS_DIR"):
-        return Path(chosen)
+        return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "holdshort" / "bin"
 
 
@@ -27,7 +31,7 @@ class Program:
 
     @property
     def requirement(self) -> str:
-        return f"{self.name} {'.'.join(map(str, self.oldest))} or later"
+        return f"{self.name} {dotted(self.oldest)} or later"
 
     def version_of(self, path: Path) -> Version | None:
         """None if it does not run."""

@@ -1,0 +1,1 @@
+"""`holdshort tools`: fetches the outside programs, changing nothing but the user's cache."""

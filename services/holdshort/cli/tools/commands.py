@@ -1,0 +1,33 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, help="The programs that `holdshort up` runs.")
+
+
+class Source(StrEnum):
+    """In the order in which they are tried."""
+
+    APT = "apt"
+    CONDA = "conda"
+    BREW = "brew"
+    PIP = "pip"
+    RELEASE = "release"
+
+
+@app.command()
+def install(
+    sources: Annotated[
+        list[Source] | None,
+        typer.Option("--from", envvar="HOLDSHORT_TOOLS_FROM", help="Try only these; repeatable."),
+    ] = None,
+    releases_url: Annotated[
+        str,
+        typer.Option(envvar="HOLDSHORT_RELEASES_URL", help="GitHub, or a mirror of its releases."),
+    ] = "https://github.com",
+) -> None:
+    """Put nats-server, opa and Envoy into the user's cache, unless PATH has them."""
+    from holdshort.cli.tools.installing import install_all
+
+    install_all(sources or list(Source), releases_url)
