@@ -10,6 +10,9 @@ from holdshort.contracts.keys import Key
 HEARTBEAT_SECONDS = 2
 TTL_SECONDS = 6
 
+# Marks a bundle that is in use. `GET /health?bundles` needs each such resource to be ready.
+BUNDLES_TAG = "bundles"
+
 
 class State(StrEnum):
     NOT_READY = "not_ready"
@@ -121,6 +124,37 @@ class ComponentSummary(Struct, frozen=True, omit_defaults=True):
     required: bool
     reason: str | None = None
     message: str | None = None
+
+
+class InstanceSummary(Struct, frozen=True, omit_defaults=True):
+    state: State
+    ready: bool
+    reason: str | None = None
+    message: str | None = None
+
+
+class ComponentVerdict(Struct, frozen=True):
+    name: str
+    state: State
+    ready: bool
+    required: bool
+    reason: str | None
+    message: str | None
+    min_ready: int
+    instances: dict[str, InstanceSummary]
+    at: str
+    valid_for: int
+
+
+class GroupVerdict(Struct, frozen=True):
+    name: str
+    state: State
+    ready: bool
+    reason: str | None
+    message: str | None
+    components: dict[str, ComponentSummary]  # `required` means by this group
+    at: str
+    valid_for: int
 
 
 class OverallVerdict(Struct, frozen=True):

@@ -19,6 +19,10 @@ def component_health(name: str) -> str:
     return f"{HEALTH}.component.{name}"
 
 
+def group_health(name: str) -> str:
+    return f"{HEALTH}.group.{name}"
+
+
 def resource_health(key: Key) -> str:
     return f"{HEALTH}.resource.{key}"
 

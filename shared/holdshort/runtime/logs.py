@@ -1,17 +1,11 @@
 """Logs as one JSON object a line, on standard error."""
 
 import logging
-from datetime import UTC, datetime
 
 import msgspec
 
+from holdshort.contracts.timestamps import timestamp
 from holdshort.runtime import telemetry
-
-
-def timestamp(seconds: float) -> str:
-    """`2026-01-02T03:04:05.678Z`"""
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class _JsonFormatter(logging.Formatter):

@@ -24,7 +24,7 @@ class Reporter:
 
     def __init__(self, instance: Instance) -> None:
         self._subject = REPORTS.subject(instance)
-        self._boot = secrets.token_hex(8)
+        self.boot = secrets.token_hex(8)
         self._counter = itertools.count(1)
         self._problems: dict[Hashable, Report] = {}
         self._changed = asyncio.Event()
@@ -57,6 +57,6 @@ class Reporter:
 
     async def send(self, connection: Connection) -> None:
         report = msgspec.structs.replace(
-            self.current, ttl=TTL_SECONDS, boot=self._boot, counter=next(self._counter)
+            self.current, ttl=TTL_SECONDS, boot=self.boot, counter=next(self._counter)
         )
         await connection.publish(self._subject, msgspec.json.encode(report))

@@ -1,0 +1,123 @@
+"""Publishes the verdicts, and answers those who ask for one."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+import msgspec
+
+from holdshort.contracts import subjects
+from holdshort.contracts.health import HEARTBEAT_SECONDS, OverallVerdict
+from holdshort.contracts.keys import Key, is_token
+from holdshort.health_aggregator.core.causes import is_component
+from holdshort.health_aggregator.core.resources import Transition
+from holdshort.health_aggregator.core.view import View, resource_verdict
+from holdshort.runtime import telemetry
+from holdshort.runtime.connection import Connection, Message
+from holdshort.runtime.errors import RefusedError
+
+log = logging.getLogger(__name__)
+
+QUERIES = subjects.query(f"{subjects.HEALTH}.>")
+
+_BATCH_SIZE = 256
+_OVERALL_PAUSE_SECONDS = 0.1
+
+
+class Announcer:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._work = asyncio.Event()
+        self._news = asyncio.Event()
+
+    def wake(self) -> None:
+        if self._view.changed_components or self._view.resources.unsettled:
+            self._work.set()
+
+    async def catch_up(self, connection: Connection) -> None:
+        """Publishes every resource's verdict, since we cannot know what subscribers have missed."""
+        resources = self._view.resources
+        for count, record in enumerate(list(resources.records.values())):
+            if record.judgement and record.key not in resources.unsettled:
+                await _announce(connection, Transition(record.key, record.judgement, record.since))
+            if count % _BATCH_SIZE == 0:
+                await asyncio.sleep(0)
+        while resources.unsettled:
+            await self._settle_some(connection)
+
+    async def announce_changes(self, connection: Connection) -> None:
+        view = self._view
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            if names := set(view.changed_components):
+                view.changed_components.clear()
+                self._news.set()
+                await self._announce_components(connection, names)
+            if view.resources.unsettled:
+                await self._settle_some(connection)
+            self.wake()
+
+    async def announce_overall(self, connection: Connection) -> None:
+        last: OverallVerdict | None = None
+        beat_due = 0.0
+        while True:
+            self._news.clear()
+            is_beat = time.monotonic() >= beat_due
+            verdict = self._view.overall(time.time())
+            if is_beat or (last and verdict != msgspec.structs.replace(last, at=verdict.at)):
+                await _publish(connection, subjects.OVERALL, last := verdict)
+            if is_beat:
+                beat_due = time.monotonic() + HEARTBEAT_SECONDS
+                await self._announce_components(connection, set(self._view.roster.members))
+            await asyncio.sleep(_OVERALL_PAUSE_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(beat_due - time.monotonic()):
+                    await self._news.wait()
+
+    def answer(self, request: Message) -> object:
+        now = time.time()
+        match request.subject.split(".", 3)[2:]:
+            case ["overall"]:
+                return self._view.overall(now)
+            case ["component", name] if is_token(name):
+                return self._view.component(name, now)
+            case ["group", name] if is_token(name):
+                return self._view.group(name, now)
+            case ["resource", tokens] if not is_component(key := Key.parse(tokens)):
+                return resource_verdict(self._view.resources.current(key, now))
+        raise ValueError(
+            "ask for overall, component.<name>, group.<name> or resource.<kind>.<namespace>.<name>"
+        )
+
+    async def _settle_some(self, connection: Connection) -> None:
+        for transition, trace in list(self._view.resources.settle(time.time(), _BATCH_SIZE)):
+            self._news.set()
+            if trace is None:
+                await _announce(connection, transition)
+            else:
+                with telemetry.span("verdict", trace, transition.key):
+                    await _announce(connection, transition)
+        await asyncio.sleep(0)
+
+    async def _announce_components(self, connection: Connection, names: set[str]) -> None:
+        view, now = self._view, time.time()
+        for name in names:
+            await _publish(connection, subjects.component_health(name), view.component(name, now))
+        for group, members in view.groups.items():
+            if not names.isdisjoint(members):
+                await _publish(connection, subjects.group_health(group), view.group(group, now))
+
+
+async def _announce(connection: Connection, transition: Transition) -> None:
+    subject = subjects.resource_health(transition.key)
+    await _publish(connection, subject, resource_verdict(transition))
+
+
+async def _publish(connection: Connection, subject: str, verdict: object) -> None:
+    try:
+        headers = telemetry.trace_headers() or None
+        await connection.publish(subject, msgspec.json.encode(verdict), headers)
+    except RefusedError as refusal:
+        log.warning("could not publish on %s: %s", subject, refusal)

@@ -1,0 +1,1 @@
+"""Folds reports and readiness events into verdicts. It knows no kind or service by name."""

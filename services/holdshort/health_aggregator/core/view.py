@@ -1,0 +1,192 @@
+"""The one health view: components and resources together, as the verdicts of the contract."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from holdshort.contracts.health import (
+    BUNDLES_TAG,
+    TTL_SECONDS,
+    ComponentSummary,
+    ComponentVerdict,
+    GroupVerdict,
+    InstanceSummary,
+    OverallVerdict,
+    ResourceVerdict,
+    RootCause,
+    State,
+    component_key,
+)
+from holdshort.contracts.reasons.health import HealthReason
+from holdshort.contracts.timestamps import timestamp
+from holdshort.health_aggregator.core.causes import describe
+from holdshort.health_aggregator.core.declarations import Declarations, Expectation
+from holdshort.health_aggregator.core.resources import Resources, Transition
+from holdshort.health_aggregator.core.roster import Member, Roster
+from holdshort.health_aggregator.core.status import OK, SEVERITY, Status, clip
+
+MAX_CAUSES = 20
+# The overall verdict names every component, and has to fit in one message.
+_SUMMARY_LENGTH = 256
+_COUNTED = (State.OK, State.WARN, State.NOT_READY, State.ERROR)
+
+
+class Demands(Struct, frozen=True):
+    """What a caller asks beyond the required components, as with OPA's `/health`."""
+
+    bundles: bool = False
+    plugins: bool = False
+    excluded: Collection[str] = ()
+
+
+class View:
+    def __init__(
+        self, declarations: Declarations, recovery_hold: float = 0, forget_after: float = 60
+    ) -> None:
+        self.groups = declarations.groups
+        self.changed_components: set[str] = set()
+        self.roster = Roster(
+            declarations, recovery_hold, forget_after, self.changed_components.add, self._shift
+        )
+        self.resources = Resources(self.roster)
+
+    def _shift(self, component: str) -> None:
+        self.resources.touch(component_key(component))
+
+    def component(self, name: str, now: float) -> ComponentVerdict:
+        unknown = Status(State.GONE, HealthReason.NOT_FOUND, "nothing reports under this name")
+        member = self.roster.members.get(name) or Member(name, Expectation(), False, unknown)
+        status = member.status
+        instances = {
+            instance: InstanceSummary(ready=replica.status.ready, **asdict(replica.status))
+            for instance, replica in member.replicas.items()
+        }
+        return ComponentVerdict(
+            name,
+            status.state,
+            status.ready,
+            member.expected.required,
+            status.reason,
+            status.message,
+            member.expected.min_ready,
+            instances,
+            timestamp(now),
+            TTL_SECONDS,
+        )
+
+    def group(self, name: str, now: float, demands: Demands | None = None) -> GroupVerdict:
+        components = self._summaries(self.groups.get(name, {}))
+        if name in self.groups:
+            status = self._status(components, demands or Demands(), troubled=0)
+        else:
+            status = Status(State.GONE, HealthReason.NOT_FOUND, "no such group is declared")
+        return GroupVerdict(
+            name,
+            status.state,
+            status.ready,
+            status.reason,
+            status.message,
+            components,
+            timestamp(now),
+            TTL_SECONDS,
+        )
+
+    def overall(self, now: float, demands: Demands | None = None) -> OverallVerdict:
+        members = self.roster.members
+        components = self._summaries({name: m.expected.required for name, m in members.items()})
+        counts = {state.value: self.resources.states[state] for state in _COUNTED}
+        troubled = sum(counts.values()) - counts[State.OK]
+        status = self._status(components, demands or Demands(), troubled)
+        causes = self._causes(name for name, one in components.items() if _is_troubled(one))
+        return OverallVerdict(
+            status.state,
+            status.ready,
+            timestamp(now),
+            TTL_SECONDS,
+            components,
+            counts,
+            causes,
+            status.reason,
+            status.message,
+        )
+
+    def _summaries(self, required: Mapping[str, bool]) -> dict[str, ComponentSummary]:
+        statuses = ((name, self.roster.status(name)) for name in required)
+        return {
+            name: ComponentSummary(
+                status.state,
+                status.ready,
+                required[name],
+                status.reason,
+                clip(status.message, _SUMMARY_LENGTH),
+            )
+            for name, status in statuses
+        }
+
+    def _status(
+        self, components: Mapping[str, ComponentSummary], demands: Demands, troubled: int
+    ) -> Status:
+        judged = {name: one for name, one in components.items() if name not in demands.excluded}
+        if failed := [name for name, one in judged.items() if one.required and not one.ready]:
+            state = max(
+                State.NOT_READY, *(judged[n].state for n in failed), key=SEVERITY.__getitem__
+            )
+            return Status(state, HealthReason.COMPONENT_NOT_READY, f"not ready: {_some(failed)}")
+        if demands.plugins and (failed := [name for name in judged if self._fails_plugins(name)]):
+            return Status(State.NOT_READY, HealthReason.PLUGINS_NOT_OK, f"not ok: {_some(failed)}")
+        if demands.bundles and (bundles := self.resources.unready_by_tag.get(BUNDLES_TAG)):
+            message = f"not activated: {_some([key.path for key in bundles])}"
+            return Status(State.NOT_READY, HealthReason.BUNDLES_NOT_READY, message)
+        names = [name for name, one in judged.items() if _is_troubled(one)]
+        if troubled:
+            names.insert(0, f"{troubled} resource{'s' * (troubled > 1)}")
+        return Status(State.WARN, HealthReason.DEGRADED, f"not ok: {_some(names)}") if names else OK
+
+    def _fails_plugins(self, name: str) -> bool:
+        member = self.roster.members[name]
+        state = member.status.state
+        return state is not State.OK and (member.declared or state is not State.GONE)
+
+    def _causes(self, components: Iterable[str]) -> tuple[RootCause, ...]:
+        """Required components that are not ready come first, then whatever holds back most."""
+        roots = self.resources.roots
+        counts = dict(roots.most_common(MAX_CAUSES))
+        urgent = set()
+        for name in components:
+            key, member = component_key(name), self.roster.members[name]
+            counts[key] = roots[key] + 1
+            if member.expected.required and not member.status.ready:
+                urgent.add(key)
+        first = sorted(counts, key=lambda key: (key not in urgent, -counts[key], key))[:MAX_CAUSES]
+        find = self.resources.lookup()
+        return tuple(RootCause(**asdict(describe(k, find(k))), count=counts[k]) for k in first)
+
+
+def resource_verdict(transition: Transition) -> ResourceVerdict:
+    key, judgement, at = transition
+    status = judgement.status
+    return ResourceVerdict(
+        judgement.kind,
+        key.namespace,
+        key.name,
+        status.state,
+        status.ready,
+        judgement.revision,
+        judgement.active_revision,
+        status.reason,
+        status.message,
+        judgement.cause,
+        timestamp(at),
+    )
+
+
+def _is_troubled(component: ComponentSummary) -> bool:
+    """An optional component that was stopped on purpose is no trouble."""
+    stopped = component.state is State.GONE and not component.required
+    return component.state is not State.OK and not stopped
+
+
+def _some(names: list[str], shown: int = 6) -> str:
+    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest

@@ -1,0 +1,104 @@
+"""Feeds the view from the report and readiness streams, and lets time pass for it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from holdshort.contracts import tables
+from holdshort.contracts.health import Readiness, Report
+from holdshort.contracts.keys import Claim, Instance
+from holdshort.health_aggregator.core.causes import is_component
+from holdshort.health_aggregator.core.roster import RefusedReportError, Standing
+from holdshort.health_aggregator.core.view import View
+from holdshort.runtime import telemetry
+from holdshort.runtime.feed import Change
+from holdshort.runtime.service import Runtime
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.25
+# A longer gap between ticks means that we were frozen, and reports are waiting unread.
+_FROZEN_SECONDS = 1.5
+# How long an instance that is ready again gets to repeat what a restarted bus has lost.
+_REFILL_SECONDS = 5
+
+_reports = telemetry.meter.create_counter(
+    "holdshort.health.reports.refused", description="Reports that were late or over a limit"
+)
+
+
+class Inputs:
+    """Calls `wake` whenever the view may have something new to say."""
+
+    def __init__(self, runtime: Runtime, view: View, wake: Callable[[], object]) -> None:
+        self._runtime = runtime
+        self._view = view
+        self._wake = wake
+        self._bus_clock_ahead = time.time() - time.monotonic()
+        self._ready_since: dict[Instance, float] = {}
+        # Both streams are in memory. After a bus restart, absence from them means nothing yet.
+        self._reports = runtime.follow(tables.REPORTS, self._on_report, keep_absent=True)
+        self._words = runtime.follow(tables.READINESS, self._on_readiness, keep_absent=True)
+
+    def now(self) -> float:
+        """The time on the clock that stamps the reports."""
+        return time.monotonic() + self._bus_clock_ahead
+
+    def resume(self) -> None:
+        """Starts a connection. While we had none, nobody could be heard."""
+        self._ready_since.clear()
+        self._view.roster.excuse(self.now())
+        self._tick()
+
+    async def keep_time(self) -> None:
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(_TICK_SECONDS)
+            if time.monotonic() - before > _FROZEN_SECONDS:
+                self._view.roster.excuse(self.now(), longest=2 * _TICK_SECONDS)
+            self._tick()
+
+    def _tick(self) -> None:
+        for instance in self._view.roster.tick(self.now()):
+            self._view.resources.forget(instance)
+        self._drop_unrepeated_words()
+        self._wake()
+
+    def _drop_unrepeated_words(self) -> None:
+        settled = time.monotonic() - _REFILL_SECONDS
+        refilled = [one for one, since in self._ready_since.items() if since <= settled]
+        for instance in refilled:
+            del self._ready_since[instance]
+        if prefixes := tuple(tables.READINESS.under(instance).prefix for instance in refilled):
+            for subject in [s for s in self._words.absent if s.startswith(prefixes)]:
+                self._words.drop(subject)
+
+    def _on_report(self, change: Change[Instance, Report]) -> None:
+        instance, report = change.key, change.value
+        if report is None:
+            return
+        if instance == self._runtime.instance and report.boot == self._runtime.health.boot:
+            self._bus_clock_ahead = change.stored_at - time.monotonic()
+        try:
+            self._view.roster.take(instance, report, change.stored_at, self.now())
+        except RefusedReportError as refusal:
+            _reports.add(1, {"outcome": refusal.outcome})
+            log.warning("ignored a report of %s: %s", instance, refusal)
+            return
+        if self._words.absent and self._view.roster.standing(instance) is Standing.READY:
+            self._ready_since.setdefault(instance, time.monotonic())
+        else:
+            self._ready_since.pop(instance, None)
+        self._wake()
+
+    def _on_readiness(self, change: Change[Claim, Readiness]) -> None:
+        resources, trace = self._view.resources, telemetry.current_trace()
+        if is_component(change.key.resource):
+            log.warning("ignored %s: a component speaks through its reports", change.key)
+        elif change.value is None:
+            resources.retract(change.key, change.farewell, trace)
+        # While a lost stream is being refilled, revisions may have begun again.
+        elif self._words.absent or not resources.is_late(change.key, change.value):
+            resources.hear(change.key, change.value, trace)
+        self._wake()

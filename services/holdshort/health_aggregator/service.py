@@ -1,0 +1,39 @@
+"""Hears what every program says of itself and of resources, and publishes the verdicts."""
+
+import asyncio
+
+from holdshort.health_aggregator.announcer import QUERIES, Announcer
+from holdshort.health_aggregator.core.view import View
+from holdshort.health_aggregator.endpoints import Endpoints
+from holdshort.health_aggregator.inputs import Inputs
+from holdshort.health_aggregator.settings import Settings
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.queries import answer_queries
+from holdshort.runtime.service import Runtime
+
+
+async def run(runtime: Runtime, settings: Settings) -> None:
+    view = View(settings.declarations, settings.recovery_hold, settings.forget_after)
+    announcer = Announcer(view)
+    inputs = Inputs(runtime, view, announcer.wake)
+    current = asyncio.Event()  # set while the view reflects the bus
+
+    async def speak(connection: Connection) -> None:
+        await runtime.caught_up()
+        inputs.resume()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(inputs.keep_time())
+                tasks.create_task(answer_queries(connection, QUERIES, announcer.answer))
+                await announcer.catch_up(connection)
+                tasks.create_task(announcer.announce_changes(connection))
+                tasks.create_task(announcer.announce_overall(connection))
+                current.set()
+        finally:
+            current.clear()
+
+    runtime.on_connection(speak)
+    runtime.app.add_routes(Endpoints(view, runtime.health, current).routes())
+    await runtime.load()
+    await current.wait()
+    await runtime.serve()

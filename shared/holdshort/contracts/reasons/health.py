@@ -1,0 +1,21 @@
+from enum import StrEnum
+
+
+class HealthReason(StrEnum):
+    # Of components
+    MISSING = "Missing"
+    STALE = "Stale"
+    TOO_FEW_REPLICAS = "TooFewReplicas"
+    RECOVERING = "Recovering"
+    # Of resources
+    NOT_FOUND = "NotFound"
+    PENDING = "Pending"
+    DELETING = "Deleting"
+    DEPENDENCY_NOT_READY = "DependencyNotReady"
+    # Of both, when the speaker gave no reason
+    REPORTED = "Reported"
+    # Of resources, groups and the whole
+    COMPONENT_NOT_READY = "ComponentNotReady"
+    DEGRADED = "Degraded"
+    BUNDLES_NOT_READY = "BundlesNotReady"
+    PLUGINS_NOT_OK = "PluginsNotOk"
