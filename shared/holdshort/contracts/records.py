@@ -69,3 +69,21 @@ class Rules(Struct, frozen=True):
     """The merged conf of each policy type, for one class of proxies and one destination."""
 
     confs: dict[str, dict[str, Any]]
+
+
+class OpenWatch(Struct, frozen=True):
+    """One of the binder's watches. `selects` is a name, a label selector, or `*`."""
+
+    source: str  # bus or cluster
+    kind: str
+    namespace: str
+    selects: str
+    bindings: tuple[str, ...]  # those that hold it; none for a standing watch
+    state: str = "open"
+
+
+class WatchPage(Struct, frozen=True):
+    """The answer on `query.watches`. Ask again with `next` as the body until it is null."""
+
+    watches: tuple[OpenWatch, ...]
+    next: int | None

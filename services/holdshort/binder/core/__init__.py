@@ -1,0 +1,1 @@
+"""What a binding comes to, as functions of the objects that it names."""

@@ -1,0 +1,34 @@
+from enum import StrEnum
+
+
+class BinderReason(StrEnum):
+    # Of a binding that works.
+    BOUND = "Bound"
+    BOUND_ONCE = "BoundOnce"
+    NO_WORKLOADS = "NoWorkloads"
+
+    # Of a binding that waits for something to appear.
+    RESOLVING = "Resolving"
+    KIND_NOT_FOUND = "KindNotFound"
+    SERVICE_NOT_FOUND = "ServiceNotFound"
+    SERVICE_NOT_BINDABLE = "ServiceNotBindable"
+    SECRET_NOT_FOUND = "SecretNotFound"
+    CONFIG_MAP_NOT_FOUND = "ConfigMapNotFound"
+    WORKLOAD_NOT_FOUND = "WorkloadNotFound"
+
+    # Of a binding that needs a person.
+    INVALID = "Invalid"
+    INVALID_ANNOTATION = "InvalidAnnotation"
+    INVALID_MAPPING = "InvalidMapping"
+    NOT_ALLOWED = "NotAllowed"
+    FORBIDDEN = "Forbidden"
+    TYPE_MISSING = "TypeMissing"
+    KEY_MISSING = "KeyMissing"
+    NO_ADDRESS = "NoAddress"
+    CONFLICT = "Conflict"
+    WORKLOAD_NOT_BINDABLE = "WorkloadNotBindable"
+    WRITE_FAILED = "WriteFailed"
+    TOO_MANY_WATCHES = "TooManyWatches"
+
+    # Of the binder itself.
+    CLUSTER_UNAVAILABLE = "ClusterUnavailable"

@@ -1,0 +1,49 @@
+"""Bindings, and the services and workloads that they name."""
+
+import copy
+
+from tests.support.documents import document
+
+SECRET = {"apiVersion": "v1", "kind": "Secret"}
+DATABASE = {"apiVersion": "example.com/v1", "kind": "Database"}
+DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
+ROUTE = {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute"}
+
+
+def binding(name="db", namespace="shop", service="db", workload="web", annotations=None, **spec):
+    """By name, `service` is a Secret and `workload` a Deployment. Either may be a reference."""
+    spec = {
+        "service": SECRET | {"name": service} if isinstance(service, str) else service,
+        "workload": DEPLOYMENT | {"name": workload} if isinstance(workload, str) else workload,
+        **spec,
+    }
+    made = document("servicebinding.io/v1", "ServiceBinding", name, namespace, spec=spec)
+    return annotated(made, annotations) if annotations else made
+
+
+def selecting(**labels):
+    return DEPLOYMENT | {"selector": {"matchLabels": labels}}
+
+
+def annotated(original, annotations):
+    changed = copy.deepcopy(original)
+    changed["metadata"].setdefault("annotations", {}).update(annotations)
+    return changed
+
+
+def pod(*containers, **spec):
+    """Each container is a name, or the fields of one."""
+    given = [{"name": c} if isinstance(c, str) else c for c in containers or ["app"]]
+    return {"containers": [{"image": "app", **container} for container in given], **spec}
+
+
+def deployment(name="web", namespace="shop", labels=None, pod_spec=None):
+    template = {"metadata": {"labels": {"app": "web"}}, "spec": pod_spec or pod()}
+    spec = {"selector": {"matchLabels": {"app": "web"}}, "template": template}
+    return document("apps/v1", "Deployment", name, namespace, labels, spec=spec)
+
+
+def database(name="db", namespace="shop", secret=None, **fields):
+    """A provisioned service, if it is given a Secret's name."""
+    status = {"status": {"binding": {"name": secret}}} if secret else {}
+    return document("example.com/v1", "Database", name, namespace, **status, **fields)
