@@ -164,9 +164,11 @@ def test_conda_is_preferred_to_the_release_unless_left_out(machine):
     machine.lacks_only("opa")
     machine.publish("opa")
     machine.put_on_path("packaged", program("1.5.0"))
-    unpacked = '"$CONDA_PKGS_DIRS/opa-1.5.0/bin"'
-    machine.script("conda", f'mkdir -p {unpacked}; cp "$HOME/path/packaged" {unpacked}/opa')
+    (machine.folder / ".condarc").touch()
+    create = f'mkdir -p "$5/bin" ~/.conda; cp {machine.path}/packaged "$5/bin/opa"'
+    machine.script("conda", f"test -e ~/.condarc || exit 1; {create}")
     assert "opa 1.5.0" in machine.install().stdout
+    assert not (machine.folder / ".conda").exists()
     (machine.cache / "opa").unlink()
     assert f"opa {RELEASES['opa'].version}" in machine.install("--from", "release").stdout
 

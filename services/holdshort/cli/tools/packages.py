@@ -37,11 +37,15 @@ def from_apt(name: str, scratch: Path) -> Path:
 def from_conda(name: str, scratch: Path) -> Path:
     conda = _first_on_path("micromamba", "mamba", "conda")
     channel = ["--override-channels", "--channel", "conda-forge"]
-    private = {"CONDA_PKGS_DIRS": str(scratch / "packages"), "MAMBA_ROOT_PREFIX": str(scratch)}
-    # An environment that was really made would be entered in the user's list of them.
-    create = [conda, "create", "--download-only", "--yes", "--quiet", "--prefix", "./unmade"]
+    # It lists each environment in the home folder, so it gets its own, with the user's settings.
+    for settings in (".condarc", ".mambarc", ".netrc"):
+        if (Path.home() / settings).exists():
+            (scratch / settings).symlink_to(Path.home() / settings)
+    private = dict.fromkeys(("HOME", "MAMBA_ROOT_PREFIX"), str(scratch))
+    private["CONDA_PKGS_DIRS"] = str(scratch / "packages")
+    create = [conda, "create", "--yes", "--quiet", "--prefix", str(scratch / "env")]
     _run([*create, *channel, name], scratch, private)
-    return _only(scratch, f"packages/**/bin/{name}")
+    return _only(scratch, f"env/bin/{name}")
 
 
 def from_brew(name: str, scratch: Path) -> Path:
