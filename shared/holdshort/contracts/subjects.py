@@ -7,6 +7,7 @@ REPORT = "report"
 READINESS = "readiness"
 HEALTH = "health"
 QUERY = "query"
+DECISION = "decision"
 
 OVERALL = f"{HEALTH}.overall"
 
@@ -25,6 +26,10 @@ def group_health(name: str) -> str:
 
 def resource_health(key: Key) -> str:
     return f"{HEALTH}.resource.{key}"
+
+
+def decisions(bundle: Key) -> str:
+    return f"{DECISION}.{bundle.namespace}.{bundle.name}"
 
 
 def query(subject: str) -> str:

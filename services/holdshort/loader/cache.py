@@ -1,0 +1,111 @@
+"""The last good copy of each bundle, on disk. OPA is always started from here."""
+
+import contextlib
+import fcntl
+import hashlib
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from holdshort.contracts.keys import Key
+from holdshort.loader.core.source import Copy, fingerprint
+from holdshort.runtime.errors import StartupError
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Shelf:
+    """One bundle's folder. Its record's modification time is when the copy was last confirmed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._record = folder / "copy.json"
+
+    def file(self, copy: Copy) -> Path:
+        return self._folder / f"{copy.digest}.tar.gz"
+
+    def read(self) -> tuple[Copy, float] | None:
+        try:
+            copy = msgspec.json.decode(self._record.read_bytes(), type=Copy)
+            return copy, self._record.stat().st_mtime
+        except (OSError, ValueError):
+            return None
+
+    def is_intact(self, copy: Copy) -> bool:
+        try:
+            return digest_of(self.file(copy)) == copy.digest
+        except OSError:
+            return False
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[tuple[Path, BinaryIO]]:
+        """A file that is removed afterwards, unless `keep` has taken it."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(suffix=".part", dir=self._folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                yield Path(name), file
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+    def keep(self, scratch: Path, copy: Copy, confirmed_at: float) -> None:
+        scratch.replace(self.file(copy))
+        self.note(copy, confirmed_at)
+        for other in self._folder.glob("*.tar.gz"):
+            if other != self.file(copy):
+                other.unlink()
+
+    def note(self, copy: Copy, confirmed_at: float) -> None:
+        with self.scratch() as (path, file):
+            file.write(msgspec.json.encode(copy))
+            file.flush()
+            os.utime(path, (confirmed_at, confirmed_at))
+            path.replace(self._record)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        for leftover in folder.glob("*/*.part"):
+            leftover.unlink()
+
+    def shelf(self, key: Key) -> Shelf:
+        return Shelf(self._place(key))
+
+    def keep_only(self, keys: Iterable[Key]) -> None:
+        for orphan in set(self._folder.glob("bundle-*")) - set(map(self._place, keys)):
+            Shelf(orphan).clear()
+
+    def _place(self, key: Key) -> Path:
+        # A namespace and a name together can be too long for a file name.
+        return self._folder / f"bundle-{fingerprint(str(key))[:32]}"
+
+
+@contextlib.contextmanager
+def open_cache(root: Path) -> Iterator[Cache]:
+    """Loaders that share a root each take the first folder in it that no other holds."""
+    with contextlib.ExitStack() as held:
+        try:
+            for number in itertools.count():
+                folder = root.absolute() / f"loader-{number}"
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with contextlib.suppress(BlockingIOError):
+                    lock = held.enter_context((folder / "lock").open("w"))
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+            cache = Cache(folder)
+        except OSError as error:
+            raise StartupError(f"cannot use --cache-dir {root}: {error.strerror}") from error
+        yield cache

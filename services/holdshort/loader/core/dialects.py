@@ -1,0 +1,165 @@
+"""How each proxy asks for a decision, and how it must be answered."""
+
+import functools
+import re
+from typing import NamedTuple, Protocol
+from urllib.parse import parse_qsl, unquote
+
+from holdshort.contracts import authz
+from holdshort.contracts.authz import CheckOptions
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
+from holdshort.loader.core.bodies import BadRequestError
+from holdshort.loader.core.decision import Decision, Headers
+from holdshort.loader.core.request import Request
+
+_NO_OPTIONS = CheckOptions()
+_BUNDLE = POLICY_BUNDLE.token
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Headers
+    body: str = ""
+
+
+class Dialect(Protocol):
+    def locate(self, target: str) -> tuple[Key, str]:
+        """The bundle that a check is addressed to, and the rest of the address."""
+
+    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> Request:
+        """The client's request. It takes over `headers`."""
+
+    def saw_whole_body(self, request: Request) -> bool:
+        """Asked once as much as came with the check is in `request.body`."""
+
+    def answer(self, decision: Decision, options: CheckOptions) -> Answer: ...
+
+
+class Envoy:
+    """Believes only the check's own address and the headers that Envoy overwrites."""
+
+    def locate(self, target: str) -> tuple[Key, str]:
+        try:
+            _, namespace, name, rest = target.split("/", 3)
+        except ValueError:
+            raise BadRequestError("expected /<namespace>/<bundle>/<path>", 404) from None
+        return Key(_BUNDLE, namespace, name), f"/{rest}"
+
+    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> Request:
+        scheme = headers.pop(authz.SCHEME_HEADER, "http")
+        client = headers.pop(authz.CLIENT_HEADER, "")
+        options = headers.pop(authz.OPTIONS_HEADER, None)
+        headers.pop("content-length", None)
+        if (length := headers.pop(authz.LENGTH_HEADER, "").removeprefix("=")).isdigit():
+            headers["content-length"] = length
+        host = headers.pop("host", "")
+        chosen = _options(options) if options else _NO_OPTIONS
+        return Request(method, scheme, host, rest, client, headers, chosen)
+
+    def saw_whole_body(self, request: Request) -> bool:
+        # Envoy sends one byte more than the cap, as its own flag is wrong at exactly the cap.
+        return bool(request.options.max_body_bytes) or not request.announces_body()
+
+    def answer(self, decision: Decision, options: CheckOptions) -> Answer:
+        if decision.allowed and not options.serve_response:
+            headers = _joined(decision.headers)
+            headers += [(authz.RESPONSE_HEADER, f"{n}:{v}") for n, v in decision.response_headers]
+            if decision.headers_to_remove:
+                names = ",".join(decision.headers_to_remove)
+                headers.append(("x-envoy-auth-headers-to-remove", names))
+            return Answer(200, headers)
+        status = decision.status or (200 if decision.allowed else 403)
+        headers = decision.headers + decision.response_headers
+        if 400 <= status < 500:
+            return Answer(status, headers, decision.body)
+        # Envoy would take 200 for "allow" and 5xx for our own failure. Lua puts the status back.
+        body = "" if status in (204, 304) else decision.body
+        return Answer(403, [*headers, (authz.STATUS_HEADER, str(status))], body)
+
+
+@functools.lru_cache(maxsize=1024)
+def _options(header: str) -> CheckOptions:
+    try:
+        return CheckOptions.from_header(header)
+    except ValueError:
+        raise BadRequestError(f"{authz.OPTIONS_HEADER} is unreadable", 500) from None
+
+
+def _joined(headers: Headers) -> Headers:
+    """Of repeated headers, Envoy would pass only the last to the backend."""
+    joined: dict[str, str] = {}
+    for name, value in headers:
+        separator = "; " if name == "cookie" else ","
+        joined[name] = f"{joined[name]}{separator}{value}" if name in joined else value
+    return list(joined.items())
+
+
+class ForwardAuth:
+    """nginx's `auth_request` and Traefik's `forwardAuth`, which describe the request in headers."""
+
+    def locate(self, target: str) -> tuple[Key, str]:
+        if not (found := re.fullmatch(r"/authz/([^/?]+)/([^/?]+)(?:\?(.*))?", target)):
+            raise BadRequestError("expected /authz/<namespace>/<bundle>", 404)
+        return Key(_BUNDLE, found[1], found[2]), found[3] or ""
+
+    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> Request:
+        for name in [name for name in headers if name.startswith(authz.OUR_HEADERS)]:
+            del headers[name]
+        own_host = headers.pop("host", "")
+        return Request(
+            _forwarded(headers, "method"),
+            headers.get("x-forwarded-proto", "http"),
+            headers.get("x-forwarded-host", own_host),
+            _unambiguous(_forwarded(headers, "uri")),
+            # Only the last entry is the proxy's own word.
+            headers.get("x-forwarded-for", peer).rpartition(",")[2].strip(),
+            headers,
+            CheckOptions(dict(parse_qsl(rest)), authz.MAX_BODY_BYTES),
+        )
+
+    def saw_whole_body(self, request: Request) -> bool:
+        if request.body:
+            return True
+        if request.headers.get("content-length") == "0":
+            del request.headers["content-length"]  # it may describe only the check
+        return not request.announces_body()
+
+    def answer(self, decision: Decision, options: CheckOptions) -> Answer:
+        if decision.allowed:
+            return Answer(200, decision.headers)
+        # These proxies take any 2xx for "allow".
+        status = decision.status if decision.status and decision.status >= 300 else 403
+        return Answer(status, decision.headers + decision.response_headers, decision.body)
+
+
+def _forwarded(headers: dict[str, str], what: str) -> str:
+    """A proxy sets one of the two names, and passes a client's copy of the other."""
+    names = f"x-forwarded-{what}", f"x-original-{what}"
+    values = {headers[name] for name in names if name in headers}
+    if not values:
+        raise BadRequestError(f"the proxy must send {names[0]} or {names[1]}")
+    if len(values) > 1:
+        raise BadRequestError(f"{names[0]} and {names[1]} disagree", 403)
+    return values.pop()
+
+
+def _unambiguous(target: str) -> str:
+    """The proxy forwards the path as it came, so the policy must not judge a tidier one."""
+    path, mark, query = target.partition("?")
+    segments = [unquote(segment) for segment in path.split("/")]
+    if (
+        not path.startswith("/")
+        or "#" in target
+        or any(each in (".", "..") or "/" in each or "\\" in each for each in segments)
+    ):
+        raise BadRequestError("the path has a dot segment or an escaped slash", 403)
+    return re.sub("//+", "/", _ESCAPE.sub(_unescape_unreserved, path)) + mark + query
+
+
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+
+
+def _unescape_unreserved(escape: re.Match[str]) -> str:
+    character = unquote(escape[0])
+    return character if re.fullmatch(r"[-A-Za-z0-9._~]", character) else escape[0]

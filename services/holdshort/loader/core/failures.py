@@ -1,0 +1,43 @@
+"""Why a bundle could not be loaded, and what follows from each reason."""
+
+from holdshort.contracts.reasons.loader import LoaderReason as Reason
+
+MIB = 1024 * 1024
+
+_MAX_MESSAGE_LENGTH = 1500
+_TRANSIENT = {Reason.DOWNLOAD_FAILED, Reason.CACHE_FAILED, Reason.ENGINE_FAILED}
+_IN_THE_CONTENT = {
+    Reason.BUNDLE_TOO_LARGE,
+    Reason.BUNDLE_MALFORMED,
+    Reason.BUNDLE_EMPTY,
+    Reason.SIGNATURE_INVALID,
+    Reason.POLICY_INVALID,
+    Reason.BUILTIN_FORBIDDEN,
+    Reason.DECISION_MISSING,
+}
+
+
+class BundleError(Exception):
+    def __init__(self, reason: Reason, message: str) -> None:
+        # Servers and archives choose part of the text, and it may not be valid Unicode.
+        self.message = message[:_MAX_MESSAGE_LENGTH].encode(errors="replace").decode()
+        self.reason = reason
+        super().__init__(self.message)
+
+    @property
+    def transient(self) -> bool:
+        """Whether it may pass with nobody's help."""
+        return self.reason in _TRANSIENT
+
+    @property
+    def in_the_content(self) -> bool:
+        """Whether the same bytes would fail in the same way."""
+        return self.reason in _IN_THE_CONTENT
+
+    def detached(self) -> "BundleError":
+        """A copy to keep, without the traceback and all that it holds on to."""
+        return BundleError(self.reason, self.message)
+
+
+def too_large(what: str, limit: int, remedy: str) -> BundleError:
+    return BundleError(Reason.BUNDLE_TOO_LARGE, f"{what} is over {limit / MIB:g} MiB; {remedy}")

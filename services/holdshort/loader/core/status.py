@@ -1,0 +1,73 @@
+"""What the loader says of a bundle."""
+
+from msgspec import Struct
+
+from holdshort.contracts.health import Readiness, State
+from holdshort.contracts.kinds.bundle import BUNDLE_TAG, POLICY_BUNDLE
+from holdshort.contracts.reasons.loader import LoaderReason as Reason
+from holdshort.loader.core.failures import BundleError
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    """The facts about a bundle that is in use."""
+
+    revision: int
+    running: int | None = None  # the revision that OPA runs
+    age: float = 0  # seconds since the source last vouched for what runs
+    too_stale: bool = False
+    activating: bool = False
+    failure: BundleError | None = None
+    timing_out: bool = False
+
+
+def unused(revision: int) -> Readiness:
+    message = "no route names it; set spec.preload to load it anyway"
+    return Readiness(State.OK, Reason.UNUSED, message, revision, revision)
+
+
+def readiness(standing: Standing) -> Readiness:
+    state, reason, message = _judge(standing)
+    return Readiness(
+        state,
+        reason,
+        message,
+        standing.revision,
+        standing.running if state.ready else None,
+        kind=POLICY_BUNDLE.name,
+        tags=(BUNDLE_TAG,),
+    )
+
+
+def _judge(standing: Standing) -> tuple[State, Reason | None, str | None]:
+    failure, age = standing.failure, _rounded(standing.age)
+    if standing.running is None:
+        if failure:
+            state = State.NOT_READY if failure.transient else State.ERROR
+            return state, failure.reason, failure.message
+        if standing.activating:
+            return State.NOT_READY, Reason.ACTIVATING, "waiting for OPA to load the bundle"
+        return State.NOT_READY, Reason.DOWNLOADING, "waiting for the bundle's source"
+    if standing.too_stale:
+        why = failure.message if failure else "its source has not answered yet"
+        message = f"the last good bundle is {age} old, past spec.maxStaleness: {why}"
+        return State.ERROR, Reason.TOO_STALE, message
+    if failure:
+        return (
+            State.WARN,
+            failure.reason,
+            f"{failure.message}; the last good bundle, {age} old, serves",
+        )
+    if standing.running != standing.revision:
+        message = f"revision {standing.running} serves while revision {standing.revision} loads"
+        return State.WARN, Reason.UPDATING, message
+    if standing.timing_out:
+        message = "decisions ran out of time and were refused; look for a loop in the policy"
+        return State.WARN, Reason.DECISION_TIMED_OUT, message
+    return State.OK, None, None
+
+
+def _rounded(seconds: float) -> str:
+    for unit, length in ("d", 86400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"

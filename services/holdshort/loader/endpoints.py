@@ -1,0 +1,175 @@
+"""Answers proxies' checks. Whatever goes wrong, the answer is not 200."""
+
+import asyncio
+import contextlib
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+
+import msgspec
+from aiohttp import web
+from opentelemetry.metrics import Observation
+
+from holdshort.contracts.keys import Key
+from holdshort.loader.bundle import Bundle
+from holdshort.loader.core.bodies import BadRequestError
+from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
+from holdshort.loader.core.dialects import Answer, Dialect
+from holdshort.loader.core.failures import MIB
+from holdshort.loader.core.request import Request, input_document, merge_headers
+from holdshort.loader.decision_log import DecisionLog
+from holdshort.runtime import telemetry
+from holdshort.runtime.errors import listening_on
+from holdshort.runtime.settings import Address
+
+_MAX_HELD_BODY_BYTES = 32 * MIB
+_BODY_SECONDS = 10
+_MAX_HEADER_BYTES = 96 * 1024  # all that Envoy can be set to accept
+_NOT_LOADED = "the policy bundle is not ready, or is not in use"
+_PASS = Decision(allowed=True)
+
+_encode = msgspec.json.Encoder().encode
+
+
+class UnavailableError(Exception):
+    """The policy could not be asked."""
+
+
+class Judge:
+    def __init__(
+        self, bundles: Mapping[Key, Bundle], decision_log: DecisionLog, seconds: float
+    ) -> None:
+        self._outcomes: Counter[str] = Counter()
+        self._bundles = bundles
+        self._log = decision_log
+        self._seconds = seconds
+        self._held_body_bytes = 0
+        # Counting through the SDK would slow every check.
+        telemetry.meter.create_observable_counter(
+            "holdshort.loader.checks",
+            [lambda _: [Observation(n, {"outcome": name}) for name, n in self._outcomes.items()]],
+            description="Checks, by what they came to",
+        )
+
+    async def check(self, dialect: Dialect, check: web.BaseRequest) -> Answer:
+        try:
+            key, rest = dialect.locate(_valid_unicode(check.raw_path))
+            if (bundle := self._bundles.get(key)) is None or bundle.engine is None:
+                raise UnavailableError(_NOT_LOADED)
+            headers = merge_headers(check.raw_headers)
+            request = dialect.read(check.method, rest, headers, check.remote or "")
+            if check.body_exists:
+                async with self._holding_body(check, request):
+                    decision = await self._decide(bundle, request, dialect)
+            else:
+                decision = await self._decide(bundle, request, dialect)
+        except BadRequestError as error:
+            return self._refuse("bad_request", error.status, str(error))
+        except UnavailableError as error:
+            return self._refuse("unavailable", 503, str(error))
+        except UndecidedError as error:
+            return self._refuse("undecided", 500, str(error))
+        self._outcomes["allowed" if decision.allowed else "denied"] += 1
+        return dialect.answer(decision, request.options)
+
+    def _refuse(self, outcome: str, status: int, message: str) -> Answer:
+        self._outcomes[outcome] += 1
+        return Answer(status, [], f"{message}\n")
+
+    @contextlib.asynccontextmanager
+    async def _holding_body(self, check: web.BaseRequest, request: Request) -> AsyncIterator[None]:
+        cap = request.options.max_body_bytes
+        wanted = min(cap + 1, check.content_length or cap + 1)
+        if self._held_body_bytes + wanted > _MAX_HELD_BODY_BYTES:
+            raise UnavailableError("too many request bodies are being checked")
+        self._held_body_bytes += wanted
+        try:
+            try:
+                async with asyncio.timeout(_BODY_SECONDS):
+                    body = await check.content.readexactly(wanted)
+            except asyncio.IncompleteReadError as ended:
+                body = ended.partial
+            except (OSError, web.RequestPayloadError):
+                raise BadRequestError("the body did not arrive") from None
+            request.body, request.truncated = body[:cap], len(body) > cap
+            yield
+        finally:
+            self._held_body_bytes -= wanted
+
+    async def _decide(self, bundle: Bundle, request: Request, dialect: Dialect) -> Decision:
+        request.truncated = request.truncated or not dialect.saw_whole_body(request)
+        decision_id, dry_run = f"{random.getrandbits(128):032x}", request.options.dry_run
+        document = None
+        outcome: Decision | Exception
+        try:
+            document = input_document(request, decision_id)
+            outcome = await self._ask(bundle, _encode({"input": document}))
+        except (BadRequestError, UnavailableError, UndecidedError) as error:
+            outcome = error
+        if document and (dry_run or bundle.source.spec.decision_logs):
+            self._log.record(bundle, decision_id, document, outcome, dry_run)
+        if dry_run:
+            return _PASS
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def _ask(self, bundle: Bundle, query: bytes) -> Decision:
+        # Nothing waits between choosing the engine and using it, so a swap cannot come between.
+        if (engine := bundle.engine) is None:
+            raise UnavailableError(_NOT_LOADED)
+        try:
+            status, answer = await engine.evaluate(query, self._seconds)
+        except TimeoutError:
+            bundle.note_timeout()
+            raise UnavailableError(f"the policy took over {self._seconds:g} s") from None
+        except OSError as error:
+            raise UnavailableError(error.strerror or str(error)) from None
+        if status != 200:
+            raise UndecidedError(f"the policy failed: {_error_code(answer)}")
+        return read_decision(answer)
+
+
+def _valid_unicode(text: str) -> str:
+    if text.isascii():
+        return text
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _error_code(answer: bytes) -> str:
+    """OPA's message may quote the input or the data, so only its code and place are passed on."""
+    try:
+        error = msgspec.json.decode(answer)["errors"][0]
+        place = error["location"]
+        return f"{error['code']} at {place['file'].rpartition('/')[2]}:{place['row']}"
+    except (ValueError, LookupError, TypeError):
+        return "OPA could not evaluate it"
+
+
+@contextlib.asynccontextmanager
+async def serving(judge: Judge, dialect: Dialect, address: Address) -> AsyncIterator[None]:
+    """A bare server: a router would decode the client's path, and costs time."""
+
+    async def handle(check: web.BaseRequest) -> web.Response:
+        status, headers, body = await judge.check(dialect, check)
+        if not body:
+            return web.Response(status=status, headers=headers)
+        if all(name != "content-type" for name, _ in headers):
+            headers = [*headers, ("content-type", "text/plain; charset=utf-8")]
+        return web.Response(status=status, headers=headers, body=body.encode())
+
+    server = web.Server(
+        handle,
+        access_log=None,
+        auto_decompress=False,
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        with listening_on(address):
+            await web.TCPSite(runner, address.host, address.port, backlog=1024).start()
+        yield
+    finally:
+        await runner.cleanup()

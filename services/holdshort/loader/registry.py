@@ -1,0 +1,152 @@
+"""The control loop: which bundles are loaded, when each is refreshed, and what is said of it."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+
+from msgspec.structs import replace
+
+from holdshort.contracts import tables
+from holdshort.contracts.health import Readiness, State
+from holdshort.contracts.keys import Claim, Key
+from holdshort.contracts.kinds.bundle import POLICY_BUNDLE, PolicyBundle
+from holdshort.contracts.kinds.core import Secret
+from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.records import Accepted, Serving, ServingBundle
+from holdshort.loader.bundle import Bundle, Workshop
+from holdshort.loader.cache import Cache
+from holdshort.loader.core import status
+from holdshort.loader.core.source import Source
+from holdshort.loader.core.usage import Usage
+from holdshort.loader.opa import Engines
+from holdshort.loader.settings import Settings
+from holdshort.loader.sources import Sources
+from holdshort.runtime.feed import Change
+from holdshort.runtime.queues import KeyQueue
+from holdshort.runtime.service import Runtime
+from holdshort.runtime.settings import Address
+from holdshort.runtime.watches import NotLoadedError, Watches
+
+
+class Registry:
+    """A look at a bundle never waits, so no bundle can hold up another."""
+
+    def __init__(
+        self, runtime: Runtime, settings: Settings, cache: Cache, engines: Engines, address: Address
+    ) -> None:
+        self.bundles: dict[Key, Bundle] = {}
+        self._runtime = runtime
+        self._address = address
+        self._template = settings.template()
+        self._grace_seconds = settings.grace_seconds
+        self._usage = Usage()
+        self._unused_since: dict[Key, float] = {}
+        self._states: dict[Key, State] = {}
+        self._pending: set[Key] = set()
+        self._none_pending = asyncio.Event()
+
+        self._queue = queue = runtime.queue(KeyQueue("bundles", self._look_at))
+        sources = Sources(settings, engines.private_folder)
+        self._workshop = Workshop(settings, sources, cache, engines, runtime.spawn, queue.add)
+        self._secrets: Watches[Secret, Key] = Watches(runtime, Secret, queue.add)
+        self._serving = runtime.outputs(tables.SERVING_BUNDLES.under(runtime.instance))
+        documents = tables.accepted(PolicyBundle).under(POLICY_BUNDLE.token)
+        self._documents = runtime.view(documents, queue.add)
+        runtime.follow(tables.accepted(HTTPRoute).under(HTTP_ROUTE.token), self._route_changed)
+        runtime.follow(tables.serving(HTTPRoute).under(HTTP_ROUTE.token), self._serving_changed)
+
+    def states(self) -> dict[str, float]:
+        return dict(Counter(map(str, self._states.values())))
+
+    def prune_cache(self) -> None:
+        self._workshop.cache.keep_only(self._states)
+
+    async def settled(self) -> None:
+        """Returns when each bundle in use has activated or failed for good."""
+        while self._pending:
+            self._none_pending.clear()
+            await self._none_pending.wait()
+
+    def withdraw(self) -> None:
+        """Tells the proxies to stop asking this loader."""
+        for key in self.bundles:
+            self._serving.delete(Claim(self._runtime.instance, key))
+
+    def _route_changed(self, change: Change[Key, Accepted[HTTPRoute]]) -> None:
+        named = change.value.document.bundles() if change.value else frozenset()
+        self._queue.add_all(self._usage.update(("accepted", change.key), named))
+
+    def _serving_changed(self, change: Change[Key, Serving[HTTPRoute]]) -> None:
+        named = change.value.route.document.bundles() if change.value else frozenset()
+        self._queue.add_all(self._usage.update(("serving", change.key), named))
+
+    async def _look_at(self, key: Key) -> None:
+        source = self._source_of(key)
+        if source and (key in self._usage or source.spec.preload):
+            self._unused_since.pop(key, None)
+            pause = self._tend(key, source)
+            standing = self.bundles[key].standing() if key in self.bundles else None
+            self._say(key, status.readiness(standing or status.Standing(revision=source.revision)))
+        else:
+            pause = self._wind_down(key, source)
+            self._say(key, status.unused(source.revision) if source and source.created else None)
+
+        bundle, claim = self.bundles.get(key), Claim(self._runtime.instance, key)
+        if bundle and bundle.engine and (revision := bundle.revision) is not None:
+            self._serving.put(
+                claim, ServingBundle(revision, self._address.host, self._address.port)
+            )
+        else:
+            self._serving.delete(claim)
+        if pause < math.inf:
+            self._queue.add_later(key, pause)
+
+    def _source_of(self, key: Key) -> Source | None:
+        if record := self._documents.get(key):
+            return Source.of(key, record)
+        return self._template.source(key) if self._template else None
+
+    def _tend(self, key: Key, source: Source) -> float:
+        if key in self.bundles and self.bundles[key].source.created != source.created:
+            self.bundles.pop(key).close()  # another resource of the same name
+        self._secrets.hold(key, source.secret_keys)
+        try:
+            records = {each: self._secrets.get(each) for each in source.secret_keys}
+        except NotLoadedError:
+            return math.inf  # the watch will call
+        secrets = {each: record.document.values() for each, record in records.items() if record}
+        source = replace(source, secrets=secrets)
+        if key not in self.bundles:
+            self.bundles[key] = Bundle(key, source, self._workshop)
+        self.bundles[key].follow(source)
+        return self.bundles[key].tend()
+
+    def _wind_down(self, key: Key, source: Source | None) -> float:
+        """An unused bundle stays current for a while, in case a route comes back for it."""
+        if source and key in self.bundles and self.bundles[key].source.created == source.created:
+            now = time.monotonic()
+            if (left := self._unused_since.setdefault(key, now) + self._grace_seconds - now) > 0:
+                return min(left, self._tend(key, source))
+        self._unused_since.pop(key, None)
+        self._secrets.release(key)
+        if bundle := self.bundles.pop(key, None):
+            bundle.close()
+        return math.inf
+
+    def _say(self, key: Key, readiness: Readiness | None) -> None:
+        if readiness is None:
+            self._runtime.retract(key)
+        else:
+            self._runtime.vouch(key, readiness)
+        if readiness and readiness.tags:
+            self._states[key] = readiness.state
+        else:
+            self._states.pop(key, None)
+        if self._states.get(key) is State.NOT_READY:
+            self._pending.add(key)
+        else:
+            self._pending.discard(key)
+            if not self._pending:
+                self._none_pending.set()

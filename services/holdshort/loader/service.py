@@ -1,0 +1,72 @@
+"""Has the OPA instances that routes need running before they are needed, and answers decisions."""
+
+import asyncio
+import contextlib
+import ipaddress
+import resource
+import socket
+
+from holdshort.loader import endpoints
+from holdshort.loader.cache import open_cache
+from holdshort.loader.core.dialects import Envoy, ForwardAuth
+from holdshort.loader.decision_log import DecisionLog
+from holdshort.loader.opa import open_engines
+from holdshort.loader.registry import Registry
+from holdshort.loader.settings import Settings
+from holdshort.runtime import telemetry
+from holdshort.runtime.errors import StartupError
+from holdshort.runtime.service import Runtime
+from holdshort.runtime.settings import Address
+
+
+async def run(runtime: Runtime, settings: Settings) -> None:
+    _allow_many_connections()
+    async with contextlib.AsyncExitStack() as held:
+        cache = held.enter_context(open_cache(settings.cache_dir))
+        engines = held.enter_context(open_engines(settings))
+        registry = Registry(runtime, settings, cache, engines, _advertised(settings.envoy_authz))
+        decision_log = DecisionLog()
+        runtime.on_connection(decision_log.publish)
+        judge = endpoints.Judge(registry.bundles, decision_log, settings.decision_seconds)
+        await held.enter_async_context(endpoints.serving(judge, Envoy(), settings.envoy_authz))
+        await held.enter_async_context(endpoints.serving(judge, ForwardAuth(), settings.authz))
+        held.callback(registry.withdraw)
+        telemetry.gauge("holdshort.loader.bundles", "Bundles in use", "state", registry.states)
+        telemetry.gauge(
+            "holdshort.loader.budget.bytes",
+            "The memory budget",
+            "part",
+            lambda: {"taken": engines.budget.taken, "total": engines.budget.total},
+        )
+
+        await runtime.start()
+        registry.prune_cache()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(settings.startup_seconds):
+                await registry.settled()
+        runtime.spawn(engines.narrow())
+        await runtime.serve()
+
+
+def _advertised(listener: Address) -> Address:
+    """Envoy takes only an IP address for an endpoint."""
+    host = listener.host
+    try:
+        with contextlib.suppress(ValueError):
+            if not ipaddress.ip_address(host).is_unspecified:
+                return listener
+            host = socket.gethostname()
+        family = socket.AF_INET6 if ":" in listener.host else socket.AF_INET
+        return Address(str(socket.getaddrinfo(host, None, family)[0][4][0]), listener.port)
+    except OSError as error:
+        raise StartupError(f"cannot resolve {host}; give --envoy-authz an IP address") from error
+
+
+def _allow_many_connections() -> None:
+    """Each bundle keeps connections to its OPA, and the usual limit is 1,024 descriptors."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := 65_536):
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
+            )

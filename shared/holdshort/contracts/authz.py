@@ -1,0 +1,87 @@
+"""What Envoy and the loader say to each other about one request, and a route's options for it.
+
+Envoy sends the client's method and headers to `/<namespace>/<bundle><path and query>`.
+200 lets the request pass. Any other answer below 500 goes to the client.
+"""
+
+import base64
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from holdshort.contracts.problems import Problem
+
+OUR_HEADERS = "x-holdshort-"
+
+# From Envoy.
+SCHEME_HEADER = "x-holdshort-scheme"
+CLIENT_HEADER = "x-holdshort-client"
+LENGTH_HEADER = "x-holdshort-length"  # the client's Content-Length, which Envoy overwrites
+OPTIONS_HEADER = "x-holdshort-options"
+
+# From the loader, for what Envoy cannot take from an answer as it stands.
+STATUS_HEADER = "x-holdshort-status"
+RESPONSE_HEADER = "x-holdshort-response"  # `name:value`, once for each header to add
+
+MAX_BODY_BYTES = 1024 * 1024
+MAX_DECISION_SECONDS = 5
+
+_ANNOTATIONS = "holdshort.dev/"
+_MAX_ANNOTATION_LENGTH = 4096
+
+
+class CheckOptions(Struct, frozen=True, rename="kebab", omit_defaults=True):
+    """How a route's requests are checked. Each field is an annotation, with JSON as its value."""
+
+    context_extensions: dict[str, str] = {}
+    max_body_bytes: Annotated[int, Meta(ge=0, le=MAX_BODY_BYTES)] = 0
+    serve_response: bool = False
+    dry_run: bool = False
+
+    @classmethod
+    def from_annotations(cls, annotations: Mapping[str, str]) -> Self:
+        return cls(
+            **{
+                field.name: msgspec.json.decode(text, type=field.type)
+                for name, field in _FIELDS.items()
+                if (text := annotations.get(name)) is not None
+            }
+        )
+
+    @classmethod
+    def from_header(cls, text: str) -> Self:
+        return msgspec.json.decode(base64.b64decode(text), type=cls)
+
+    def to_header(self) -> str:
+        """Base64, so that Envoy finds no format command in a user's text."""
+        return base64.b64encode(msgspec.json.encode(self, order="sorted")).decode()
+
+
+_FIELDS = {_ANNOTATIONS + each.encode_name: each for each in msgspec.structs.fields(CheckOptions)}
+_EXPECTED = {
+    "context_extensions": 'a JSON object of strings, such as {"team": "shop"}',
+    "max_body_bytes": f"a number from 0 to {MAX_BODY_BYTES}",
+}
+
+
+def check_annotations(annotations: Mapping[str, str]) -> Iterator[Problem]:
+    valid = {}
+    for name, text in annotations.items():
+        if not name.startswith(_ANNOTATIONS):
+            continue
+        if name not in _FIELDS:
+            yield Problem((name,), f"is not one of {', '.join(_FIELDS)}")
+        elif len(text.encode()) > _MAX_ANNOTATION_LENGTH:
+            yield Problem((name,), f"must be at most {_MAX_ANNOTATION_LENGTH} bytes")
+        else:
+            try:
+                CheckOptions.from_annotations({name: text})
+                valid[name] = text
+            except msgspec.DecodeError:
+                expected = _EXPECTED.get(_FIELDS[name].name, '"true" or "false"')
+                yield Problem((name,), f"must be {expected}")
+    options = CheckOptions.from_annotations(valid)
+    if options.dry_run and options.serve_response:
+        yield Problem((f"{_ANNOTATIONS}dry-run",), "cannot be combined with serve-response")

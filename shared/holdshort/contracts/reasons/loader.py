@@ -1,0 +1,27 @@
+from enum import StrEnum
+
+
+class LoaderReason(StrEnum):
+    UNUSED = "Unused"
+    DOWNLOADING = "Downloading"
+    ACTIVATING = "Activating"
+    UPDATING = "Updating"
+    TOO_STALE = "TooStale"
+    # Getting a bundle
+    DOWNLOAD_FAILED = "DownloadFailed"
+    SOURCE_FORBIDDEN = "SourceForbidden"
+    SECRET_UNUSABLE = "SecretUnusable"
+    CACHE_FAILED = "CacheFailed"
+    # What it holds
+    BUNDLE_TOO_LARGE = "BundleTooLarge"
+    BUNDLE_MALFORMED = "BundleMalformed"
+    BUNDLE_EMPTY = "BundleEmpty"
+    SIGNATURE_INVALID = "SignatureInvalid"
+    POLICY_INVALID = "PolicyInvalid"
+    BUILTIN_FORBIDDEN = "BuiltinForbidden"
+    DECISION_MISSING = "DecisionMissing"
+    # Running it
+    OVER_BUDGET = "OverBudget"
+    ACTIVATION_TIMED_OUT = "ActivationTimedOut"
+    ENGINE_FAILED = "EngineFailed"
+    DECISION_TIMED_OUT = "DecisionTimedOut"
