@@ -67,6 +67,9 @@ class CommonSettings(Struct, frozen=True, kw_only=True):
     system_namespace: Annotated[str, doc("the namespace of mesh-wide Kuma policies")] = (
         Site.system_namespace
     )
+    producers_by_labels: Annotated[
+        bool, doc("as in Kuma 3.0, a policy that picks a service by display name is a producer's")
+    ] = Site.producers_by_labels
 
     @property
     def default_gateway(self) -> Key:
@@ -75,7 +78,7 @@ class CommonSettings(Struct, frozen=True, kw_only=True):
 
     @property
     def site(self) -> Site:
-        return Site(self.zone, self.system_namespace)
+        return Site(self.zone, self.system_namespace, self.producers_by_labels)
 
 
 class ServiceSettings(CommonSettings, frozen=True, kw_only=True):

@@ -107,6 +107,7 @@ class Site:
 
     zone: str = "default"
     system_namespace: str = "kuma-system"
+    producers_by_labels: bool = False
 
 
 def _no_problems(document: Any, site: Site) -> Iterable[Problem]:
