@@ -5,11 +5,13 @@ import sys
 import typer
 
 from holdshort.cli import components
+from holdshort.cli.data import commands as data
 from holdshort.cli.tools import commands as tools
 from holdshort.contracts.components import Component
 from holdshort.runtime.errors import BusError, StartupError, UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(data.app)
 app.add_typer(tools.app, name="tools")
 
 _EXIT_STATUS = {StartupError: 1, UsageError: 2, BusError: 3}

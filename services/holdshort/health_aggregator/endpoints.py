@@ -5,7 +5,7 @@ import time
 
 from aiohttp import web
 
-from holdshort.contracts.health import TTL_SECONDS, OverallVerdict, State
+from holdshort.contracts.health import OverallVerdict
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.health_aggregator.core.view import Demands, View
@@ -40,17 +40,12 @@ class Endpoints:
         return response
 
     def _blindness(self) -> OverallVerdict | None:
-        """The verdict while we cannot hear the others. What we last knew is left out of it."""
         if self._current.is_set():
             return None
         own = self._own_health.current
         reason = own.reason or RuntimeReason.CATCHING_UP
         message = own.message or "catching up with the bus"
-        counts = {state.value: 0 for state in State if state is not State.GONE}
-        at = timestamp(time.time())
-        return OverallVerdict(
-            State.NOT_READY, False, at, TTL_SECONDS, {}, counts, (), reason, message
-        )
+        return OverallVerdict.blind(reason, message, timestamp(time.time()))
 
 
 def _is_on(parameter: str | None) -> bool:

@@ -167,3 +167,9 @@ class OverallVerdict(Struct, frozen=True):
     causes: tuple[RootCause, ...]
     reason: str | None = None
     message: str | None = None
+
+    @classmethod
+    def blind(cls, reason: str, message: str, at: str) -> Self:
+        """The verdict of one who cannot hear the others. What it last knew is left out."""
+        counts = {state.value: 0 for state in State if state is not State.GONE}
+        return cls(State.NOT_READY, False, at, TTL_SECONDS, {}, counts, (), reason, message)

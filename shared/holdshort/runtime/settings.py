@@ -43,7 +43,7 @@ def doc(description: str, **constraints: Any) -> Meta:
     return Meta(description=description, **constraints)
 
 
-def _host_name() -> str:
+def host_name() -> str:
     return re.sub(r"[^-\w]", "-", socket.gethostname(), flags=re.ASCII)[:63]
 
 
@@ -86,7 +86,7 @@ class ServiceSettings(CommonSettings, frozen=True, kw_only=True):
     instance: Annotated[
         str,
         doc("this copy's name, the host's by default", pattern=r"^[-A-Za-z0-9_]{1,63}\Z"),
-    ] = msgspec.field(default_factory=_host_name)
+    ] = msgspec.field(default_factory=host_name)
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], doc("debug, info, warning or error")
     ] = "info"

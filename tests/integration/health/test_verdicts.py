@@ -1,19 +1,8 @@
-import json
-
 from tests.support.documents import route, rule, service
+from tests.support.speaking import report, say
 from tests.support.waiting import eventually, has
 
 OTHERS = ("loader", "binder", "rules-compiler", "xds")
-
-
-async def report(user, component, state="ok", instance="a", ttl=0, **fields):
-    body = json.dumps({"state": state, "ttl": ttl, **fields}).encode()
-    await eventually(lambda: user.request(f"holdshort.report.{component}.{instance}", body))
-
-
-async def say(user, component, key, state="ok", **fields):
-    body = json.dumps({"state": state, **fields}).encode()
-    await eventually(lambda: user.request(f"holdshort.readiness.{component}.a.{key}", body))
 
 
 async def test_a_route_from_pending_to_gone(stack, user):

@@ -17,6 +17,8 @@ MAX_ALIASED_VALUES = 100_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_SPECIAL_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 
 
@@ -61,6 +63,13 @@ class Source:
     def line_of(self, path: FieldPath) -> int | None:
         return self.node.nearest(path).line if self.node else None
 
+    def part(self, path: FieldPath) -> "Source":
+        """A document inside this one."""
+        value = self.value
+        for step in path:
+            value = value[step]
+        return Source(value, self.node.nearest(path) if self.node else None)
+
     def spelling_of(self, path: FieldPath) -> str | None:
         return self.node.nearest(path).spelling if self.node else None
 
@@ -84,7 +93,7 @@ def read_event(body: bytes) -> Source:
 def read_documents(content: bytes) -> Iterator[Source]:
     """The documents in a file, without the empty ones. JSON is read as the YAML that it is."""
     try:
-        events = yaml.parse(_decode(content), _Loader)
+        events = yaml.parse(_as_yaml(_decode(content)), _Loader)
         for event in events:
             if isinstance(event, yaml.DocumentStartEvent):
                 node = _Composer(events).compose(next(events), 1)
@@ -105,6 +114,22 @@ def _decode(content: bytes) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise _refusal("not text in UTF-8 or UTF-16; save it as UTF-8", line) from None
+
+
+def _as_yaml(text: str) -> str:
+    """Respells, line for line, the few things in JSON that a YAML parser refuses or misreads."""
+    try:
+        msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
+    return _JSON_STRING.sub(_yaml_string, text).replace("\t", " ")
+
+
+def _yaml_string(found: re.Match[str]) -> str:
+    text = found[0]
+    if "\\u" in text:  # YAML has no surrogate pairs
+        text = msgspec.json.encode(msgspec.json.decode(text)).decode()
+    return _SPECIAL_IN_YAML.sub(lambda special: f"\\u{ord(special[0]):04x}", text)
 
 
 def _check_depth(value: object) -> None:

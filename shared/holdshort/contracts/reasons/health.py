@@ -16,6 +16,7 @@ class HealthReason(StrEnum):
     REPORTED = "Reported"
     # Of resources, groups and the whole
     COMPONENT_NOT_READY = "ComponentNotReady"
+    UNKNOWN = "Unknown"  # given by the client, while it hears no aggregator
     DEGRADED = "Degraded"
     BUNDLES_NOT_READY = "BundlesNotReady"
     PLUGINS_NOT_OK = "PluginsNotOk"

@@ -1,0 +1,1 @@
+"""The commands that change resources and show their health."""

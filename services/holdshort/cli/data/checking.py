@@ -1,0 +1,28 @@
+"""`holdshort check`"""
+
+from holdshort.cli.data import files
+from holdshort.cli.data.commands import Format
+from holdshort.cli.data.terminal import plural, say, say_json
+from holdshort.contracts.kinds.base import Site
+from holdshort.intake.core.admission import Admitted
+
+
+def check(paths: list[str], site: Site, output: Format) -> int:
+    reading = files.admit_all(paths, site)
+    report(reading, output)
+    return 1 if reading.mistakes else 0
+
+
+def report(reading: files.Reading[Admitted], output: Format) -> None:
+    if output is Format.JSON:
+        resources = [
+            {"kind": one.kind.name, "namespace": one.key.namespace, "name": one.key.name}
+            for one in reading.found
+        ]
+        say_json(
+            {"valid": not reading.mistakes, "resources": resources, "errors": reading.mistakes}
+        )
+    elif reading.mistakes:
+        reading.complain()
+    else:
+        say(f"{plural(len(reading.found), 'resource')}, no errors")

@@ -1,0 +1,165 @@
+"""Their arguments and help. Each imports its work only when it runs, so services stay light."""
+
+import os
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from holdshort.contracts import durations
+from holdshort.runtime import settings
+from holdshort.runtime.errors import UsageError
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class DocumentFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+
+
+_FILES = typer.Option(
+    "--file", "-f", metavar="PATH", help="A file, a folder, or - for standard input. Repeatable."
+)
+_OUTPUT = typer.Option("--output", "-o", help="How to print.")
+
+Files = Annotated[list[str], _FILES]
+OptionalFiles = Annotated[list[str] | None, _FILES]
+Output = Annotated[Format, _OUTPUT]
+KindWord = Annotated[str | None, typer.Argument(metavar="[KIND]", help="Such as httproute.")]
+NameWord = Annotated[str | None, typer.Argument(metavar="[NS/NAME]", help="Such as shop/orders.")]
+Timeout = Annotated[str, typer.Option(metavar="DURATION", help="How long --wait waits.")]
+NatsUrl = Annotated[str | None, typer.Option(metavar="URL", help="The bus (NATS_URL).")]
+Prefix = Annotated[str | None, typer.Option(help="Of every subject (HOLDSHORT_PREFIX).")]
+Zone = Annotated[str | None, typer.Option(help="The Kuma zone (HOLDSHORT_ZONE).")]
+SystemNamespace = Annotated[
+    str | None, typer.Option(help="Of mesh-wide Kuma policies (HOLDSHORT_SYSTEM_NAMESPACE).")
+]
+
+
+def common(**flags: str | None) -> settings.CommonSettings:
+    given = [f"{settings.flag(name)}={text}" for name, text in flags.items() if text is not None]
+    return settings.load(settings.CommonSettings, given, os.environ)
+
+
+def _seconds(timeout: str) -> float:
+    try:
+        seconds = durations.seconds(timeout)
+    except ValueError as error:
+        raise UsageError(f"--timeout: {error}") from None
+    if seconds <= 0:
+        raise UsageError("--timeout: must be above zero")
+    return seconds
+
+
+@app.command()
+def apply(
+    files: Files,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Return once each revision is in effect and ready.")
+    ] = False,
+    timeout: Timeout = "60s",
+    output: Output = Format.TEXT,
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+    zone: Zone = None,
+    system_namespace: SystemNamespace = None,
+) -> None:
+    """Validate documents and, if all are valid, publish them."""
+    from holdshort.cli.data import changing
+
+    chosen = common(nats_url=nats_url, prefix=prefix, zone=zone, system_namespace=system_namespace)
+    seconds = _seconds(timeout)
+    raise typer.Exit(changing.apply(chosen, files, seconds if wait else None, output))
+
+
+@app.command()
+def check(
+    files: Files,
+    output: Output = Format.TEXT,
+    zone: Zone = None,
+    system_namespace: SystemNamespace = None,
+) -> None:
+    """Validate documents, with no bus."""
+    from holdshort.cli.data import checking
+
+    site = common(zone=zone, system_namespace=system_namespace).site
+    raise typer.Exit(checking.check(files, site, output))
+
+
+@app.command()
+def delete(
+    kind: KindWord = None,
+    name: NameWord = None,
+    files: OptionalFiles = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Return once each is gone.")] = False,
+    timeout: Timeout = "60s",
+    output: Output = Format.TEXT,
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+) -> None:
+    """Delete one resource, or those in files."""
+    from holdshort.cli.data import changing, selection
+
+    seconds, chosen = _seconds(timeout), common(nats_url=nats_url, prefix=prefix)
+    keys = selection.select(kind, name, files).keys
+    if not keys:
+        raise UsageError("say what to delete: KIND NS/NAME, or -f PATH")
+    raise typer.Exit(changing.delete(chosen, keys, seconds if wait else None, output))
+
+
+@app.command()
+def get(
+    kind: KindWord = None,
+    name: NameWord = None,
+    files: OptionalFiles = None,
+    show_secrets: Annotated[
+        bool, typer.Option("--show-secrets", help="Print the values of Secrets.")
+    ] = False,
+    output: Annotated[DocumentFormat, _OUTPUT] = DocumentFormat.TEXT,
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+) -> None:
+    """List resources, or print their accepted documents."""
+    from holdshort.cli.data import getting, selection
+
+    chosen, selected = common(nats_url=nats_url, prefix=prefix), selection.select(kind, name, files)
+    raise typer.Exit(getting.get(chosen, selected, output, show_secrets))
+
+
+@app.command()
+def status(
+    kind: KindWord = None,
+    name: NameWord = None,
+    files: OptionalFiles = None,
+    output: Output = Format.TEXT,
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+) -> None:
+    """Show the overall verdict, or that of resources, `component NAME` or `group NAME`."""
+    from holdshort.cli.data import selection, watching
+
+    selected = selection.select(kind, name, files, health=True)
+    raise typer.Exit(watching.status(common(nats_url=nats_url, prefix=prefix), selected, output))
+
+
+@app.command()
+def watch(
+    kind: KindWord = None,
+    name: NameWord = None,
+    files: OptionalFiles = None,
+    output: Output = Format.TEXT,
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+) -> None:
+    """Print verdicts as they change, until interrupted."""
+    from holdshort.cli.data import selection, watching
+
+    selected = selection.select(kind, name, files, health=True)
+    watching.watch(common(nats_url=nats_url, prefix=prefix), selected, output)

@@ -1,0 +1,188 @@
+"""The client. It holds no connection: each call makes its own."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from holdshort.client.link import Link
+from holdshort.client.plugin import Plugin
+from holdshort.client.verdicts import OVERALL, SILENCE, Subscription, Verdict, ask
+from holdshort.contracts import subjects
+from holdshort.contracts.health import TTL_SECONDS, ResourceVerdict, State
+from holdshort.contracts.keys import CLUSTER_SCOPE, Instance, Key
+from holdshort.contracts.kinds import catalog, kuma
+from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.contracts.reasons.runtime import RuntimeReason
+from holdshort.runtime import jetstream, settings, telemetry
+from holdshort.runtime.errors import BusError, RefusedError
+
+DELETION = b'{"deleted": true}'
+
+_EVENTS_AT_ONCE = 256
+
+Verdicts = Mapping[Key, ResourceVerdict | None]
+
+
+class NotReadyError(Exception):
+    """`waiting` has the last verdict of each resource that is not there; None if none came."""
+
+    def __init__(self, waiting: Verdicts) -> None:
+        key, verdict = next(iter(waiting.items()))
+        why = (verdict.cause or verdict).message if verdict else SILENCE
+        others = f" (and {len(waiting) - 1} more)" if len(waiting) > 1 else ""
+        super().__init__(f"{key} is not ready{others}: {why}")
+        self.waiting = waiting
+
+
+class Client:
+    """The defaults are those of the commands: `NATS_URL` and `HOLDSHORT_PREFIX`."""
+
+    def __init__(self, url: str | None = None, prefix: str | None = None) -> None:
+        defaults = settings.load(settings.CommonSettings, (), os.environ)
+        self._link = Link(url or defaults.nats_url, prefix or defaults.prefix)
+
+    @contextlib.asynccontextmanager
+    async def plugin(
+        self, component: str, instance: str | None = None, ttl: float = TTL_SECONDS
+    ) -> AsyncIterator[Plugin]:
+        """Joins the health view as `not_ready`, and keeps the heartbeat through bus outages.
+
+        Leaving the block reports `gone`, or `error` if an exception ends it.
+        """
+        if ttl < 0:
+            raise ValueError("ttl must not be negative")
+        plugin = Plugin(Instance.parse(f"{component}.{instance or settings.host_name()}"), ttl)
+        farewell = State.GONE, "stopped on purpose", RuntimeReason.STOPPED.value
+        try:
+            async with self._link.running(plugin._beat):
+                yield plugin
+        except Exception as error:
+            farewell = State.ERROR, f"ended by {type(error).__name__}; see its log", "Failed"
+            raise
+        finally:
+            plugin.report(*farewell)
+            with contextlib.suppress(BusError, TimeoutError):
+                async with asyncio.timeout(2), self._link.open() as connection:
+                    await plugin._send(connection)
+
+    async def apply(self, *documents: Mapping[str, Any]) -> dict[Key, int]:
+        """Publishes the documents in the order given, and returns their revisions."""
+        return await self.publish([(key_of(d), msgspec.json.encode(d)) for d in documents])
+
+    async def delete(self, *keys: Key) -> dict[Key, int]:
+        return await self.publish([(Key.parse(str(key)), DELETION) for key in keys])
+
+    async def publish(self, events: Iterable[tuple[Key, bytes]]) -> dict[Key, int]:
+        """Publishes change events as they are. Raises BusError unless all were stored."""
+        headers = telemetry.trace_headers() or None
+        events = list(events)
+        revisions = {}
+        async with self._link.open() as connection:
+            await jetstream.ensure_streams(connection)
+            for start in range(0, len(events), _EVENTS_AT_ONCE):
+                some = events[start : start + _EVENTS_AT_ONCE]
+                messages = ((subjects.apply(key), body, headers) for key, body in some)
+                outcomes = await jetstream.store(connection, messages)
+                for (key, _), outcome in zip(some, outcomes, strict=True):
+                    if isinstance(outcome, RefusedError):
+                        stored = start + sum(isinstance(one, int) for one in outcomes)
+                        raise RefusedError(
+                            f"the bus refused {key}: {outcome}; "
+                            f"{stored} of {len(events)} events were stored"
+                        )
+                    revisions[key] = outcome
+        return revisions
+
+    async def wait(
+        self,
+        revisions: Mapping[Key, int],
+        seconds: float = 60,
+        *,
+        gone: bool = False,
+        progress: Callable[[Verdicts], object] = lambda waiting: None,
+    ) -> dict[Key, ResourceVerdict]:
+        """Returns once each revision is in effect and ready or, with `gone`, deleted.
+
+        Raises NotReadyError when the time is up, and at once for a revision that never can be.
+        """
+        done: dict[Key, ResourceVerdict] = {}
+        waiting: dict[Key, ResourceVerdict | None] = dict.fromkeys(revisions)
+        keys = {f"resource.{key}": key for key in revisions}
+        has_arrived = _is_deleted if gone else _is_in_effect
+        subscription = Subscription(keys)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds), self._link.running(subscription.run):
+                while waiting:
+                    topic, verdict = await subscription.next()
+                    assert isinstance(verdict, ResourceVerdict)
+                    key = keys[topic]
+                    if has_arrived(verdict, revisions[key]):
+                        done[key] = verdict
+                        waiting.pop(key, None)
+                    elif not gone and _is_hopeless(verdict, revisions[key]):
+                        raise NotReadyError({key: verdict})
+                    else:
+                        waiting[key] = verdict
+                    progress(waiting)
+        if waiting:
+            raise NotReadyError(waiting)
+        return done
+
+    async def verdict(self, topic: str | Key = OVERALL) -> Verdict | None:
+        """The present verdict, or None when no aggregator answers."""
+        async with self._link.open() as connection:
+            return (await ask(connection, [name := _topic(topic)])).get(name)
+
+    async def verdicts(self, *topics: str | Key) -> AsyncGenerator[Verdict]:
+        """Yields the present verdict of each topic without wildcards, and then every change.
+
+        While the aggregator cannot be heard, those topics are `not_ready` with reason `Unknown`.
+        """
+        subscription = Subscription([_topic(topic) for topic in topics or [OVERALL]])
+        async with self._link.running(subscription.run):
+            while True:
+                yield (await subscription.next())[1]
+
+
+def key_of(document: Mapping[str, Any]) -> Key:
+    """Which resource a document is. Raises ValueError if it does not say."""
+    if "apiVersion" in document:
+        kind = catalog.find(document["apiVersion"], document.get("kind", ""))
+        metadata = document.get("metadata") or {}
+        scope, name = metadata.get("namespace"), metadata.get("name")
+    else:
+        kind = catalog.find(f"{kuma.GROUP}/{kuma.VERSIONS[0]}", document.get("type", ""))
+        scope, name = document.get("mesh"), document.get("name")
+    if kind is None or not kind.name or not name:
+        raise ValueError("a document needs apiVersion, a supported kind and metadata.name")
+    key = kind.key((scope or "default") if kind.namespaced else CLUSTER_SCOPE, name)
+    if Key.parse(str(key)) != key:
+        raise ValueError(f"{key.namespace!r} is not a namespace")
+    return key
+
+
+def _topic(topic: str | Key) -> str:
+    return f"resource.{Key.parse(str(topic))}" if isinstance(topic, Key) else topic
+
+
+def _is_in_effect(verdict: ResourceVerdict, revision: int) -> bool:
+    # Something that is fine with nothing to put into effect has no active revision.
+    idle = verdict.revision if verdict.state is State.OK else None
+    return verdict.ready and (verdict.active_revision or idle or 0) >= revision
+
+
+def _is_deleted(verdict: ResourceVerdict, revision: int) -> bool:
+    """A resource that settings or a cluster also supply stays, at no revision of ours."""
+    if verdict.revision:
+        return verdict.state is State.GONE and verdict.revision >= revision
+    return verdict.state is not State.GONE and verdict.ready
+
+
+def _is_hopeless(verdict: ResourceVerdict, revision: int) -> bool:
+    if verdict.state is State.GONE:
+        return (verdict.revision or 0) > revision
+    return verdict.reason == IntakeReason.INVALID and verdict.revision == revision

@@ -1,0 +1,54 @@
+"""Reports a program's own health."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+
+import msgspec
+
+from holdshort.contracts.health import Report, State
+from holdshort.contracts.keys import Instance
+from holdshort.contracts.reasons.runtime import RuntimeReason
+from holdshort.contracts.tables import REPORTS
+from holdshort.runtime import jetstream
+from holdshort.runtime.connection import Connection
+
+_BEATS_PER_TTL = 3
+# A report that never expires is still repeated, as a restarted bus has forgotten it.
+_SLOWEST_BEAT_SECONDS = 10
+
+
+class Plugin:
+    """Made by `Client.plugin`. The heartbeat runs on the caller's event loop, so a program
+    whose loop is stuck goes stale."""
+
+    def __init__(self, instance: Instance, ttl: float) -> None:
+        self._subject = REPORTS.subject(instance)
+        self._counter = itertools.count(1)
+        self._changed = asyncio.Event()
+        self._report = Report(State.NOT_READY, ttl=ttl, boot=secrets.token_hex(8))
+        self.report(State.NOT_READY, "starting", RuntimeReason.STARTING)
+
+    def report(
+        self, state: State | str, message: str | None = None, reason: str | None = None
+    ) -> None:
+        """Sent at once, and then as the heartbeat until the next call."""
+        self._report = msgspec.structs.replace(
+            self._report, state=State(state), reason=reason, message=message
+        )
+        self._changed.set()
+
+    async def _beat(self, connection: Connection) -> None:
+        await jetstream.ensure_streams(connection)
+        pause = min(self._report.ttl / _BEATS_PER_TTL or float("inf"), _SLOWEST_BEAT_SECONDS)
+        while True:
+            self._changed.clear()
+            await self._send(connection)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._changed.wait()
+
+    async def _send(self, connection: Connection) -> None:
+        report = msgspec.structs.replace(self._report, counter=next(self._counter))
+        await connection.request(self._subject, msgspec.json.encode(report))

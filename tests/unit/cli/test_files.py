@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from holdshort.cli.data.files import admit_all, identify_all
+from holdshort.contracts.kinds.base import Site
+from tests.support.documents import route, rule, service
+
+BROKEN_SECOND = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: a}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: web}
+spec:
+  rules:
+    - filtres: []
+"""
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def check(files, *paths):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
+            text = content if isinstance(content, str) else json.dumps(content, indent="\t")
+            (tmp_path / name).write_text(text)
+        reading = admit_all(paths or list(files), Site())
+        return [one.key.name for one in reading.found], list(map(str, reading.mistakes))
+
+    return check
+
+
+def test_every_mistake_is_given_with_its_file_line_and_field(check):
+    _, mistakes = check({"a.yaml": BROKEN_SECOND, "b.yaml": "a: [\n"}, "a.yaml", "b.yaml", "c.yaml")
+    assert mistakes[0] == (
+        "a.yaml:10: spec.rules[0].filtres: unknown or unsupported field; did you mean filters?"
+    )
+    assert mistakes[1].startswith("b.yaml:2: not JSON or YAML")
+    assert mistakes[2:] == ["c.yaml: No such file or directory"]
+
+
+def test_a_folder_is_read_in_depth_without_hidden_and_other_files(check):
+    files = {"d/b.YML": service("b"), "d/a.json": service("a"), "d/e/c.yaml": service("c")}
+    others = {"d/README.md": "# no", "d/.git/x.yaml": "no", "d/._a.yaml": "no"}
+    assert check(files | others, "d") == (["a", "b", "c"], [])
+
+
+def test_nothing_to_read_is_a_mistake(check):
+    assert "no documents here" in check({"d/a.txt": "", "d/b.yaml": "# soon\n---\n"}, "d")[1][0]
+
+
+def test_lists_are_opened_and_keep_their_lines(check):
+    items = [service("a"), route("b", rule(filtres=[]))]
+    text = yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": items})
+    line = 1 + next(n for n, one in enumerate(text.splitlines()) if "filtres" in one)
+    names, (mistake,) = check({"list.yaml": text, "plain.json": [service("c")]})
+    assert names == ["a", "c"]
+    assert mistake.startswith(f"list.yaml:{line}: spec.rules[0].filtres")
+
+
+def test_a_resource_may_be_repeated_but_not_contradicted(check):
+    assert check({"a.json": service("a"), "b.yaml": yaml.safe_dump(service("a"))}) == (["a"], [])
+    assert check({"a.json": service("a"), "c.json": service("a", port=81)})[1] == [
+        "c.json:1: Service shop/a is already given at a.json:1; keep one"
+    ]
+
+
+def test_a_broken_document_still_names_its_resource(tmp_path):
+    (path := tmp_path / "a.yaml").write_text(BROKEN_SECOND)
+    keys = identify_all([str(path)]).found
+    assert list(map(str, keys)) == ["configmap.default.a", "httproute.default.web"]
+
+
+def test_starting_a_service_imports_nothing_of_the_data_commands():
+    code = "import sys, holdshort.cli.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"yaml", "holdshort.client", "holdshort.intake.core"} & set(modules)
