@@ -5,6 +5,7 @@ from collections import Counter
 import psutil
 from aiohttp import web
 
+from holdshort.contracts.health import BUNDLES_TAG
 from tests.support.bundles import ALLOW, only, rego, tarball
 from tests.support.documents import bundle, route, rule
 from tests.support.waiting import eventually, has
@@ -26,11 +27,11 @@ async def test_a_bundle_is_loaded_while_routes_name_it(loader, user, server):
 
     routes = [route(name, rule(bundle="orders")) for name in ("one", "two")]
     await user.apply(*routes)
-    await loader.says("orders", state="not_ready", reason="Downloading", tags=["bundle"])
+    await loader.says("orders", state="not_ready", reason="Downloading", tags=[BUNDLES_TAG])
     assert (await loader.status("orders"), await loader.record("orders")) == (503, None)
 
     server.put("orders", only("ada"))
-    await loader.says("orders", state="ok", active_revision=revision, tags=["bundle"])
+    await loader.says("orders", state="ok", active_revision=revision, tags=[BUNDLES_TAG])
     assert [await loader.status("orders", name) for name in ("ada", "bob")] == [200, 403]
     record = await eventually(lambda: loader.record("orders"), has(revision=revision))
     assert f"{record['address']}:{record['port']}" == loader.stack.address("loader", "envoy_authz")
@@ -55,7 +56,7 @@ async def test_the_grace_period_spares_a_reload_but_not_a_deleted_bundle(loader,
     await user.delete(protected)
     await loader.says("orders", reason="Unused")
     await user.apply(protected)
-    await loader.says("orders", state="ok", tags=["bundle"])
+    await loader.says("orders", state="ok", tags=[BUNDLES_TAG])
     assert loader.engines() == engines
 
     await user.delete(document)

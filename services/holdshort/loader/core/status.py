@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from holdshort.contracts.health import Readiness, State
-from holdshort.contracts.kinds.bundle import BUNDLE_TAG, POLICY_BUNDLE
+from holdshort.contracts.health import BUNDLES_TAG, Readiness, State
+from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.core.failures import BundleError
 
@@ -34,7 +34,7 @@ def readiness(standing: Standing) -> Readiness:
         standing.revision,
         standing.running if state.ready else None,
         kind=POLICY_BUNDLE.name,
-        tags=(BUNDLE_TAG,),
+        tags=(BUNDLES_TAG,),
     )
 
 

@@ -12,9 +12,6 @@ from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import Kind, Name, Site, Strict, StrictDocument
 from holdshort.contracts.problems import Problem, check_duration, within
 
-# The readiness tag of a bundle that is in use.
-BUNDLE_TAG = "bundle"
-
 _SHORTEST_INTERVAL = "100ms"
 # OPA ignores any other file without a word.
 _READ_BY_OPA = re.compile(r".+\.rego|(?:.+/)?data\.(?:json|ya?ml)|\.manifest|\.signatures\.json")
