@@ -87,3 +87,13 @@ class WatchPage(Struct, frozen=True):
 
     watches: tuple[OpenWatch, ...]
     next: int | None
+
+
+class ProxyStatus(Struct, frozen=True, order=True):
+    """One connected Envoy, in the answer to `query.proxies`."""
+
+    node: str
+    address: str
+    connected_at: str
+    behind: int  # changes of its configuration that it has not acknowledged
+    last_refusal: str | None

@@ -10,6 +10,7 @@ QUERY = "query"
 DECISION = "decision"
 
 OVERALL = f"{HEALTH}.overall"
+PROXIES_QUERY = f"{QUERY}.proxies"
 
 
 def apply(key: Key) -> str:

@@ -51,11 +51,24 @@ class AllowedRoutes(Strict, frozen=True):
     kinds: Annotated[tuple[RouteKind, ...], Meta(max_length=8)] = ()
 
 
+class CertificateRef(Strict, frozen=True):
+    name: Name
+    namespace: NamespaceName | None = None
+    group: Group = ""
+    kind: KindName = "Secret"
+
+
+class ListenerTls(Strict, frozen=True):
+    certificate_refs: Annotated[tuple[CertificateRef, ...], Meta(min_length=1, max_length=64)]
+    mode: Literal["Terminate"] = "Terminate"
+
+
 class Listener(Strict, frozen=True):
     name: Name
     port: Port
-    protocol: Literal["HTTP"]
+    protocol: Literal["HTTP", "HTTPS"]
     hostname: Hostname | None = None
+    tls: ListenerTls | None = None
     allowed_routes: AllowedRoutes = AllowedRoutes()
 
 
@@ -77,6 +90,7 @@ def implied_gateway(key: Key, port: int) -> Gateway:
 
 def _check_gateway(gateway: Gateway, site: Site) -> Iterator[Problem]:
     names: set[str] = set()
+    protocols: dict[int, str] = {}
     bindings: set[tuple[int, str | None]] = set()
     for index, listener in enumerate(gateway.spec.listeners):
         path = ("spec", "listeners", index)
@@ -84,6 +98,10 @@ def _check_gateway(gateway: Gateway, site: Site) -> Iterator[Problem]:
             yield Problem((*path, "name"), "each listener needs a name of its own")
         if (listener.port, listener.hostname) in bindings:
             yield Problem((*path, "port"), "another listener has this port and hostname")
+        if protocols.setdefault(listener.port, listener.protocol) != listener.protocol:
+            yield Problem((*path, "protocol"), "another listener on this port has another protocol")
+        if (listener.protocol == "HTTPS") != (listener.tls is not None):
+            yield Problem((*path, "tls"), "is required for HTTPS, and not allowed for HTTP")
         names.add(listener.name)
         bindings.add((listener.port, listener.hostname))
         namespaces = listener.allowed_routes.namespaces

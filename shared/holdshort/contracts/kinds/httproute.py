@@ -17,23 +17,14 @@ from holdshort.contracts.kinds.base import (
 from holdshort.contracts.kinds.binding import SERVICE_BINDING
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.kinds.gateway import GROUP, Hostname
+from holdshort.contracts.kinds.httproute_filters import (
+    BackendObject,
+    Filters,
+    HeaderName,
+    HeaderValue,
+    Method,
+)
 
-HeaderName = Annotated[
-    str,
-    Meta(
-        pattern=r"^[-A-Za-z0-9!#$%&'*+.^_`|~]+\Z",
-        max_length=256,
-        description="an HTTP token of at most 256 characters",
-    ),
-]
-HeaderValue = Annotated[
-    str,
-    Meta(
-        pattern=r"^[^\x00-\x08\x0a-\x1f\x7f]+\Z",
-        max_length=4096,
-        description="1 to 4096 characters, none of them a control character",
-    ),
-]
 Duration = Annotated[
     str,
     Meta(
@@ -41,7 +32,6 @@ Duration = Annotated[
         description="a duration with a unit, such as 30s, 250ms or 1h30m",
     ),
 ]
-Method = Literal["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"]
 
 
 class ParentRef(Strict, frozen=True):
@@ -54,7 +44,7 @@ class ParentRef(Strict, frozen=True):
 
 
 class PathMatch(Strict, frozen=True):
-    type: Literal["Exact", "PathPrefix"] = "PathPrefix"
+    type: Literal["Exact", "PathPrefix", "RegularExpression"] = "PathPrefix"
     value: Annotated[str, Meta(max_length=1024)] = "/"
 
 
@@ -63,7 +53,7 @@ class ValueMatch(Strict, frozen=True):
 
     name: HeaderName
     value: HeaderValue
-    type: Literal["Exact"] = "Exact"
+    type: Literal["Exact", "RegularExpression"] = "Exact"
 
 
 class Match(Strict, frozen=True):
@@ -73,32 +63,9 @@ class Match(Strict, frozen=True):
     query_params: Annotated[tuple[ValueMatch, ...], Meta(max_length=16)] = ()
 
 
-class ExtensionRef(Strict, frozen=True):
-    group: Literal["holdshort.dev"]
-    kind: Literal["PolicyBundle"]
-    name: Name
-
-
-class Filter(Strict, frozen=True):
-    type: Literal["ExtensionRef"]
-    extension_ref: ExtensionRef | None = None
-
-
-class BackendRef(Strict, frozen=True):
-    name: Name
-    namespace: NamespaceName | None = None
-    group: Group = ""
-    kind: KindName = "Service"
-    port: Port | None = None
+class BackendRef(BackendObject, frozen=True):
     weight: Annotated[int, Meta(ge=0, le=1_000_000)] = 1
-
-    @property
-    def is_service(self) -> bool:
-        return (self.group, self.kind) == ("", "Service")
-
-    @property
-    def is_binding(self) -> bool:
-        return (self.group, self.kind) == (SERVICE_BINDING.group, SERVICE_BINDING.name)
+    filters: Filters = ()
 
 
 class Timeouts(Strict, frozen=True):
@@ -109,7 +76,7 @@ class Timeouts(Strict, frozen=True):
 class Rule(Strict, frozen=True):
     name: Name | None = None
     matches: Annotated[tuple[Match, ...], Meta(max_length=64)] = ()
-    filters: Annotated[tuple[Filter, ...], Meta(max_length=16)] = ()
+    filters: Filters = ()
     backend_refs: Annotated[tuple[BackendRef, ...], Meta(max_length=16)] = ()
     timeouts: Timeouts = Timeouts()
 
@@ -119,6 +86,11 @@ class Rule(Strict, frozen=True):
             if candidate.extension_ref is not None:
                 return POLICY_BUNDLE.key(namespace, candidate.extension_ref.name)
         return None
+
+    def backends(self) -> list[BackendObject]:
+        """Those that it forwards to, and those that it mirrors to."""
+        mirrors = (f.request_mirror.backend_ref for f in self.filters if f.request_mirror)
+        return [*self.backend_refs, *mirrors]
 
 
 class HTTPRouteSpec(Strict, frozen=True):
@@ -138,6 +110,6 @@ class HTTPRoute(StrictDocument, frozen=True):
         return frozenset(
             SERVICE_BINDING.key(ref.namespace or self.metadata.namespace, ref.name)
             for rule in self.spec.rules
-            for ref in rule.backend_refs
+            for ref in rule.backends()
             if ref.is_binding
         )

@@ -3,33 +3,129 @@
 import re
 from collections.abc import Iterator
 
-from holdshort.contracts import durations
+import msgspec
+
+from holdshort.contracts import durations, regex
 from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import Kind, Site
 from holdshort.contracts.kinds.gateway import GROUP, VERSIONS
-from holdshort.contracts.kinds.httproute import HTTPRoute, Match, Rule, Timeouts
+from holdshort.contracts.kinds.httproute import HTTPRoute, HTTPRouteSpec, Match, Rule, Timeouts
+from holdshort.contracts.kinds.httproute_filters import (
+    BackendObject,
+    Cors,
+    Filter,
+    HeaderModifier,
+    Mirror,
+    PathModifier,
+)
 from holdshort.contracts.problems import Problem, within
 
 OUR_HEADERS = "x-holdshort-"
+MAX_MATCHES = 128
 
 _PATH = re.compile(r"/(?:[-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*")
+_NOT_A_PATH = "must begin with '/' and hold only URL path characters"
 _NEVER_IN_A_NORMAL_PATH = re.compile(r"//|/\.\.?(?:/|\Z)|%2[fF]")
+_FILTER_FIELDS = [field for field in msgspec.structs.fields(Filter) if field.name != "type"]
+_BACKEND_FILTERS = ("RequestHeaderModifier", "ResponseHeaderModifier")
 
 
 def _check_match(match: Match) -> Iterator[Problem]:
-    if not _PATH.fullmatch(match.path.value):
-        yield Problem(("path", "value"), "must begin with '/' and hold only URL path characters")
+    if match.path.type == "RegularExpression":
+        yield from regex.check(("path", "value"), match.path.value)
+    elif not _PATH.fullmatch(match.path.value):
+        yield Problem(("path", "value"), _NOT_A_PATH)
     elif found := _NEVER_IN_A_NORMAL_PATH.search(match.path.value):
         yield Problem(("path", "value"), f"cannot match: no normalised path holds {found[0]!r}")
-    for field, names in (
-        ("headers", [header.name.lower() for header in match.headers]),
-        ("queryParams", [parameter.name for parameter in match.query_params]),
-    ):
-        for index, name in enumerate(names):
+    for field, entries in (("headers", match.headers), ("queryParams", match.query_params)):
+        names = [entry.name.lower() if field == "headers" else entry.name for entry in entries]
+        for index, (name, entry) in enumerate(zip(names, entries, strict=True)):
             if name in names[:index]:
                 yield Problem((field, index, "name"), f"{name} is matched twice")
             elif field == "headers" and name.startswith(OUR_HEADERS):
                 yield Problem((field, index, "name"), f"{OUR_HEADERS}* headers are reserved")
+            if entry.type == "RegularExpression":
+                yield from regex.check((field, index, "value"), entry.value)
+
+
+def _check_headers(modifier: HeaderModifier) -> Iterator[Problem]:
+    for field, names in (
+        ("set", [header.name.lower() for header in modifier.set]),
+        ("add", [header.name.lower() for header in modifier.add]),
+        ("remove", [name.lower() for name in modifier.remove]),
+    ):
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                yield Problem((field, index), f"{name} is given twice")
+            elif name == "host":
+                yield Problem((field, index), "use a URLRewrite filter to change the host")
+            elif name.startswith(OUR_HEADERS):
+                yield Problem((field, index), f"{OUR_HEADERS}* headers are reserved")
+
+
+def _check_new_path(path: PathModifier, rule: Rule) -> Iterator[Problem]:
+    for field, kind, value in (
+        ("replaceFullPath", "ReplaceFullPath", path.replace_full_path),
+        ("replacePrefixMatch", "ReplacePrefixMatch", path.replace_prefix_match),
+    ):
+        if (value is None) == (path.type == kind):
+            yield Problem((field,), f"must be given if, and only if, type is {kind}")
+        elif value and not _PATH.fullmatch(value):
+            yield Problem((field,), _NOT_A_PATH)
+    one_prefix = [match.path.type for match in rule.matches] in ([], ["PathPrefix"])
+    if path.type == "ReplacePrefixMatch" and not one_prefix:
+        yield Problem(("type",), "needs a rule with exactly one match, of type PathPrefix")
+
+
+def _check_backend(backend: BackendObject) -> Iterator[Problem]:
+    if backend.is_service and backend.port is None:
+        yield Problem(("port",), "is required for a Service")
+
+
+def _check_mirror(mirror: Mirror) -> Iterator[Problem]:
+    yield from within(("backendRef",), _check_backend(mirror.backend_ref))
+    if mirror.fraction and mirror.percent is not None:
+        yield Problem(("fraction",), "cannot be given together with percent")
+    elif mirror.fraction and mirror.fraction.numerator > mirror.fraction.denominator:
+        yield Problem(("fraction", "numerator"), "must not be above the denominator")
+
+
+def _check_cors(cors: Cors) -> Iterator[Problem]:
+    for field, values in (
+        ("allowOrigins", cors.allow_origins),
+        ("allowMethods", cors.allow_methods),
+        ("allowHeaders", cors.allow_headers),
+    ):
+        if "*" in values and len(values) > 1:
+            yield Problem((field,), "cannot hold '*' beside other values")
+
+
+def _check_filter(candidate: Filter, rule: Rule) -> Iterator[Problem]:
+    for field in _FILTER_FIELDS:
+        value, path = getattr(candidate, field.name), (field.encode_name,)
+        if field.encode_name.lower() != candidate.type.lower():
+            if value is not None:
+                yield Problem(path, f"does not belong to a filter of type {candidate.type}")
+        elif value is None:
+            yield Problem(path, f"is required for a filter of type {candidate.type}")
+        elif isinstance(value, HeaderModifier):
+            yield from within(path, _check_headers(value))
+        elif isinstance(value, Mirror):
+            yield from within(path, _check_mirror(value))
+        elif isinstance(value, Cors):
+            yield from within(path, _check_cors(value))
+        elif new_path := getattr(value, "path", None):
+            yield from within((*path, "path"), _check_new_path(new_path, rule))
+
+
+def _check_filters(filters: tuple[Filter, ...], rule: Rule) -> Iterator[Problem]:
+    types = [candidate.type for candidate in filters]
+    for index, candidate in enumerate(filters):
+        yield from within(("filters", index), _check_filter(candidate, rule))
+        if candidate.type in types[:index] and candidate.type != "RequestMirror":
+            yield Problem(("filters", index), f"only one {candidate.type} filter is allowed")
+        if candidate.type == "RequestRedirect" and (rule.backend_refs or "URLRewrite" in types):
+            yield Problem(("filters", index), "a redirect goes with no backendRefs or URLRewrite")
 
 
 def _check_timeouts(timeouts: Timeouts) -> Iterator[Problem]:
@@ -42,24 +138,33 @@ def _check_timeouts(timeouts: Timeouts) -> Iterator[Problem]:
 def _check_rule(rule: Rule) -> Iterator[Problem]:
     for index, match in enumerate(rule.matches):
         yield from within(("matches", index), _check_match(match))
-    for index, candidate in enumerate(rule.filters):
-        if candidate.extension_ref is None:
-            yield Problem(("filters", index, "extensionRef"), "is required for this type")
-        elif index:
-            yield Problem(("filters", index), "a rule takes one PolicyBundle")
-    for index, ref in enumerate(rule.backend_refs):
-        if ref.is_service and ref.port is None:
-            yield Problem(("backendRefs", index, "port"), "is required for a Service")
+    yield from _check_filters(rule.filters, rule)
+    for index, backend in enumerate(rule.backend_refs):
+        yield from within(("backendRefs", index), _check_backend(backend))
+        yield from within(("backendRefs", index), _check_filters(backend.filters, rule))
+        for position, candidate in enumerate(backend.filters):
+            if candidate.type not in _BACKEND_FILTERS:
+                path = ("backendRefs", index, "filters", position, "type")
+                yield Problem(path, f"a backend takes only {' and '.join(_BACKEND_FILTERS)}")
     yield from within(("timeouts",), _check_timeouts(rule.timeouts))
 
 
+def _check_parents(spec: HTTPRouteSpec) -> Iterator[Problem]:
+    for index, parent in enumerate(spec.parent_refs):
+        if parent in spec.parent_refs[:index]:
+            yield Problem(("parentRefs", index), "repeats an earlier parent")
+
+
 def _check_route(route: HTTPRoute, site: Site) -> Iterator[Problem]:
+    yield from within(("spec",), _check_parents(route.spec))
     names: set[str | None] = set()
     for index, rule in enumerate(route.spec.rules):
         yield from within(("spec", "rules", index), _check_rule(rule))
         if rule.name and rule.name in names:
             yield Problem(("spec", "rules", index, "name"), "another rule has this name")
         names.add(rule.name)
+    if (matches := sum(len(rule.matches) for rule in route.spec.rules)) > MAX_MATCHES:
+        yield Problem(("spec", "rules"), f"have {matches} matches and may have {MAX_MATCHES}")
 
 
 HTTP_ROUTE = Kind("HTTPRoute", GROUP, VERSIONS, HTTPRoute, _check_route, Component.XDS)

@@ -1,0 +1,49 @@
+"""A listener's certificateRefs as Envoy's secrets."""
+
+from holdshort.contracts.health import State
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.core import SECRET
+from holdshort.contracts.kinds.gateway import GATEWAY, CertificateRef, Gateway
+from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.xds.core import resources
+from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.resources import Resource, Type
+from holdshort.xds.core.trouble import Trouble
+
+
+def _key(ref: CertificateRef, namespace: str) -> Key | None:
+    is_secret = (ref.group, ref.kind) == (SECRET.group, SECRET.name)
+    return SECRET.key(ref.namespace or namespace, ref.name) if is_secret else None
+
+
+def named_by(gateway: Gateway) -> set[Key]:
+    keys = (
+        _key(ref, gateway.metadata.namespace)
+        for listener in gateway.spec.listeners
+        if listener.tls
+        for ref in listener.tls.certificate_refs
+    )
+    return {key for key in keys if key}
+
+
+def resolve(ref: CertificateRef, namespace: str, inputs: Inputs) -> Resource | Trouble:
+    if (key := _key(ref, namespace)) is None:
+        return _invalid(f"{ref.name} is a {ref.kind}; a certificate comes from a Secret")
+    if not inputs.permits(GATEWAY, namespace, SECRET, key):
+        message = f"no ReferenceGrant lets Gateways of {namespace} use the Secret {key.path}"
+        return Trouble(State.ERROR, XdsReason.REF_NOT_PERMITTED, message)
+    if (secret := inputs.certificates.get(key)) is None:
+        return _invalid(f"the Secret {key.path} does not exist; apply it", key)
+    values = secret.values()
+    chain, private_key = values.get("tls.crt", b""), values.get("tls.key", b"")
+    if b"BEGIN CERTIFICATE" not in chain or b"PRIVATE KEY" not in private_key:
+        return _invalid(f"the Secret {key.path} needs tls.crt and tls.key, in PEM")
+    certificate = {
+        "certificate_chain": {"inline_bytes": chain},
+        "private_key": {"inline_bytes": private_key},
+    }
+    return resources.build(Type.SECRET, {"name": key.path, "tls_certificate": certificate})
+
+
+def _invalid(message: str, cause: Key | None = None) -> Trouble:
+    return Trouble(State.ERROR, XdsReason.INVALID_CERTIFICATE_REF, message, cause)

@@ -1,0 +1,130 @@
+"""Takes changes into the inputs, and notes what each one touches."""
+
+from holdshort.contracts.keys import Claim, Key
+from holdshort.contracts.kinds.base import Document
+from holdshort.contracts.kinds.core import SERVICE, EndpointSlice, Secret, Service
+from holdshort.contracts.kinds.gateway import GATEWAY, Gateway, ReferenceGrant
+from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.records import (
+    Accepted,
+    BindingAddress,
+    Mark,
+    ProxyClass,
+    Rules,
+    ServingBundle,
+)
+from holdshort.contracts.tables import RulesKey
+from holdshort.xds.core import certificates
+from holdshort.xds.core.attachment import RULES
+from holdshort.xds.core.inputs import grants_key, set_or_drop
+from holdshort.xds.core.planner import Planner
+from holdshort.xds.core.route_plan import Entry
+
+
+class Changes:
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._inputs = planner.inputs
+        self.routes: set[Key] = set()
+        self.gateways: set[Key] = {self._inputs.default_gateway}
+        self._awaiting_rules: set[Key] = set()
+
+    def route(self, key: Key, record: Accepted[HTTPRoute] | None) -> None:
+        set_or_drop(self._inputs.routes, key, record)
+        self.routes.add(key)
+
+    def gateway(self, key: Key, record: Accepted[Gateway] | None) -> None:
+        set_or_drop(self._inputs.gateways, key, record)
+        self._appear(key)
+
+    def service(self, key: Key, record: Accepted[Service] | None) -> None:
+        set_or_drop(self._inputs.services, key, record)
+        self._appear(key)
+
+    def endpoint_slice(self, key: Key, record: Accepted[EndpointSlice] | None) -> None:
+        """Routes are touched only when a port gains its first endpoint or loses its last."""
+        inputs, part = self._inputs, record.document if record else None
+        before = {s: inputs.ports_with_endpoints(s) for s in inputs.services_of_slice(key, part)}
+        inputs.set_slice(key, part)
+        for service, ports in before.items():
+            self._refresh_clusters(service)
+            if ports != inputs.ports_with_endpoints(service):
+                self._touch_readers(service)
+
+    def namespace(self, key: Key, record: Accepted[Document] | None) -> None:
+        set_or_drop(self._inputs.namespaces, key, record)
+        self._touch_readers(key)
+
+    def grant(self, key: Key, record: Accepted[ReferenceGrant] | None) -> None:
+        self._inputs.set_grant(key, record.document if record else None)
+        self._touch_readers(grants_key(key.namespace))
+        self._touch_gateways_with_certificates_in(key.namespace)
+
+    def certificate(self, key: Key, secret: Secret | None) -> None:
+        set_or_drop(self._inputs.certificates, key, secret)
+        self._touch_gateways_with_certificates_in(key.namespace)
+
+    def bundle(self, claim: Claim, word: ServingBundle | None) -> None:
+        self._inputs.set_loader(claim, word)
+        self._refresh_clusters(claim.resource)
+        self._touch_readers(claim.resource)
+
+    def binding(self, key: Key, address: BindingAddress | None) -> None:
+        set_or_drop(self._inputs.bindings, key, address)
+        self._refresh_clusters(key)
+        self._touch_readers(key)
+
+    def proxy_class(self, proxy: Key, proxy_class: ProxyClass | None) -> None:
+        set_or_drop(self._inputs.rulebook.classes, proxy, proxy_class)
+        self._touch_all_of(proxy)
+
+    def rules(self, key: RulesKey, rules: Rules | None) -> None:
+        rulebook = self._inputs.rulebook
+        set_or_drop(rulebook.rules, key, rules)
+        for proxy, gateway in self._planner.gateways.items():
+            if rulebook.classes.get(proxy) != ProxyClass(key.proxy_class):
+                continue
+            if key.destination.kind == SERVICE.token:
+                gateway.refresh(key.destination)
+                self._touch_readers(key.destination)
+            else:
+                self._touch_all_of(proxy)
+
+    def watermark(self, _: str, mark: Mark | None) -> None:
+        self._inputs.rulebook.watermark = mark.revision if mark else 0
+        self._touch_readers(RULES)
+        waiting, self._awaiting_rules = self._awaiting_rules, set()
+        for key in waiting:
+            self._appear(key)
+
+    def refusal(self, route: Key, refused: tuple[Entry, str] | None) -> None:
+        if refused:
+            self._planner.refuse(*refused)
+            self.routes.add(route)
+
+    def _appear(self, key: Key) -> None:
+        if self._inputs.awaits_rules(key):
+            self._awaiting_rules.add(key)
+        if key.kind == GATEWAY.token:
+            self.gateways.add(key)
+        self._refresh_clusters(key)
+        self._touch_readers(key)
+
+    def _touch_readers(self, key: Key) -> None:
+        self.routes |= self._planner.readers(key)
+
+    def _refresh_clusters(self, key: Key) -> None:
+        for gateway in self._planner.gateways.values():
+            gateway.refresh(key)
+
+    def _touch_all_of(self, proxy: Key) -> None:
+        if gateway := self._planner.gateways.get(proxy):
+            gateway.refresh(None)
+            self.routes |= gateway.routes
+
+    def _touch_gateways_with_certificates_in(self, namespace: str) -> None:
+        for key, record in self._inputs.gateways.items():
+            if any(
+                named.namespace == namespace for named in certificates.named_by(record.document)
+            ):
+                self.gateways.add(key)

@@ -1,0 +1,101 @@
+"""An upstream as Envoy's cluster and endpoints. One that is not ready has no endpoints: 503."""
+
+import ipaddress
+from collections.abc import Iterable
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
+from holdshort.contracts.kinds.core import SERVICE
+from holdshort.xds.core import authz, policies, protos, resources
+from holdshort.xds.core.backends import Upstream, service_port
+from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.protos import Fields
+from holdshort.xds.core.resources import Resource, Type
+
+_HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
+_HTTP2_PROTOCOLS = ("kubernetes.io/h2c", "h2c", "http2", "grpc")
+_TRUSTED_AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
+
+
+def build(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
+    key, name = upstream.resource, upstream.cluster
+    if key.kind == POLICY_BUNDLE.token:
+        loaders = [(word.address, word.port) for word in inputs.loaders(key)]
+        return discovered(name, loaders, authz.CLUSTER)
+    if key.kind == SERVICE.token:
+        return _service(upstream, proxy, inputs)
+    fields = policies.cluster(inputs.rulebook.confs(proxy, key))
+    if (address := inputs.bindings.get(key)) is None:
+        return discovered(name, [], fields)
+    if address.tls:
+        fields["transport_socket"] = _tls_to(address.host)
+    return _one_host(name, address.host, address.port, fields)
+
+
+def _service(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
+    key, name = upstream.resource, upstream.cluster
+    record = inputs.services.get(key)
+    if record is None or (port := service_port(record.document, upstream.port)) is None:
+        return discovered(name, [], {})
+    fields = policies.cluster(inputs.rulebook.confs(proxy, key, port.section))
+    if port.app_protocol in _HTTP2_PROTOCOLS:
+        options: Fields = {"explicit_http_config": {"http2_protocol_options": {}}}
+        packed = protos.packed(_HTTP_OPTIONS, options)
+        fields["typed_extension_protocol_options"] = {f"envoy.{_HTTP_OPTIONS}": packed}
+    if record.document.spec.type == "ExternalName":
+        return _one_host(name, record.document.spec.external_name, port.port, fields)
+    return discovered(name, inputs.endpoints(key, port), fields)
+
+
+def discovered(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) -> list[Resource]:
+    """A cluster whose endpoints change without touching it."""
+    cluster = {"name": name, "type": "EDS", "eds_cluster_config": {"eds_config": protos.ADS}}
+    return [
+        resources.build(Type.CLUSTER, cluster | fields, [(Type.ENDPOINTS, name)]),
+        resources.build(Type.ENDPOINTS, _assignment(name, addresses)),
+    ]
+
+
+def _one_host(name: str, host: str, port: int, fields: Fields) -> list[Resource]:
+    if _is_address(host):
+        return discovered(name, [(host, port)], fields)
+    by_dns = protos.extension(
+        "envoy.cluster.dns",
+        "extensions.clusters.dns.v3.DnsCluster",
+        {"dns_lookup_family": "V4_PREFERRED"},
+    )
+    cluster = {
+        "name": name,
+        "cluster_type": by_dns,
+        "load_assignment": _assignment(name, [(host, port)]),
+        # Or one slow lookup would hold back every later change.
+        "wait_for_warm_on_init": {"value": False},
+    }
+    return [resources.build(Type.CLUSTER, cluster | fields)]
+
+
+def _assignment(name: str, addresses: Iterable[tuple[str, int]]) -> Fields:
+    hosts = [{"endpoint": {"address": protos.socket_address(*address)}} for address in addresses]
+    return {"cluster_name": name, "endpoints": [{"lb_endpoints": hosts}] if hosts else []}
+
+
+def _tls_to(host: str) -> Fields:
+    name = {"san_type": "IP_ADDRESS" if _is_address(host) else "DNS", "matcher": {"exact": host}}
+    validation = {
+        "trusted_ca": {"filename": _TRUSTED_AUTHORITIES},
+        "match_typed_subject_alt_names": [name],
+    }
+    context = {
+        "sni": "" if _is_address(host) else host,
+        "common_tls_context": {"validation_context": validation},
+    }
+    config_type = "extensions.transport_sockets.tls.v3.UpstreamTlsContext"
+    return protos.extension("envoy.transport_sockets.tls", config_type, context)
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

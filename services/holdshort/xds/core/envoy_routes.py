@@ -1,0 +1,146 @@
+"""One rule of an HTTPRoute as Envoy's routes."""
+
+from dataclasses import dataclass
+
+from holdshort.contracts import durations
+from holdshort.contracts.kinds.httproute import HTTPRoute, Match, Rule, Timeouts, ValueMatch
+from holdshort.contracts.kinds.httproute_filters import BackendObject, Redirect
+from holdshort.xds.core import authz, filters, policies, protos
+from holdshort.xds.core.backends import Backend
+from holdshort.xds.core.matching import prefix_of
+from holdshort.xds.core.protos import Fields
+from holdshort.xds.core.rulebook import Confs
+
+# No such cluster exists, so Envoy answers its share of the requests with 500.
+_INVALID_BACKEND = "invalid-backend"
+_HOST_HAS_PORT = {"name": ":authority", "string_match": {"safe_regex": {"regex": ".*:[0-9]*"}}}
+
+
+@dataclass(frozen=True)
+class RuleContext:
+    """A rule, with all that it needs from outside itself."""
+
+    name: str  # as access logs show it
+    route: HTTPRoute
+    rule: Rule
+    backends: dict[BackendObject, Backend]
+    confs: Confs
+    scheme: str
+    port: int
+
+
+def encode(context: RuleContext, match: Match) -> bytes:
+    """The routes for one match, as fields of a VirtualHost."""
+    rule = context.rule
+    bundle = rule.bundle(context.route.metadata.namespace)
+    per_filter = authz.checked_by(bundle, context.route) if bundle else authz.unchecked()
+    redirect = None
+    for candidate in rule.filters:
+        redirect = redirect or candidate.request_redirect
+        if candidate.cors:
+            per_filter = per_filter | filters.cors(candidate.cors)
+    route = {
+        "name": context.name,
+        "match": _match(match),
+        "typed_per_filter_config": per_filter,
+        **filters.header_changes(rule.filters),
+    }
+    if redirect:
+        return b"".join(_as_field(one) for one in _redirects(route, redirect, match, context))
+    if not any(ref.weight for ref in rule.backend_refs):
+        return _as_field(route | {"direct_response": {"status": 500}})
+    return _as_field(route | {"route": _forward(context, match)})
+
+
+def encode_closed(name: str, match: Match) -> bytes:
+    """A route that keeps its requests from any other, and answers 503."""
+    route = {"name": name, "match": _match(match), "direct_response": {"status": 503}}
+    return _as_field(route | {"typed_per_filter_config": authz.unchecked()})
+
+
+def _as_field(route: Fields) -> bytes:
+    return protos.as_field(3, protos.encode("config.route.v3.Route", route))
+
+
+def _match(match: Match) -> Fields:
+    fields: Fields
+    if match.path.type == "Exact":
+        fields = {"path": match.path.value}
+    elif match.path.type == "RegularExpression":
+        fields = {"safe_regex": {"regex": match.path.value}}
+    elif prefix := prefix_of(match.path):
+        fields = {"path_separated_prefix": prefix}
+    else:
+        fields = {"prefix": "/"}
+    fields["headers"] = [
+        _value(":authority" if header.name.lower() == "host" else header.name, header)
+        for header in match.headers
+    ]
+    if match.method:
+        fields["headers"].append({"name": ":method", "string_match": {"exact": match.method}})
+    fields["query_parameters"] = [_value(query.name, query) for query in match.query_params]
+    return fields
+
+
+def _value(name: str, match: ValueMatch) -> Fields:
+    if match.type == "Exact":
+        return {"name": name, "string_match": {"exact": match.value}}
+    return {"name": name, "string_match": {"safe_regex": {"regex": match.value}}}
+
+
+def _redirects(route: Fields, change: Redirect, match: Match, context: RuleContext) -> list[Fields]:
+    action = filters.redirect(change, match.path)
+    default_port = filters.DEFAULT_PORTS[change.scheme or context.scheme]
+    port = change.port or (default_port if change.scheme else context.port)
+    with_port = route | {"redirect": action | {"port_redirect": port}}
+    if port != default_port:
+        return [with_port]
+    without_port = route | {"redirect": action}
+    if change.hostname:
+        return [without_port]
+    # A default port is best left out, but Envoy would then keep a port that the request named.
+    narrowed = route["match"] | {"headers": [*route["match"]["headers"], _HOST_HAS_PORT]}
+    return [with_port | {"match": narrowed}, without_port]
+
+
+def _forward(context: RuleContext, match: Match) -> Fields:
+    rule = context.rule
+    shares = [
+        {
+            "name": upstream.cluster if upstream else _INVALID_BACKEND,
+            "weight": {"value": ref.weight},
+            **filters.header_changes(ref.filters),
+        }
+        for ref in rule.backend_refs
+        if ref.weight
+        for upstream in [context.backends[ref].upstream]
+    ]
+    action = policies.route_action(context.confs)
+    action["cluster_not_found_response_code"] = "INTERNAL_SERVER_ERROR"
+    if len(shares) == 1 and not any(ref.filters for ref in rule.backend_refs):
+        action["cluster"] = shares[0]["name"]
+    else:
+        action["weighted_clusters"] = {"clusters": shares}
+    for candidate in rule.filters:
+        if candidate.url_rewrite:
+            action |= filters.rewrite(candidate.url_rewrite, match.path)
+        elif (mirror := candidate.request_mirror) and (
+            upstream := context.backends[mirror.backend_ref].upstream
+        ):
+            mirrors = action.setdefault("request_mirror_policies", [])
+            mirrors.append(filters.mirror(mirror, upstream.cluster))
+    return action | _timeouts(rule.timeouts, action.get("retry_policy", {}))
+
+
+def _timeouts(timeouts: Timeouts, retry_policy: Fields) -> Fields:
+    fields: Fields = {}
+    if timeouts.request:
+        fields["timeout"] = protos.duration(durations.nanoseconds(timeouts.request))
+    if timeouts.backend_request:
+        each_try = protos.duration(durations.nanoseconds(timeouts.backend_request))
+        if retry_policy:
+            fields["retry_policy"] = retry_policy | {"per_try_timeout": each_try}
+            fields.setdefault("timeout", {})
+        elif any(each_try.values()) or not timeouts.request:
+            fields["timeout"] = each_try
+    return fields

@@ -1,0 +1,115 @@
+"""The listeners of one Gateway port as one Envoy listener."""
+
+from holdshort.contracts.kinds.httproute_checks import OUR_HEADERS
+from holdshort.xds.core import authz, filters, protos, resources, shards
+from holdshort.xds.core.matching import ANY_HOST
+from holdshort.xds.core.protos import Fields
+from holdshort.xds.core.resources import Resource, Type
+
+_MANAGER = "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager"
+_ACCESS_LOG = {
+    "at": "%START_TIME%",
+    "route": "%ROUTE_NAME%",
+    "method": "%REQ(:METHOD)%",
+    "host": "%REQ(:AUTHORITY)%",
+    "path": "%PATH(NQ:ORIG_OR_PATH)%",  # without the query, which may hold credentials
+    "status": "%RESPONSE_CODE%",
+    "flags": "%RESPONSE_FLAGS%",
+    "ms": "%DURATION%",
+    "client": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
+    "upstream": "%UPSTREAM_HOST%",
+    "request_id": "%REQ(X-REQUEST-ID)%",
+}
+
+
+def name_of(port: int) -> str:
+    return f"port/{port}"
+
+
+def plain(address: str, port: int) -> Resource:
+    return _listener(address, port, {"filter_chains": [{"filters": [_manager(port)]}]}, [])
+
+
+def secure(address: str, port: int, certificates: dict[str, list[str]]) -> Resource:
+    """`certificates` has the names of the secrets for each listener hostname."""
+    chains = [
+        {
+            "filter_chain_match": {"server_names": [] if hostname == ANY_HOST else [hostname]},
+            "transport_socket": _termination(secrets),
+            "filters": [_manager(port)],
+        }
+        for hostname, secrets in sorted(certificates.items())
+    ]
+    inspector = protos.extension(
+        "envoy.filters.listener.tls_inspector",
+        "extensions.filters.listener.tls_inspector.v3.TlsInspector",
+        {},
+    )
+    secrets = [name for names in certificates.values() for name in names]
+    fields = {"filter_chains": chains, "listener_filters": [inspector]}
+    return _listener(address, port, fields, secrets)
+
+
+def _listener(address: str, port: int, fields: Fields, secrets: list[str]) -> Resource:
+    common = {
+        "name": name_of(port),
+        "address": protos.socket_address(address, port),
+        "per_connection_buffer_limit_bytes": {"value": 1024 * 1024},
+        # Or a second Envoy on the same port would silently take a share of the connections.
+        "enable_reuse_port": {"value": False},
+    }
+    leads_to = [*shards.scope_ids(port), *((Type.SECRET, name) for name in secrets)]
+    return resources.build(Type.LISTENER, common | fields, leads_to)
+
+
+def _termination(secrets: list[str]) -> Fields:
+    context = {
+        "alpn_protocols": ["h2", "http/1.1"],
+        "tls_params": {"tls_minimum_protocol_version": "TLSv1_2"},
+        "tls_certificate_sds_secret_configs": [
+            {"name": name, "sds_config": protos.ADS} for name in secrets
+        ],
+    }
+    config_type = "extensions.transport_sockets.tls.v3.DownstreamTlsContext"
+    fields = {"common_tls_context": context}
+    return protos.extension("envoy.transport_sockets.tls", config_type, fields)
+
+
+def connection_manager(port: int) -> Fields:
+    """All of its fields but the source of routes."""
+    drop_our_headers = protos.extension(
+        "holdshort.drop-our-headers",
+        "extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation",
+        {"mutations": [{"remove_on_match": {"key_matcher": {"prefix": OUR_HEADERS}}}]},
+    )
+    access_log = protos.extension(
+        "envoy.access_loggers.stdout",
+        "extensions.access_loggers.stream.v3.StdoutAccessLog",
+        {"log_format": {"json_format": _ACCESS_LOG}},
+    )
+    return {
+        "stat_prefix": f"port_{port}",
+        "use_remote_address": {"value": True},
+        "normalize_path": {"value": True},
+        "merge_slashes": True,
+        "path_with_escaped_slashes_action": "REJECT_REQUEST",
+        "strip_trailing_host_dot": True,
+        "early_header_mutation_extensions": [drop_our_headers],
+        "upgrade_configs": [{"upgrade_type": "websocket"}],
+        "access_log": [access_log],
+        "http_filters": [
+            shards.http_filter(port),
+            protos.extension(filters.CORS_FILTER, "extensions.filters.http.cors.v3.Cors", {}),
+            *authz.http_filters(),
+            protos.extension(
+                "envoy.filters.http.router",
+                "extensions.filters.http.router.v3.Router",
+                {"suppress_envoy_headers": True},
+            ),
+        ],
+    }
+
+
+def _manager(port: int) -> Fields:
+    fields = connection_manager(port) | {"scoped_routes": shards.scoped_routes()}
+    return protos.extension("envoy.filters.network.http_connection_manager", _MANAGER, fields)

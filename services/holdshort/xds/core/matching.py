@@ -1,0 +1,93 @@
+"""Gateway API's matching: which hosts and requests a match takes, and which match wins."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from holdshort.contracts import regex
+from holdshort.contracts.kinds.httproute import Match, PathMatch, ValueMatch
+
+ANY_HOST = "*"
+
+_PATH_ORDER = {"Exact": 0, "RegularExpression": 1, "PathPrefix": 2}
+# No match can spell this, so a request that holds it is taken by as few matches as can be.
+_UNSPELLABLE = "\x7f"
+
+
+def patterns_covering(host: str) -> Iterator[str]:
+    """The host, or host pattern, and each pattern that covers it: the most specific first."""
+    if host != ANY_HOST:
+        yield host
+        labels = host.removeprefix("*.").split(".")
+        for start in range(1, len(labels)):
+            yield ".".join(["*", *labels[start:]])
+    yield ANY_HOST
+
+
+def covers_host(pattern: str, host: str) -> bool:
+    return pattern == host or (pattern.startswith("*") and host.endswith(pattern[1:]))
+
+
+def narrower_host(first: str, second: str) -> str | None:
+    """The intersection of two patterns, or None if they have no host in common."""
+    return second if covers_host(first, second) else first if covers_host(second, first) else None
+
+
+def prefix_of(path: PathMatch) -> str:
+    """A prefix without its final slash, which has no meaning. The root is empty."""
+    return path.value.rstrip("/")
+
+
+def precedence(match: Match) -> tuple[int, ...]:
+    """Lower wins."""
+    length = len(prefix_of(match.path)) if match.path.type == "PathPrefix" else 0
+    counts = -len(match.headers), -len(match.query_params)
+    return _PATH_ORDER[match.path.type], -length, match.method is None, *counts
+
+
+def has_regex(match: Match) -> bool:
+    parts: Iterable[PathMatch | ValueMatch] = (match.path, *match.headers, *match.query_params)
+    return any(part.type == "RegularExpression" for part in parts)
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    method: str = "GET"
+    headers: Mapping[str, str] = field(default_factory=dict)  # names in lower case
+    query: Mapping[str, str] = field(default_factory=dict)
+
+
+def takes(match: Match, request: Request) -> bool:
+    return (
+        _takes_path(match.path, request.path)
+        and match.method in (None, request.method)
+        and all(_takes_value(h, request.headers.get(h.name.lower())) for h in match.headers)
+        and all(_takes_value(q, request.query.get(q.name)) for q in match.query_params)
+    )
+
+
+def _takes_path(match: PathMatch, path: str) -> bool:
+    if match.type == "PathPrefix":
+        return f"{path}/".startswith(f"{prefix_of(match)}/")
+    return path == match.value if match.type == "Exact" else regex.matches(match.value, path)
+
+
+def _takes_value(match: ValueMatch, value: str | None) -> bool:
+    if value is None:
+        return False
+    return value == match.value if match.type == "Exact" else regex.matches(match.value, value)
+
+
+def plainest_request(*matches: Match) -> Request | None:
+    """The request that all of these take and the fewest other matches do, if there is one.
+
+    Whatever is true of some request that they share is true of this one. Not for regexes.
+    """
+    path = min(matches, key=precedence).path
+    request = Request(
+        path.value if path.type == "Exact" else f"{prefix_of(path)}/{_UNSPELLABLE}",
+        next((match.method for match in matches if match.method), _UNSPELLABLE),
+        {header.name.lower(): header.value for match in matches for header in match.headers},
+        {query.name: query.value for match in matches for query in match.query_params},
+    )
+    return request if all(takes(match, request) for match in matches) else None

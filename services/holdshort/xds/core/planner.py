@@ -1,0 +1,196 @@
+"""Decides which revision of each route serves, and keeps each Gateway's configuration to match."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.records import Accepted, Serving
+from holdshort.xds.core import overlap
+from holdshort.xds.core.gateway_config import GatewayConfig
+from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.port_table import PortTable
+from holdshort.xds.core.route_plan import Entry, Exposure, RoutePlan, plan_route
+from holdshort.xds.core.trouble import Trouble
+
+
+@dataclass(slots=True)
+class Refusal:
+    """A proxy would not take this revision of a route."""
+
+    revision: int
+    message: str
+    exposure: Exposure = Exposure.CLOSED
+
+
+@dataclass(slots=True)
+class RouteState:
+    serving: Serving[HTTPRoute] | None = None
+    plan: RoutePlan | None = None  # of the serving revision, as installed
+    waiting: RoutePlan | None = None  # of a newer revision that is held back
+    held_by: Trouble | None = None
+    refusal: Refusal | None = None
+
+    def reads(self) -> set[Key]:
+        return {key for plan in (self.plan, self.waiting) if plan for key in plan.reads}
+
+
+@dataclass
+class Planner:
+    inputs: Inputs
+    listener_address: str
+    routes: dict[Key, RouteState] = field(default_factory=dict)
+    gateways: dict[Key, GatewayConfig] = field(default_factory=dict)
+    # The routes whose serving revision has changed. They are to be stored before they are pushed.
+    unsaved: set[Key] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._readers: dict[Key, set[Key]] = defaultdict(set)
+        self._held: set[Key] = set()
+
+    def restore(self, serving: dict[Key, Serving[HTTPRoute]]) -> None:
+        self.routes = {key: RouteState(record) for key, record in serving.items()}
+
+    def readers(self, key: Key) -> set[Key]:
+        """The routes whose plans depend on this key."""
+        return self._readers.get(key, set())
+
+    def gateway(self, key: Key) -> GatewayConfig:
+        if key not in self.gateways:
+            self.gateways[key] = GatewayConfig(key, self.inputs, self.listener_address)
+        return self.gateways[key]
+
+    def forget(self, key: Key) -> None:
+        """Drops what is left of a deleted route."""
+        self.routes.pop(key, None)
+
+    def refuse(self, entry: Entry, message: str) -> None:
+        """Takes out the revision of a route that holds an entry which a proxy refused."""
+        state = self.routes.get(entry.route)
+        if state and state.serving and state.serving.route.revision == entry.revision:
+            if state.refusal is None or state.refusal.revision != entry.revision:
+                state.refusal = Refusal(entry.revision, message)
+            if entry.is_closed:
+                state.refusal.exposure = Exposure.CLOSED_WITHOUT_REGEXES
+
+    def replan(self, keys: Iterable[Key]) -> Iterator[Key]:
+        """Yields each route as it is dealt with, so that the caller can let other work in."""
+        for key in keys:
+            state = self.routes.setdefault(key, RouteState())
+            before = state.reads()
+            self._replan(key, state)
+            self._reindex(key, before, state.reads())
+            yield key
+        # Last, and for all of them: what is public depends on every other route.
+        for key in list(self._held):
+            state, before = self.routes[key], self.routes[key].reads()
+            if self._would_protect_public_requests(key, state):
+                self._serve(key, state, self.inputs.routes[key], placeholder=False)
+                self._reindex(key, before, state.reads())
+                yield key
+
+    def _replan(self, key: Key, state: RouteState) -> None:
+        newest, serving = self.inputs.routes.get(key), state.serving
+        self._hold(key, state, None, None)
+        if newest is None:
+            self._save(key, state, None)
+            self._install(key, state, None)
+            return
+        plan = plan_route(key, newest, self.inputs)
+        if serving is None or serving.route.created != newest.created:
+            self._serve(key, state, newest, plan, placeholder=bool(plan.awaited))
+        elif serving.route.revision == newest.revision or not plan.awaited:
+            self._serve(key, state, newest, plan, placeholder=serving.placeholder)
+        else:
+            old = self._plan(key, state, serving)
+            already = {trouble.cause for trouble in old.awaited}
+            new_waits = [trouble for trouble in plan.awaited if trouble.cause not in already]
+            if new_waits and old.has_working_rule and not self._exposure(state, serving):
+                self._install(key, state, old)
+                self._hold(key, state, plan, new_waits[0])
+            else:
+                self._serve(key, state, newest, plan, placeholder=serving.placeholder)
+
+    def _serve(
+        self,
+        key: Key,
+        state: RouteState,
+        record: Accepted[HTTPRoute],
+        plan: RoutePlan | None = None,
+        *,
+        placeholder: bool,
+    ) -> None:
+        plan = plan or plan_route(key, record, self.inputs)
+        serving = Serving(record, placeholder and bool(plan.awaited))
+        self._save(key, state, serving)
+        self._hold(key, state, None, None)
+        self._install(key, state, self._plan(key, state, serving, plan))
+
+    def _plan(
+        self,
+        key: Key,
+        state: RouteState,
+        serving: Serving[HTTPRoute],
+        whole: RoutePlan | None = None,
+    ) -> RoutePlan:
+        exposure = self._exposure(state, serving)
+        return (
+            whole
+            if whole and not exposure
+            else plan_route(key, serving.route, self.inputs, exposure)
+        )
+
+    def _exposure(self, state: RouteState, serving: Serving[HTTPRoute]) -> Exposure:
+        if state.refusal and state.refusal.revision == serving.route.revision:
+            return state.refusal.exposure
+        lacks_rules = serving.route.rules_revision > self.inputs.rulebook.watermark
+        # A new route never serves without its rules, yet nothing else may take what it protects.
+        return Exposure.CLOSED if serving.placeholder and lacks_rules else Exposure.WHOLE
+
+    def _would_protect_public_requests(self, key: Key, state: RouteState) -> bool:
+        old, new = state.plan, state.waiting
+        hosts: dict[PortTable, set[str]] = defaultdict(set)
+        for plan in filter(None, (old, new)):
+            for gateway in plan.gateways:
+                for table, placement in self.gateway(gateway).placements(plan):
+                    hosts[table] |= table.hosts_under(host for _, host in placement.slots)
+        places = [(table, host) for table in hosts for host in hosts[table]]
+        before = [table.entries(host) for table, host in places]
+        self._install(key, state, new)
+        after = [table.entries(host) for table, host in places]
+        self._install(key, state, old)
+        return any(
+            overlap.protects_public_requests(key, *pair) for pair in zip(before, after, strict=True)
+        )
+
+    def _save(self, key: Key, state: RouteState, serving: Serving[HTTPRoute] | None) -> None:
+        if serving != state.serving:
+            self.unsaved.add(key)
+        state.serving = serving
+
+    def _hold(
+        self, key: Key, state: RouteState, plan: RoutePlan | None, trouble: Trouble | None
+    ) -> None:
+        state.waiting, state.held_by = plan, trouble
+        if plan:
+            self._held.add(key)
+        else:
+            self._held.discard(key)
+
+    def _install(self, key: Key, state: RouteState, plan: RoutePlan | None) -> None:
+        old, state.plan = state.plan, plan
+        if old:
+            for gateway in old.gateways:
+                self.gateway(gateway).remove(key, old)
+        if plan:
+            for gateway in plan.gateways:
+                self.gateway(gateway).add(key, plan)
+
+    def _reindex(self, route: Key, before: set[Key], now: set[Key]) -> None:
+        for key in before - now:
+            self._readers[key].discard(route)
+            if not self._readers[key]:
+                del self._readers[key]
+        for key in now - before:
+            self._readers[key].add(route)

@@ -1,0 +1,87 @@
+"""Encoded xDS resources, and the set of them that the proxies of one Gateway should hold."""
+
+import hashlib
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from holdshort.xds.core import protos
+
+
+class Type(StrEnum):
+    """In the order in which they are sent."""
+
+    CLUSTER = "config.cluster.v3.Cluster"
+    ENDPOINTS = "config.endpoint.v3.ClusterLoadAssignment"
+    SECRET = "extensions.transport_sockets.tls.v3.Secret"
+    TABLE = "config.route.v3.RouteConfiguration"
+    LISTENER = "config.listener.v3.Listener"
+    SCOPE = "config.route.v3.ScopedRouteConfiguration"
+
+
+ResourceId = tuple[Type, str]
+
+
+class Resource(Struct, frozen=True, gc=False):
+    type: Type
+    name: str
+    version: str  # a hash, so a proxy that reconnects is sent only what differs
+    encoded: bytes  # as a field of a DeltaDiscoveryResponse
+    leads_to: tuple[ResourceId, ...] = ()  # what a proxy asks for once it has this
+    is_withdrawal: bool = False  # stands for an absence, and is sent with the removals
+
+    @property
+    def id(self) -> ResourceId:
+        return self.type, self.name
+
+
+def from_bytes(
+    kind: Type,
+    name: str,
+    body: bytes,
+    leads_to: Iterable[ResourceId] = (),
+    *,
+    is_withdrawal: bool = False,
+) -> Resource:
+    version = hashlib.sha256(body).hexdigest()[:20]
+    packed = {"type_url": protos.type_url(kind), "value": body}
+    fields = {"name": name, "version": version, "resource": packed}
+    encoded = protos.as_field(2, protos.encode("service.discovery.v3.Resource", fields))
+    return Resource(kind, name, version, encoded, tuple(leads_to), is_withdrawal)
+
+
+def build(kind: Type, fields: protos.Fields, leads_to: Iterable[ResourceId] = ()) -> Resource:
+    name = fields["cluster_name" if kind is Type.ENDPOINTS else "name"]
+    return from_bytes(kind, name, protos.encode(kind, fields), leads_to)
+
+
+Changes = dict[ResourceId, Resource | None]
+
+
+class ProxyConfig:
+    """Changes are staged and then committed together, so no proxy sees half of one."""
+
+    def __init__(self) -> None:
+        self.resources: dict[ResourceId, Resource] = {}
+        self.generation = 1
+        self._staged: Changes = {}
+        self._groups: dict[object, set[ResourceId]] = {}
+
+    def stage(self, group: object, resources: Iterable[Resource]) -> None:
+        """Replaces all that was last staged under this group's name."""
+        wanted = {resource.id: resource for resource in resources}
+        self._staged |= dict.fromkeys(self._groups.pop(group, ())) | wanted
+        if wanted:
+            self._groups[group] = set(wanted)
+
+    def commit(self) -> Changes:
+        changes = {key: new for key, new in self._staged.items() if self.resources.get(key) != new}
+        self._staged = {}
+        for key, resource in changes.items():
+            if resource is None:
+                del self.resources[key]
+            else:
+                self.resources[key] = resource
+        self.generation += bool(changes)
+        return changes

@@ -1,0 +1,185 @@
+"""One revision of a route, worked out against the inputs: what it adds, and what it lacks."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from holdshort.contracts.health import Dependency, Role, State
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.binding import SERVICE_BINDING
+from holdshort.contracts.kinds.httproute import HTTPRoute, Match, PathMatch, Rule
+from holdshort.contracts.kinds.httproute_filters import BackendObject
+from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.contracts.records import Accepted
+from holdshort.contracts.tables import ALL_PORTS
+from holdshort.xds.core import envoy_routes, matching
+from holdshort.xds.core.attachment import RULES, Slot, Socket, attach, rules_not_ready
+from holdshort.xds.core.backends import Backend, Upstream, resolve
+from holdshort.xds.core.inputs import Inputs, grants_key
+from holdshort.xds.core.rulebook import Confs
+from holdshort.xds.core.trouble import Trouble, worst
+
+_AWAITED = (XdsReason.BUNDLE_NOT_READY, XdsReason.BINDING_NOT_READY, XdsReason.RULES_NOT_READY)
+
+
+class Exposure(IntEnum):
+    """How much of a route is given to proxies."""
+
+    WHOLE = 0
+    CLOSED = 1  # only its protected matches, answering 503
+    CLOSED_WITHOUT_REGEXES = 2  # the same, widened, for a proxy that refuses even those
+
+
+class Entry(Struct, frozen=True, gc=False):
+    """One match of one rule."""
+
+    rank: tuple[tuple[int, ...], int, str, int, int]  # lower wins
+    route: Key
+    revision: int
+    rule: int
+    match: Match
+    protected: bool
+    encoded: bytes
+    is_closed: bool = False
+
+
+class Placement(Struct, frozen=True, gc=False):
+    slots: tuple[Slot, ...]
+    entries: tuple[Entry, ...]
+
+
+class RoutePlan(Struct, frozen=True):
+    revision: int
+    placements: dict[Socket, Placement]
+    upstreams: tuple[Upstream, ...]
+    trouble: Trouble | None
+    awaited: tuple[Trouble, ...]  # the bundles, bindings and rules that are not there yet
+    has_working_rule: bool
+    dependencies: tuple[Dependency, ...]
+    reads: tuple[Key, ...]  # a change of any of these calls for a new plan
+
+    @property
+    def gateways(self) -> set[Key]:
+        return {gateway for gateway, _ in self.placements}
+
+
+def plan_route(
+    key: Key, record: Accepted[HTTPRoute], inputs: Inputs, exposure: Exposure = Exposure.WHOLE
+) -> RoutePlan:
+    route = record.document
+    attachment = attach(route, inputs)
+    backends = {
+        ref: resolve(ref, key.namespace, inputs)
+        for rule in route.spec.rules
+        for ref in rule.backends()
+    }
+    by_rule = [list(_troubles(key, rule, backends, inputs)) for rule in route.spec.rules]
+    troubles = [trouble for found in by_rule for trouble in found]
+    if record.rules_revision > inputs.rulebook.watermark:
+        troubles.append(rules_not_ready("this route"))
+    if attachment.slots:
+        troubles += (replace(refusal, state=State.WARN) for refusal in attachment.refusals)
+    else:
+        troubles = attachment.refusals
+
+    placements = {}
+    for socket, slots in attachment.slots.items():
+        scheme = "https" if socket in attachment.secure else "http"
+        entries = _entries(key, record, backends, inputs, socket, scheme, exposure)
+        placements[socket] = Placement(tuple(sorted(slots)), tuple(entries))
+
+    bundles = route.bundles()
+    named = {backend.key for backend in backends.values() if backend.key}
+    upstreams = {backend.upstream for backend in backends.values() if backend.upstream}
+    needed = {
+        *bundles,
+        *(u.resource for u in upstreams if u.resource.kind == SERVICE_BINDING.token),
+    }
+    awaited = tuple(trouble for trouble in troubles if trouble.reason in _AWAITED)
+    return RoutePlan(
+        record.revision,
+        placements,
+        (*upstreams, *map(Upstream, bundles)),
+        worst(troubles),
+        awaited,
+        bool(placements) and any(all(t.state.ready for t in found) for found in by_rule),
+        tuple(
+            Dependency.on(other, Role.NEEDS if other in needed else Role.USES)
+            for other in sorted(named | bundles)
+        ),
+        (
+            *attachment.reads,
+            *named,
+            *bundles,
+            *{grants_key(other.namespace) for other in named if other.namespace != key.namespace},
+            *{trouble.cause for trouble in awaited if trouble.cause == RULES},
+        ),
+    )
+
+
+def _troubles(
+    key: Key, rule: Rule, backends: dict[BackendObject, Backend], inputs: Inputs
+) -> Iterator[Trouble]:
+    if (bundle := rule.bundle(key.namespace)) and not inputs.loaders(bundle):
+        message = f"the PolicyBundle {bundle.path} is not serving; its rules answer 503 until it is"
+        yield Trouble(State.NOT_READY, XdsReason.BUNDLE_NOT_READY, message, bundle)
+    weighted = [ref for ref in rule.backend_refs if ref.weight]
+    yield from filter(None, (backends[ref].trouble for ref in weighted))
+    for candidate in rule.filters:
+        if candidate.request_mirror and (
+            t := backends[candidate.request_mirror.backend_ref].trouble
+        ):
+            yield replace(t, state=State.WARN, message=f"nothing is mirrored: {t.message}")
+    if not weighted and not any(candidate.request_redirect for candidate in rule.filters):
+        message = "a rule has no backend and no redirect, and answers 500; give it backendRefs"
+        yield Trouble(State.WARN, XdsReason.NO_BACKEND, message)
+
+
+def _entries(
+    key: Key,
+    record: Accepted[HTTPRoute],
+    backends: dict[BackendObject, Backend],
+    inputs: Inputs,
+    socket: Socket,
+    scheme: str,
+    exposure: Exposure,
+) -> Iterator[Entry]:
+    gateway, port = socket
+    for index, rule in enumerate(record.document.spec.rules):
+        protected = rule.bundle(key.namespace) is not None
+        name = f"{key.path}/{rule.name or index}"
+        confs = _confs(rule, backends, gateway, inputs)
+        context = envoy_routes.RuleContext(
+            name, record.document, rule, backends, confs, scheme, port
+        )
+        for position, match in enumerate(rule.matches or (Match(),)):
+            rank = (matching.precedence(match), record.created, key.path, index, position)
+            if exposure is Exposure.WHOLE:
+                encoded = envoy_routes.encode(context, match)
+                yield Entry(rank, key, record.revision, index, match, protected, encoded)
+            elif protected:
+                closed = match if exposure is Exposure.CLOSED else _without_regexes(match)
+                encoded = envoy_routes.encode_closed(name, closed)
+                yield Entry(rank, key, record.revision, index, closed, True, encoded, True)
+
+
+def _confs(
+    rule: Rule, backends: dict[BackendObject, Backend], gateway: Key, inputs: Inputs
+) -> Confs:
+    """Envoy has one time-out and retry policy for a route, so the first backend's rules hold."""
+    for ref in rule.backend_refs:
+        if ref.weight and (upstream := backends[ref].upstream):
+            section = backends[ref].section or ALL_PORTS
+            return inputs.rulebook.confs(gateway, upstream.resource, section)
+    return {}
+
+
+def _without_regexes(match: Match) -> Match:
+    return Match(
+        PathMatch() if match.path.type == "RegularExpression" else match.path,
+        match.method,
+        tuple(header for header in match.headers if header.type == "Exact"),
+        tuple(query for query in match.query_params if query.type == "Exact"),
+    )

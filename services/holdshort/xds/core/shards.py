@@ -1,0 +1,95 @@
+"""Spreads the hosts of a port over several route tables, as Envoy rebuilds a whole table a change.
+
+A Lua filter hashes the request's host into a header, and that header picks a scope. The scope of
+a shard that has no host of its own points at one common table, so that routes without hostnames
+are not copied into every shard. Each shard's table is also held by a standby scope that no
+request can pick: the proxy has then loaded it by the time that the real scope is pointed at it.
+"""
+
+from collections.abc import Iterable
+
+from holdshort.xds.core import protos, resources
+from holdshort.xds.core.protos import Fields
+from holdshort.xds.core.resources import Resource, ResourceId, Type
+
+SHARDS = 64
+HEADER = "x-holdshort-shard"
+
+# It must drop the port exactly as Envoy does, or a host could be sought in the wrong table.
+_LUA = f"""
+function envoy_on_request(handle)
+  local headers = handle:headers()
+  local host = string.lower(headers:get(":authority") or "")
+  host = string.match(host, "^(.*):[^:%]]*$") or host
+  local hash = 0
+  for i = 1, #host do hash = (hash * 31 + string.byte(host, i)) % 65521 end
+  headers:replace("{HEADER}", "PORT/" .. hash % {SHARDS})
+end
+"""
+
+
+def shard_of(host: str) -> int:
+    value = 0
+    for byte in host.encode():
+        value = (value * 31 + byte) % 65521
+    return value % SHARDS
+
+
+def table_name(port: int, shard: int | str) -> str:
+    return f"{port}/{shard}"
+
+
+def http_filter(port: int) -> Fields:
+    source = {"default_source_code": {"inline_string": _LUA.replace("PORT", str(port))}}
+    return protos.extension("holdshort.shard", "extensions.filters.http.lua.v3.Lua", source)
+
+
+def scoped_routes() -> Fields:
+    extractor = {"name": HEADER, "element_separator": ",", "index": 0}
+    return {
+        "name": "shards",
+        "scope_key_builder": {"fragments": [{"header_value_extractor": extractor}]},
+        "rds_config_source": protos.ADS,
+        "scoped_rds": {"scoped_rds_config_source": protos.ADS},
+    }
+
+
+def scope_ids(port: int) -> list[ResourceId]:
+    names = [table_name(port, shard) for shard in (*range(SHARDS), "probe")]
+    return [(Type.SCOPE, f"{name}/standby") for name in (*names, table_name(port, "common"))]
+
+
+def _scope(name: str, table: str) -> Resource:
+    key = {"fragments": [{"string_key": name}]}
+    fields = {"name": name, "route_configuration_name": table, "key": key}
+    return resources.build(Type.SCOPE, fields, [(Type.TABLE, table)])
+
+
+def table(name: str, hosts: Iterable[bytes], *, is_withdrawal: bool = False) -> Resource:
+    fields = {
+        "name": name,
+        "ignore_port_in_host_matching": True,
+        "request_headers_to_remove": [HEADER],
+        "most_specific_header_mutations_wins": True,
+    }
+    body = b"".join([protos.encode(Type.TABLE, fields), *hosts])
+    return resources.from_bytes(Type.TABLE, name, body, is_withdrawal=is_withdrawal)
+
+
+def virtual_host(domain: str, routes: Iterable[bytes]) -> bytes:
+    """As a field of a RouteConfiguration."""
+    head = protos.encode("config.route.v3.VirtualHost", {"name": domain, "domains": [domain]})
+    return protos.as_field(2, b"".join([head, *routes]))
+
+
+def standing(port: int) -> list[Resource]:
+    """The standby scopes, and the empty table in which a refused route is sought."""
+    scopes = [_scope(name, name.removesuffix("/standby")) for _, name in scope_ids(port)]
+    return [*scopes, table(table_name(port, "probe"), [])]
+
+
+def shard(port: int, number: int, own: list[bytes], wildcards: list[bytes]) -> list[Resource]:
+    name = table_name(port, number)
+    if own:
+        return [table(name, own + wildcards), _scope(name, name)]
+    return [table(name, [], is_withdrawal=True), _scope(name, table_name(port, "common"))]

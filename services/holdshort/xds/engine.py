@@ -1,0 +1,165 @@
+"""Works changes through in batches: plan, store what will serve, push, and say how things stand."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from typing import Any, TypeVar
+
+from holdshort.contracts import streams, tables
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.gateway import GATEWAY, implied_gateway
+from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.runtime import telemetry
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.queues import BatchQueue
+from holdshort.runtime.service import Runtime
+from holdshort.xds.core.changes import Changes
+from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.planner import Planner
+from holdshort.xds.core.progress import Progress
+from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.fleet import Fleet
+from holdshort.xds.server import Send
+from holdshort.xds.settings import Settings
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_Item = tuple[Callable[[Any, Any], None], Any]
+
+_SERVING = tables.serving(HTTPRoute)
+_BETWEEN_PAUSES = 200
+
+
+class Engine:
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        implied = implied_gateway(settings.default_gateway, settings.gateway_port)
+        self.inputs = Inputs(settings.default_gateway, implied)
+        self.planner = Planner(self.inputs, settings.listener_address)
+        self.changes = Changes(self.planner)
+        self.fleet = Fleet(lambda node: self.submit(self._note_progress, node, None))
+        self.restored = asyncio.Event()
+        self._runtime = runtime
+        self._store = runtime.writer(streams.SERVING)
+        self._progress = Progress(self.planner)
+        self._inbox: dict[_Item, object] = {}
+        self._progressed: set[Key] = set()
+        self._traces: dict[Key, telemetry.Trace] = {}
+        # A batch is all that has arrived, so that no proxy sees a public route without the
+        # protected one that was published before it.
+        self._queue = runtime.queue(BatchQueue[_Item]("xds", self._work, batch_size=2**31))
+        self.submit(self._note_progress, settings.default_gateway, None)
+
+    def submit(self, apply: Callable[[K, V | None], None], key: K, value: V | None) -> None:
+        """Has a change applied when the next batch begins."""
+        self._inbox[apply, key] = value
+        self._queue.add((apply, key))
+
+    async def restore(self, connection: Connection) -> None:
+        if not self.restored.is_set():
+            self.planner.restore(await self._store.load(connection, _SERVING))
+            self.changes.routes.update(self.planner.routes)
+            self.restored.set()
+
+    async def serve_proxy(self, requests: AsyncIterator[Any], peer: str, send: Send) -> None:
+        if (first := await anext(requests, None)) is None:
+            return
+        if not first.node.id.startswith(f"{GATEWAY.token}."):
+            raise ValueError("the node id must be gateway.<namespace>.<name>")
+        node = Key.parse(first.node.id)
+        gateway = self.planner.gateway(node)
+
+        def entries_of_table(name: str) -> list[Entry]:
+            table = gateway.ports.get(int(name.partition("/")[0]))
+            return table.entries_of_table(name) if table else []
+
+        with self.fleet.connected(node, peer, gateway.config, send) as proxy:
+            async with asyncio.TaskGroup() as tasks:
+                proxy.receive(first)
+                delivering = tasks.create_task(
+                    proxy.run(
+                        lambda: self.submit(self._note_progress, node, None),
+                        entries_of_table,
+                        lambda entry, why: self.submit(
+                            self.changes.refusal, entry.route, (entry, why)
+                        ),
+                    )
+                )
+                async for request in requests:
+                    proxy.receive(request)
+                delivering.cancel()
+
+    def _note_progress(self, node: Key, _: None) -> None:
+        self._progressed.add(node)
+
+    async def _work(self, batch: dict[_Item, telemetry.Trace]) -> None:
+        for item, trace in batch.items():
+            apply, key = item
+            if item in self._inbox:
+                with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
+                    apply(key, self._inbox.pop(item))
+                    if trace and apply == self.changes.route:
+                        self._traces[key] = telemetry.current_trace()
+        routes, gateways = await self._plan()
+        await self._store_what_will_serve()
+        to_judge = self._push(routes, gateways)
+        self.changes.routes.clear()
+        self.changes.gateways.clear()
+        progressed, self._progressed = self._progressed, set()
+        for node in progressed:
+            to_judge |= self._progress.delivered(node, self.fleet.delivery(node))
+        async for key in _with_pauses(to_judge):
+            self._judge(key)
+        self._drop_unused(gateways | progressed)
+
+    async def _plan(self) -> tuple[set[Key], set[Key]]:
+        gateways = set(self.changes.gateways)
+        for key in gateways:
+            self.planner.gateway(key).set_gateway(self.inputs.gateway(key))
+        routes = {key async for key in _with_pauses(self.planner.replan(self.changes.routes))}
+        return routes, gateways
+
+    async def _store_what_will_serve(self) -> None:
+        while self.planner.unsaved:
+            key = self.planner.unsaved.pop()
+            if serving := self.planner.routes[key].serving:
+                self._store.put(_SERVING, key, serving)
+            else:
+                self._store.delete(_SERVING, key)
+        await self._store.flush()
+
+    def _push(self, routes: set[Key], gateways: set[Key]) -> set[Key]:
+        """Returns the resources whose standing may have changed."""
+        affected = routes | gateways
+        for key, gateway in self.planner.gateways.items():
+            affected |= gateway.stage()
+            if changes := gateway.config.commit():
+                self.fleet.offer(key, changes)
+        for key in routes:
+            self._progress.route_planned(key)
+        for key in gateways:
+            self._progress.gateway_planned(key)
+            affected |= self.planner.gateways[key].routes
+        return affected
+
+    def _judge(self, key: Key) -> None:
+        readiness = self._progress.judge(key)
+        with telemetry.continuing(self._traces.get(key)):
+            if readiness is None:
+                self._runtime.retract(key)
+            else:
+                self._runtime.vouch(key, readiness)
+        if readiness is None or readiness.active_revision == readiness.revision:
+            self._traces.pop(key, None)
+
+    def _drop_unused(self, gateways: set[Key]) -> None:
+        for key in gateways:
+            if self.inputs.gateway(key) is None and key not in self.fleet:
+                self.planner.gateways.pop(key, None)
+
+
+async def _with_pauses(keys: Iterable[Key]) -> AsyncIterator[Key]:
+    """Lets heartbeats and proxies' answers in during a long batch."""
+    for count, key in enumerate(keys, 1):
+        yield key
+        if count % _BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)

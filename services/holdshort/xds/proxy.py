@@ -1,0 +1,148 @@
+"""Brings one connected Envoy to its Gateway's configuration, making before breaking."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import groupby
+from typing import Any
+
+from holdshort.contracts.keys import Key
+from holdshort.xds.core import shards
+from holdshort.xds.core.delta import DeltaStream
+from holdshort.xds.core.resources import Changes, ProxyConfig, Resource, ResourceId, Type
+from holdshort.xds.core.route_plan import Entry
+
+_RETRY_SECONDS = 3
+
+
+class Proxy:
+    """Each has its own task and its own backlog, so a stuck one holds back no other."""
+
+    def __init__(
+        self,
+        node: Key,
+        peer: str,
+        config: ProxyConfig,
+        send: Callable[[bytes], Awaitable[None]],
+    ) -> None:
+        self.node = node
+        self.peer = peer
+        self.config = config
+        self.connected_at = time.time()
+        self.acknowledged: int | None = None  # a generation of `config`
+        self.refusals: dict[ResourceId, str] = {}
+        self.last_refusal: str | None = None
+        self._send = send
+        self._stream = DeltaStream()
+        self._backlog: Changes = dict(config.resources)
+        self._offered = True
+        self._stirred = asyncio.Event()
+
+    def receive(self, request: Any) -> None:
+        self._stream.receive(request)
+        if request.HasField("error_detail"):
+            self.last_refusal = request.error_detail.message[:1000]
+        self._stirred.set()
+
+    def offer(self, changes: Changes) -> None:
+        self._backlog |= changes
+        self._offered = True
+        self._stirred.set()
+
+    async def run(
+        self,
+        on_progress: Callable[[], None],
+        entries_of_table: Callable[[str], list[Entry]],
+        on_refused_route: Callable[[Entry, str], None],
+    ) -> None:
+        while True:
+            await self._wait_for_work()
+            changes, self._backlog, self._offered = self._backlog, {}, False
+            generation = self.config.generation
+            if await self._deliver(changes):
+                self.acknowledged, self.refusals = generation, dict(self._stream.refusals)
+                on_progress()
+                continue
+            self._backlog = changes | self._backlog
+            for table in self._refused_tables():
+                await self._find_culprits(table, entries_of_table(table), on_refused_route)
+
+    async def _wait_for_work(self) -> None:
+        """What was refused is tried again after a while: a busy port, for one, may come free."""
+        deadline = time.monotonic() + (_RETRY_SECONDS if self._stream.refusals else math.inf)
+        if self._stream.refusals:
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS + 0.01, self._stirred.set)
+        await self._until(lambda: self._offered or time.monotonic() >= deadline)
+        if self._offered:
+            return
+        for refused in list(self._stream.refusals):
+            if (resource := self.config.resources.get(refused)) is not None:
+                self._backlog.setdefault(refused, resource)
+
+    async def _deliver(self, changes: Changes) -> bool:
+        """False if a route table was refused, in which case nothing has been taken away."""
+        stream = self._stream
+        made: Changes = {
+            key: resource
+            for key, resource in changes.items()
+            if resource and not (resource.is_withdrawal and stream.has(key))
+        }
+        await self._step(made, [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET])
+        await self._step(made, [Type.TABLE])
+        if self._refused_tables():
+            return False
+        await self._step(made, [Type.LISTENER, Type.SCOPE])
+        if self._refused_tables():
+            return False
+        broken: Changes = {key: resource for key, resource in changes.items() if key not in made}
+        broken |= dict.fromkeys(stream.strays() if self.acknowledged is None else ())
+        await self._step(broken, [Type.LISTENER, Type.SCOPE, Type.TABLE])
+        await self._step(broken, [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET])
+        return True
+
+    async def _step(self, changes: Changes, kinds: list[Type]) -> None:
+        """Releases some types, and waits until the proxy has answered for them."""
+        self._stream.release(kinds, changes)
+        # Envoy asks for clusters and listeners of itself, and for the rest as those lead it to.
+        root = Type.LISTENER if Type.LISTENER in kinds else Type.CLUSTER
+        roots = [r for r in changes.values() if r and r.type is root and root in kinds]
+        await self._until(lambda: self._stream.settled(root, roots))
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while True:
+            self._stirred.clear()
+            for response in list(self._stream.responses()):
+                await self._send(response)
+            if self._stirred.is_set():
+                continue
+            if condition():
+                return
+            await self._stirred.wait()
+
+    def _refused_tables(self) -> list[str]:
+        return [name for kind, name in self._stream.refusals if kind is Type.TABLE]
+
+    async def _find_culprits(
+        self, table: str, entries: list[Entry], report: Callable[[Entry, str], None]
+    ) -> None:
+        """A refusal names no route, so halves are tried in a table that no request can reach."""
+        probe = shards.table_name(int(table.partition("/")[0]), "probe")
+        entries.sort(key=lambda entry: entry.route)
+        suspects = [[list(own) for _, own in groupby(entries, lambda entry: entry.route)]]
+        while suspects:
+            routes = suspects.pop()
+            message = await self._try(_table_of(probe, (e for own in routes for e in own)))
+            if message and len(routes) == 1:
+                report(routes[0][0], message)
+            elif message and routes:
+                suspects += routes[: len(routes) // 2], routes[len(routes) // 2 :]
+        await self._try(shards.table(probe, []))
+
+    async def _try(self, table: Resource) -> str | None:
+        await self._step({table.id: table}, [Type.TABLE])
+        return self._stream.refusals.get(table.id)
+
+
+def _table_of(name: str, entries: Iterable[Entry]) -> Resource:
+    return shards.table(name, [shards.virtual_host("*", (entry.encoded for entry in entries))])

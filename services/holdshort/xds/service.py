@@ -1,0 +1,48 @@
+"""Wires the inputs to the engine, and the engine to the proxies."""
+
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from holdshort.contracts import subjects, tables
+from holdshort.contracts.kinds import core, gateway
+from holdshort.contracts.kinds.base import Document
+from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.streams import Table
+from holdshort.contracts.tables import accepted
+from holdshort.runtime.service import Runtime
+from holdshort.xds import server
+from holdshort.xds.engine import Engine
+from holdshort.xds.settings import Settings
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+async def run(runtime: Runtime, settings: Settings) -> None:
+    def follow(table: Table[K, V], apply: Callable[[K, V | None], None]) -> None:
+        runtime.follow(table, lambda change: engine.submit(apply, change.key, change.value))
+
+    server.check_free(settings.grpc)
+    engine = Engine(runtime, settings)
+    changes = engine.changes
+    follow(accepted(HTTPRoute).under(HTTP_ROUTE.token), changes.route)
+    follow(accepted(gateway.Gateway).under(gateway.GATEWAY.token), changes.gateway)
+    follow(accepted(gateway.ReferenceGrant).under(gateway.REFERENCE_GRANT.token), changes.grant)
+    follow(accepted(core.Service).under(core.SERVICE.token), changes.service)
+    follow(accepted(core.EndpointSlice).under(core.ENDPOINT_SLICE.token), changes.endpoint_slice)
+    follow(accepted(Document).under(core.NAMESPACE.token), changes.namespace)
+    follow(tables.SERVING_BUNDLES, changes.bundle)
+    follow(tables.BINDING_ADDRESSES, changes.binding)
+    follow(tables.PROXY_CLASSES, changes.proxy_class)
+    follow(tables.RULES, changes.rules)
+    follow(tables.RULES_WATERMARK, changes.watermark)
+    runtime.on_connection(engine.restore)
+    runtime.answer(subjects.PROXIES_QUERY, lambda _: engine.fleet.statuses())
+
+    await runtime.load()
+    await engine.restored.wait()
+    await runtime.start()
+    # Only now, so that no proxy is ever given part of its configuration.
+    async with server.serving(settings.grpc, engine.serve_proxy):
+        await runtime.serve()

@@ -1,0 +1,25 @@
+from enum import StrEnum
+
+
+class XdsReason(StrEnum):
+    # Gateway API's own names
+    NO_MATCHING_PARENT = "NoMatchingParent"
+    NOT_ALLOWED_BY_LISTENERS = "NotAllowedByListeners"
+    NO_MATCHING_LISTENER_HOSTNAME = "NoMatchingListenerHostname"
+    BACKEND_NOT_FOUND = "BackendNotFound"
+    REF_NOT_PERMITTED = "RefNotPermitted"
+    INVALID_KIND = "InvalidKind"
+    UNSUPPORTED_PROTOCOL = "UnsupportedProtocol"
+    INVALID_CERTIFICATE_REF = "InvalidCertificateRef"
+    INVALID_ROUTE_KINDS = "InvalidRouteKinds"
+
+    BUNDLE_NOT_READY = "BundleNotReady"
+    BINDING_NOT_READY = "BindingNotReady"
+    RULES_NOT_READY = "RulesNotReady"
+    LISTENER_NOT_READY = "ListenerNotReady"
+    NO_BACKEND = "NoBackend"
+    NO_ENDPOINTS = "NoEndpoints"
+    SHADOWED = "Shadowed"
+    NO_PROXY = "NoProxy"
+    AWAITING_PROXY = "AwaitingProxy"
+    PROXY_REFUSED = "ProxyRefused"

@@ -1,0 +1,157 @@
+"""A real Envoy beside a Stack, requests through it, and backends for it to reach."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDictProxy
+from yarl import URL
+
+from holdshort.contracts.keys import Key
+from holdshort.runtime.programs import ENVOY
+from holdshort.xds.core.bootstrap import bootstrap
+from tests.support.ports import free_port
+from tests.support.waiting import eventually
+
+DEFAULT_GATEWAY = "gateway.default.gateway"
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: CIMultiDictProxy
+    body: bytes
+
+    @property
+    def echo(self):
+        """What an echo backend received: `backend`, `method`, `path`, `headers` and `body`."""
+        return json.loads(self.body)
+
+
+async def fetch(port, path="/", *, host=None, method="GET", headers=(), **options):
+    """One request to a loopback port, with its path exactly as given."""
+    scheme = "https" if "ssl" in options else "http"
+    url = URL(f"{scheme}://127.0.0.1:{port}{path}", encoded=True)
+    headers = list(headers.items() if isinstance(headers, dict) else headers)
+    headers += [("Host", host)] if host else []
+    async with (
+        aiohttp.ClientSession() as session,
+        session.request(method, url, headers=headers, allow_redirects=False, **options) as response,
+    ):
+        return Answer(response.status, response.headers, await response.read())
+
+
+class Envoy:
+    def __init__(self, stack, name, admin_port):
+        self.name = name
+        self.admin_port = admin_port
+        self._stack = stack
+
+    @classmethod
+    def launch(cls, stack, node=DEFAULT_GATEWAY, name="envoy", edit=None, xds="xds"):
+        """`edit` may change the bootstrap."""
+        host, port = stack.address(xds, "grpc").split(":")
+        envoy = cls(stack, name, free_port())
+        config = bootstrap(Key.parse(node), host, int(port), envoy.admin_port)
+        if edit:
+            edit(config)
+        path = stack.folder / f"{name}.json"
+        path.write_text(json.dumps(config))
+        options = "--disable-hot-restart --concurrency 1 -l warn --file-flush-interval-msec 100"
+        stack.spawn(name, [ENVOY.require(), "-c", path, *options.split(), "--drain-time-s", "1"])
+        return envoy
+
+    @classmethod
+    async def start(cls, stack, *arguments, **options):
+        """Returns once xds has given it its first configuration."""
+        envoy = cls.launch(stack, *arguments, **options)
+        await eventually(envoy.is_ready)
+        return envoy
+
+    async def is_ready(self):
+        try:
+            return (await fetch(self.admin_port, "/ready")).status == 200
+        except aiohttp.ClientConnectionError:
+            return False
+
+    async def stat(self, name):
+        """The sum of the counters whose names match a regular expression."""
+        url = URL("/stats").with_query(format="json", filter=name)
+        stats = json.loads((await fetch(self.admin_port, str(url))).body)["stats"]
+        return sum(stat.get("value", 0) for stat in stats)
+
+    async def get(self, path="/", **options):
+        """A request to the default Gateway's port."""
+        return await fetch(self._stack.gateway_port, path, **options)
+
+    async def status(self, path="/", **options):
+        return (await self.get(path, **options)).status
+
+
+class Backend:
+    """Echoes each request as JSON. `?delay=SECONDS` makes it slow, and `/ws` is a WebSocket."""
+
+    def __init__(self, name):
+        self.name = name
+        self.port = free_port()
+        self.requests = []
+        self.response_headers = {}
+
+    async def _answer(self, request):
+        if request.path == "/ws":
+            socket = web.WebSocketResponse()
+            await socket.prepare(request)
+            async for message in socket:
+                await socket.send_str(f"{self.name}: {message.data}")
+            return socket
+        echo = {
+            "backend": self.name,
+            "method": request.method,
+            "path": request.raw_path,
+            "headers": {
+                name.lower(): ",".join(request.headers.getall(name)) for name in request.headers
+            },
+            "body": (await request.read()).decode(errors="replace"),
+        }
+        self.requests.append(echo)
+        await asyncio.sleep(float(request.query.get("delay", "0").removesuffix("s")))
+        return web.json_response(echo, headers=self.response_headers)
+
+
+@contextlib.asynccontextmanager
+async def echo_backend(name="web"):
+    backend = Backend(name)
+    app = web.Application(client_max_size=64 * 1024 * 1024)
+    app.router.add_route("*", "/{path:.*}", backend._answer)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, max_field_size=65536)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", backend.port).start()
+    try:
+        yield backend
+    finally:
+        await runner.cleanup()
+
+
+@contextlib.asynccontextmanager
+async def traffic(send, clients=2):
+    """Calls `send` over and over while the block runs. Gives the list of its results."""
+    results, running = [], True
+
+    async def client():
+        while running:
+            try:
+                results.append(await send())
+            except aiohttp.ClientError as error:
+                results.append(repr(error))
+
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(clients):
+            tasks.create_task(client())
+        try:
+            await eventually(lambda: results)
+            yield results
+        finally:
+            running = False
