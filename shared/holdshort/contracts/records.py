@@ -60,15 +60,39 @@ class BindingAddress(Struct, frozen=True):
 
 
 class ProxyClass(Struct, frozen=True):
-    """Proxies of one class get the same rules."""
+    """Proxies of one class get the same rules. All that this `revision` needs are stored."""
 
     name: str
+    mesh: str = "default"
+    revision: int = 0
 
 
 class Rules(Struct, frozen=True):
     """The merged conf of each policy type, for one class of proxies and one destination."""
 
     confs: dict[str, dict[str, Any]]
+
+
+class Connected(Struct, frozen=True):
+    """An xds instance's word that a proxy of this Dataplane is connected to it."""
+
+
+class Lag(Struct, frozen=True):
+    """The proxy of a class that is furthest behind. `refusal` is its complaint, if it has one."""
+
+    watermark: int
+    proxy: str
+    refusal: str | None = None
+
+
+class Acknowledged(Struct, frozen=True):
+    """One xds instance's proxies have the rules of `watermark`, but for the classes in `behind`.
+
+    It speaks of classes, so that an edit costs the bus the same however many proxies there are.
+    """
+
+    watermark: int
+    behind: dict[str, Lag] = {}
 
 
 class OpenWatch(Struct, frozen=True):

@@ -9,7 +9,9 @@ from holdshort.contracts.health import Readiness, Report
 from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.contracts.records import (
     Accepted,
+    Acknowledged,
     BindingAddress,
+    Connected,
     Mark,
     ProxyClass,
     Rejection,
@@ -70,6 +72,11 @@ BINDING_ADDRESSES = Table(streams.OUTPUT, "output.binding", Key.parse, BindingAd
 PROXY_CLASSES = Table(streams.OUTPUT, "output.class", Key.parse, ProxyClass)
 RULES = Table(streams.OUTPUT, "output.rules", RulesKey.parse, Rules)
 RULES_WATERMARK = Table(streams.OUTPUT, "output.watermark", str, Mark)
+
+# Written by xds, for the rules-compiler.
+CONNECTED = Table(streams.OUTPUT, "output.connected", Claim.parse, Connected)
+ACKNOWLEDGED = Table(streams.OUTPUT, "output.acknowledged", Claim.parse, Acknowledged)
+ALL_RULES = Key("rules", "_", "all")  # the one resource of an instance's claims in ACKNOWLEDGED
 
 # Written by everyone, read by the health-aggregator.
 READINESS = Table(streams.READINESS, streams.READINESS.root, Claim.parse, Readiness)

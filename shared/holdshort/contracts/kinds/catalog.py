@@ -1,11 +1,11 @@
 """All the kinds, and how to find one."""
 
-from holdshort.contracts.kinds import binding, bundle, core, gateway, httproute_checks, kuma
+from holdshort.contracts.kinds import binding, bundle, core, gateway, httproute_checks, kuma_checks
 from holdshort.contracts.kinds.base import Kind, LooseName
 
 KINDS = {
     kind.token: kind
-    for module in (core, gateway, httproute_checks, bundle, binding, kuma)
+    for module in (core, gateway, httproute_checks, bundle, binding, kuma_checks)
     for kind in module.KINDS
 }
 GROUPS = frozenset(kind.group for kind in KINDS.values())

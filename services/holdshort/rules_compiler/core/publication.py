@@ -1,0 +1,185 @@
+"""The part of the book that xds needs: merged confs for the proxies that it serves.
+
+Records are per class, never per proxy, and only for destinations that a proxy of the class can
+reach: every Service for a Gateway, and its outbounds for a Dataplane.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from holdshort.contracts import records
+from holdshort.contracts.keys import CLUSTER_SCOPE, Key
+from holdshort.contracts.kinds.core import SERVICE
+from holdshort.contracts.kinds.gateway import GATEWAY
+from holdshort.contracts.kinds.kuma_checks import MESH
+from holdshort.contracts.kinds.kuma_confs import CONFS
+from holdshort.contracts.records import Rules
+from holdshort.contracts.tables import ALL_PORTS, RulesKey
+from holdshort.rules_compiler.core.book import Book, Changes, ProxyClass
+from holdshort.rules_compiler.core.index import Groups
+from holdshort.rules_compiler.core.selectors import DestinationSelector
+
+# What a Gateway wants, in place of a list of destinations.
+_EVERY_SERVICE = SERVICE.key("*", "*")
+
+
+@dataclass
+class Plan:
+    """To be stored in this order, so that no proxy is ever in a class without its rules."""
+
+    rules: dict[RulesKey, Rules] = field(default_factory=dict)
+    classes: dict[Key, records.ProxyClass | None] = field(default_factory=dict)
+    obsolete: set[RulesKey] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class _Class:
+    name: str
+    mesh: str
+    selectors: ProxyClass
+    wants: Counter[Key] = field(default_factory=Counter)  # how many of its proxies need each
+    published: dict[Key, tuple[str, ...]] = field(default_factory=dict)  # the ports with a record
+
+    @property
+    def mesh_key(self) -> Key:
+        return MESH.key(CLUSTER_SCOPE, self.mesh)
+
+    def needs(self, destination: Key) -> bool:
+        is_service = destination.kind == SERVICE.token
+        return destination in self.wants or (is_service and _EVERY_SERVICE in self.wants)
+
+
+class _Seat(NamedTuple):
+    proxy_class: _Class
+    wants: tuple[Key, ...]
+
+
+class Publication:
+    def __init__(self, book: Book) -> None:
+        self._book = book
+        self._seats: dict[Key, _Seat] = {}
+        self._classes: dict[tuple[str, ProxyClass], _Class] = {}
+        self._by_name: dict[str, _Class] = {}
+        self._wanted_by: Groups[Key, _Class] = Groups()
+        self._stale: Groups[_Class, Key] = Groups()
+
+    def selectors_of(self, class_name: str) -> ProxyClass | None:
+        found = self._by_name.get(class_name)
+        return found.selectors if found else None
+
+    def update(self, changes: Changes, served: Mapping[Key, int]) -> Plan:
+        """`served` has the revision of each proxy that needs rules. One that has come or gone
+        since the last call must be among the changed proxies."""
+        plan = Plan()
+        for key in changes.proxies:
+            self._reseat(key, served.get(key), plan)
+        self._mark_stale(changes)
+        while self._stale:
+            proxy_class, destinations = self._stale.popitem()
+            self._refresh(proxy_class, destinations, plan)
+            if not proxy_class.wants:
+                del self._classes[proxy_class.mesh, proxy_class.selectors]
+                del self._by_name[proxy_class.name]
+        return plan
+
+    def _reseat(self, key: Key, revision: int | None, plan: Plan) -> None:
+        old, proxy = self._seats.pop(key, None), self._book.proxies.members.get(key)
+        if proxy is not None and revision is not None:
+            proxy_class = self._class(proxy.mesh, self._book.proxies.classes[key])
+            reached = (one for outbound in proxy.outbounds for one in outbound.keys)
+            wants = (_EVERY_SERVICE,) if key.kind == GATEWAY.token else reached
+            self._seats[key] = _Seat(proxy_class, (proxy_class.mesh_key, *wants))
+            self._count(self._seats[key], +1)
+            plan.classes[key] = records.ProxyClass(proxy_class.name, proxy.mesh, revision)
+        elif old:
+            plan.classes[key] = None
+        if old:
+            self._count(old, -1)
+
+    def _class(self, mesh: str, selectors: ProxyClass) -> _Class:
+        if (mesh, selectors) not in self._classes:
+            # Named for its content, so that a restart changes nothing.
+            content = msgspec.json.encode([mesh, *sorted(map(repr, selectors))])
+            made = _Class(hashlib.sha256(content).hexdigest()[:20], mesh, selectors)
+            self._classes[mesh, selectors] = self._by_name[made.name] = made
+        return self._classes[mesh, selectors]
+
+    def _count(self, seat: _Seat, step: int) -> None:
+        proxy_class, wants = seat.proxy_class, seat.proxy_class.wants
+        for destination in seat.wants:
+            wants[destination] += step
+            if not wants[destination]:
+                del wants[destination]
+                self._wanted_by.discard(destination, proxy_class)
+                self._stale.add(proxy_class, destination)
+            elif wants[destination] == step:
+                self._wanted_by.add(destination, proxy_class)
+                self._stale.add(proxy_class, destination)
+
+    def _mark_stale(self, changes: Changes) -> None:
+        for destination in changes.destinations:
+            for key, proxy_class in self._watchers(destination):
+                self._stale.add(proxy_class, key)
+        for proxies, destinations in changes.cells:
+            mesh = [MESH.key(CLUSTER_SCOPE, destinations.mesh)]
+            targets = self._book.destinations.selected_by(destinations)
+            for destination in mesh if destinations.kind == MESH.name else targets:
+                for key, proxy_class in self._watchers(destination):
+                    if proxies in proxy_class.selectors:
+                        self._stale.add(proxy_class, key)
+
+    def _watchers(self, destination: Key) -> Iterable[tuple[Key, _Class]]:
+        """The classes that need a destination, or another of the same identity."""
+        member = self._book.destinations.members.get(destination)
+        for key in self._book.find(member.identity) if member else [destination]:
+            gateways = self._wanted_by.of(_EVERY_SERVICE) if key.kind == SERVICE.token else ()
+            for proxy_class in (*self._wanted_by.of(key), *gateways):
+                yield key, proxy_class
+
+    def _refresh(self, proxy_class: _Class, destinations: set[Key], plan: Plan) -> None:
+        if destinations & {proxy_class.mesh_key, _EVERY_SERVICE}:
+            destinations |= proxy_class.wants.keys() | proxy_class.published.keys()
+            if _EVERY_SERVICE in proxy_class.wants:
+                destinations.update(filter(proxy_class.needs, self._book.destinations.members))
+        mesh_wide = self._rules(proxy_class, ())
+        for destination in destinations:
+            ports = self._by_port(proxy_class, destination, mesh_wide)
+            for port in proxy_class.published.pop(destination, ()):
+                if port not in ports:
+                    plan.obsolete.add(RulesKey(proxy_class.name, port, destination))
+            for port, rules in ports.items():
+                plan.rules[RulesKey(proxy_class.name, port, destination)] = rules
+            if ports:
+                proxy_class.published[destination] = tuple(ports)
+
+    def _by_port(self, proxy_class: _Class, key: Key, mesh_wide: Rules) -> dict[str, Rules]:
+        """Only what differs from the answer that a reader would fall back to."""
+        if not proxy_class.needs(key):
+            return {}
+        if key == proxy_class.mesh_key:
+            return {ALL_PORTS: mesh_wide} if mesh_wide.confs else {}
+        destination = self._book.destinations.members.get(key)
+        if destination is None:
+            return {}
+        selectors = self._book.aimed_at(destination.identity)
+        whole = self._rules(proxy_class, selectors) if selectors else mesh_wide
+        by_port = {} if whole == mesh_wide else {ALL_PORTS: whole}
+        for _, section in destination.ports:
+            narrower = self._book.aimed_at(destination.identity, section)
+            if narrower != selectors and (rules := self._rules(proxy_class, narrower)) != whole:
+                by_port[section] = rules
+        return by_port
+
+    def _rules(self, proxy_class: _Class, selectors: Iterable[DestinationSelector]) -> Rules:
+        confs: dict[str, Any] = {}
+        for kind in CONFS:
+            if entries := self._book.lookup(
+                kind, proxy_class.selectors, proxy_class.mesh, selectors
+            ):
+                confs[kind] = self._book.merge(entries)
+        return Rules(confs)

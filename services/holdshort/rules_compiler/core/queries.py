@@ -1,0 +1,173 @@
+"""The questions of `holdshort rules` and `query.rules`, and their answers."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds import kuma
+from holdshort.rules_compiler.core import confs
+from holdshort.rules_compiler.core.book import Book
+from holdshort.rules_compiler.core.confs import Conf
+from holdshort.rules_compiler.core.entries import Compiled, Entry
+from holdshort.rules_compiler.core.resources import POLICY_TYPES, Identity
+from holdshort.rules_compiler.core.selectors import DestinationSelector
+
+MAX_LISTED_PROXIES = 2000  # so that the answer fits in a message
+
+
+class Target(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    kind: Literal[
+        "Mesh", "MeshService", "MeshExternalService", "MeshMultiZoneService", "MeshHTTPRoute"
+    ] = "MeshService"
+    name: str | None = None
+    namespace: str | None = None
+    zone: str | None = None
+    port: str | int | None = None
+
+
+class Query(Struct, frozen=True, omit_defaults=True):
+    """Proxies and policies go by their stored names. With no destination, the conf is the one
+    for the whole proxy."""
+
+    policy_type: str
+    proxy: str | None = None
+    destination: Target | None = None
+    route: Target | None = None
+    policy: str | None = None
+    mesh: str | None = None  # needed only when several meshes have a proxy or policy of the name
+    shadow: bool = False
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    conf: Conf | list[Conf] | None
+    origins: list[tuple[str, int]]
+    matched: list[str]
+    set_by: dict[str, list[str]]
+    selected: bool | None = None  # whether the query's policy selects its proxy
+    note: str | None = None
+
+
+class Selection(Struct, frozen=True):
+    proxies: list[str]
+    count: int
+
+
+def answer(book: Book, query: Query) -> Answer | Selection:
+    """Raises ValueError with a message for the asker."""
+    if query.policy_type not in POLICY_TYPES.values():
+        raise ValueError(f"policy_type must be one of {', '.join(sorted(POLICY_TYPES.values()))}")
+    if query.proxy is not None:
+        return _for_proxy(book, query, _find_proxy(book, query.proxy, query.mesh))
+    if query.policy is None:
+        raise ValueError("name a proxy, or a policy")
+    selected = book.selected_by(_find_policy(book, query))
+    names = sorted(book.proxies.members[key].name for key in selected)
+    return Selection(names[:MAX_LISTED_PROXIES], len(names))
+
+
+def _for_proxy(book: Book, query: Query, key: Key) -> Answer:
+    proxy, kind = book.proxies.members[key], query.policy_type
+    if proxy.gateway == "BUILTIN":
+        raise ValueError(kuma.NO_BUILTIN_GATEWAYS)
+    matched = book.matched(kind, book.proxies.classes[key], shadows=query.shadow)
+    if query.destination or query.route:
+        entries = _entries(book, query, key)
+        parts = [(entry.policy.name, entry.index, entry.conf) for entry in entries]
+        conf = book.merge(entries)
+    else:
+        parts = [(p.name, 0, p.default) for p in matched if p.default is not None]
+        conf = confs.merge(kind, [part for _, _, part in parts])
+    names = [policy.name for policy in matched]
+    return Answer(
+        conf,
+        origins=[(name, index) for name, index, _ in parts],
+        matched=names,
+        set_by=confs.setters(kind, ((name, part) for name, _, part in parts)),
+        selected=None if query.policy is None else query.policy in names,
+        note=_doubt(book, query.destination, proxy.mesh),
+    )
+
+
+def _entries(book: Book, query: Query, key: Key) -> tuple[Entry, ...]:
+    mesh, proxies = book.proxies.members[key].mesh, book.proxies.classes[key]
+
+    def lookup(target: Target | None) -> tuple[Entry, ...]:
+        selectors: set[DestinationSelector] = set()
+        if target is not None:
+            port = None if target.port is None else str(target.port)
+            selectors = book.aimed_at(_identity(book, target, mesh), port)
+        return book.lookup(query.policy_type, proxies, mesh, selectors, shadows=query.shadow)
+
+    if query.route:
+        # A route inherits from the mesh, but not from the service that it is reached through.
+        route = Target("MeshHTTPRoute", query.route.name, query.route.namespace, query.route.zone)
+        entries = lookup(route)
+        if any(entry.destinations.kind != "Mesh" for entry in entries):
+            return entries
+    return lookup(query.destination)
+
+
+def _identity(book: Book, target: Target, mesh: str) -> Identity:
+    """A target without a zone that is not global is taken to be of this zone."""
+    identity = Identity(
+        target.kind, mesh, target.zone or "", target.namespace or "", target.name or ""
+    )
+    if book.site and not target.zone and not book.find(identity):
+        return identity._replace(zone=book.site.zone)
+    return identity
+
+
+def _doubt(book: Book, target: Target | None, mesh: str) -> str | None:
+    """Kuma falls back in silence, which would hide a misspelt name."""
+    if target is None or target.kind == "Mesh":
+        return None
+    found = book.find(_identity(book, target, mesh))
+    if not found:
+        return f"mesh {mesh} has no such {target.kind}, so this is the mesh's conf"
+    sections = sorted({s for key in found for _, s in book.destinations.members[key].ports})
+    if target.port is None or str(target.port) in sections or not sections:
+        return None
+    return f"its ports are {', '.join(sections)}, so this is the whole service's conf"
+
+
+def _keys(kinds: tuple[str, ...], stored_name: str, meshes: Iterable[str]) -> set[Key]:
+    """Where a resource of that stored name may be: in a mesh, or in the name's namespace."""
+    name, _, namespace = stored_name.rpartition(".")
+    places = {(namespace, name), *((mesh, stored_name) for mesh in meshes)}
+    return {Key(kind, *place) for kind in kinds for place in places}
+
+
+def _find_proxy(book: Book, name: str, mesh: str | None) -> Key:
+    members = book.proxies.members
+    keys = _keys(("dataplane", "gateway"), name, book.meshes)
+    found = [
+        key
+        for key in keys
+        if (proxy := members.get(key)) and proxy.name == name and mesh in (None, proxy.mesh)
+    ]
+    return _only(found, "proxy", name)
+
+
+def _find_policy(book: Book, query: Query) -> Compiled:
+    name, policies = query.policy or "", book.policies
+    keys = _keys((query.policy_type.lower(),), name, book.meshes)
+    found = [
+        key
+        for key in keys
+        if (one := policies.get(key))
+        and one.name == name
+        and query.mesh in (None, one.proxies.mesh)
+    ]
+    return policies[_only(found, query.policy_type, name)]
+
+
+def _only(found: list[Key], what: str, name: str) -> Key:
+    if not found:
+        hint = "one in a namespace is called NAME.NAMESPACE"
+        raise ValueError(f"there is no {what} called {name[:300]!r}; {hint}")
+    if len(found) > 1:
+        places = " and ".join(sorted(map(str, found)))
+        raise ValueError(f"{name!r} may mean {places}; name the mesh, or rename one")
+    return found[0]

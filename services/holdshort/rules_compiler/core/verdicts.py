@@ -1,0 +1,152 @@
+"""What the rules-compiler says of each policy."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from holdshort.contracts.components import Component
+from holdshort.contracts.health import Dependency, Readiness, Role, State, component_key
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.kuma_confs import CONFS
+from holdshort.contracts.reasons.rules import RulesReason
+from holdshort.contracts.records import Acknowledged, Lag
+from holdshort.rules_compiler.core.book import Book
+from holdshort.rules_compiler.core.entries import Compiled
+from holdshort.rules_compiler.core.publication import Publication
+from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector
+
+_XDS = Dependency.on(component_key(Component.XDS), Role.WAITS)
+
+
+@dataclass
+class _Rollout:
+    """A revision on its way to the proxies."""
+
+    revision: int
+    active_revision: int | None
+    # The proxies that it or an earlier, unacknowledged revision selects.
+    selectors: set[ProxySelector] = field(default_factory=set)
+
+
+class Verdicts:
+    """A revision is in effect once the affected proxies have acknowledged it, and then stays so:
+    a proxy that connects later gets its rules with its first configuration."""
+
+    def __init__(self, book: Book, publication: Publication) -> None:
+        self._book = book
+        self._publication = publication
+        self._in_effect: dict[Key, int] = {}
+        self._rollouts: dict[Key, _Rollout] = {}
+
+    def begin(self, key: Key, revision: int, *versions: Compiled | None) -> None:
+        """Notes a new revision, with the policy as it was and as it is."""
+        selectors = {policy.proxies for policy in versions if policy and _reaches_envoy(policy)}
+        if selectors or key in self._rollouts:
+            active = self._in_effect.pop(key, None)
+            rollout = self._rollouts.setdefault(key, _Rollout(revision, active))
+            rollout.revision = revision
+            rollout.selectors |= selectors
+        else:
+            self._in_effect[key] = revision
+
+    def forget(self, key: Key) -> None:
+        self._rollouts.pop(key, None)
+        self._in_effect.pop(key, None)
+
+    def judge(
+        self, changed: Iterable[Key], acknowledged: Sequence[Acknowledged]
+    ) -> Iterator[tuple[Key, Readiness | None]]:
+        """The verdicts that may have changed. `acknowledged` has a record for each xds instance."""
+        for key in self._rollouts.keys() | changed:
+            policy, rollout = self._book.policies.get(key), self._rollouts.get(key)
+            if policy is None:
+                yield key, None
+            elif rollout and (waiting := self._waiting(rollout, acknowledged)):
+                yield key, waiting
+            else:
+                if rollout:
+                    self._in_effect[key] = self._rollouts.pop(key).revision
+                revision = self._in_effect[key]
+                reason, message = self._flaw(policy) or (None, None)
+                state = State.OK if reason in (None, RulesReason.SHADOW) else State.WARN
+                yield key, Readiness(state, reason, message, revision, revision)
+
+    def _waiting(self, rollout: _Rollout, acknowledged: Sequence[Acknowledged]) -> Readiness | None:
+        lags = [
+            lag
+            for record in acknowledged
+            for class_name, lag in record.behind.items()
+            if lag.watermark < rollout.revision and self._affects(rollout, class_name)
+        ]
+        heard = acknowledged and all(one.watermark >= rollout.revision for one in acknowledged)
+        if heard and not lags:
+            return None
+        active = rollout.active_revision
+        state = State.NOT_READY if active is None else State.WARN
+        reason, message = RulesReason.AWAITING_PROXIES, "waiting for xds to pass it on"
+        if lag := max(lags, key=_gravity, default=None):
+            message = f"waiting for {lag.proxy} to acknowledge it"
+            if lag.refusal:
+                state = State.ERROR if active is None else State.WARN
+                reason = RulesReason.PROXY_REJECTED
+                message = f"{lag.proxy} refused its configuration: {lag.refusal}"
+        return Readiness(state, reason, message, rollout.revision, active, () if lag else (_XDS,))
+
+    def _affects(self, rollout: _Rollout, class_name: str) -> bool:
+        selectors = self._publication.selectors_of(class_name)
+        # A selector that no policy holds any more is in no class, so its proxies could be any.
+        if selectors is None or not all(map(self._book.proxies.holds, rollout.selectors)):
+            return True
+        return not rollout.selectors.isdisjoint(selectors)
+
+    def _flaw(self, policy: Compiled) -> tuple[RulesReason, str] | None:
+        if policy.type not in CONFS:
+            return RulesReason.NOT_SENT_TO_ENVOY, (
+                f"a {policy.type} is resolved for `holdshort rules`, but no proxy carries it out"
+            )
+        if policy.route is not None:
+            return RulesReason.NOT_SENT_TO_ENVOY, (
+                "with a MeshHTTPRoute as spec.targetRef, its `to` items are ignored"
+            )
+        if not self._book.proxies.population(policy.proxies):
+            return RulesReason.SELECTS_NO_PROXY, _no_proxy(policy.proxies)
+        for entry in policy.entries:
+            path, target = f"spec.to[{entry.index}].targetRef", entry.destinations
+            if not self._book.destinations.population(target):
+                return RulesReason.TARGET_NOT_FOUND, f"{path}: there is no {_describe(target)}"
+            if target.kind not in ("Mesh", "MeshService"):
+                message = f"{path}: no proxy sends traffic by a {target.kind}"
+                return RulesReason.NOT_SENT_TO_ENVOY, message
+        if policy.is_shadow:
+            return RulesReason.SHADOW, "it is a shadow: only `holdshort rules --shadow` applies it"
+        return None
+
+
+def _reaches_envoy(policy: Compiled) -> bool:
+    return policy.type in CONFS and not policy.is_shadow
+
+
+def _gravity(lag: Lag) -> tuple[bool, str]:
+    return lag.refusal is not None, lag.proxy
+
+
+def _no_proxy(selector: ProxySelector) -> str:
+    message = f"spec.targetRef selects no Gateway or Dataplane of mesh {selector.mesh}"
+    if selector.namespace is None:
+        return message
+    return (
+        f"{message} in namespace {selector.namespace}, to which a consumer's policy is confined; "
+        "to reach others, name a Service of that namespace in `to`, or use the system namespace"
+    )
+
+
+def _describe(selector: DestinationSelector) -> str:
+    if selector.kind == "Mesh":
+        return f"Mesh {selector.mesh}"
+    if identity := selector.identity:
+        where = f"in namespace {identity.namespace}" if identity.namespace else "outside namespaces"
+        zone = f"of zone {identity.zone}" if identity.zone else "of no zone"
+        which = f"{identity.name} {where}, {zone}"
+    else:
+        which = "labelled " + ", ".join(f"{key}={value}" for key, value in selector.labels)
+    port = selector.section or selector.port
+    return f"{selector.kind} {which}" + (f", with the port {port}" if port else "")

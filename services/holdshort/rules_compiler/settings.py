@@ -1,0 +1,5 @@
+from holdshort.runtime.settings import HttpAddress, ServiceSettings, loopback
+
+
+class Settings(ServiceSettings, frozen=True, kw_only=True):
+    http: HttpAddress = loopback(7074)

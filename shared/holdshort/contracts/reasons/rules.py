@@ -1,0 +1,10 @@
+from enum import StrEnum
+
+
+class RulesReason(StrEnum):
+    AWAITING_PROXIES = "AwaitingProxies"
+    PROXY_REJECTED = "ProxyRejected"
+    SELECTS_NO_PROXY = "SelectsNoProxy"
+    TARGET_NOT_FOUND = "TargetNotFound"
+    NOT_SENT_TO_ENVOY = "NotSentToEnvoy"
+    SHADOW = "Shadow"
