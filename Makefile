@@ -8,10 +8,13 @@ BENCHMARKS ?= $(sort $(filter-out _%,$(notdir $(basename \
 	$(shell grep -ls '__main__' tests/bench/*.py) \
 	$(patsubst %/__main__.py,%,$(wildcard tests/bench/*/__main__.py))))))
 
-.PHONY: help test lint bench tools lock
+.PHONY: help demo test lint bench tools lock
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1: \2/p' Makefile
+
+demo: tools  ## Play the main job against real processes
+	@$(BIN)/python -m tests.e2e.demo
 
 test: tools  ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)

@@ -7,10 +7,12 @@ import typer
 from holdshort.cli import components
 from holdshort.cli.data import commands as data
 from holdshort.cli.tools import commands as tools
+from holdshort.cli.up.command import up
 from holdshort.contracts.components import Component
 from holdshort.runtime.errors import BusError, StartupError, UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(up)
 app.add_typer(data.app)
 app.add_typer(tools.app, name="tools")
 

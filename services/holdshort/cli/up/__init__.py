@@ -1,0 +1,1 @@
+"""`holdshort up`: the whole stack as supervised local processes."""

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _port(name: str, what: str) -> Any:
+    return typer.Option(envvar=f"HOLDSHORT_{name}_PORT", min=1, max=65535, help=what)
+
+
+def up(
+    folder: Annotated[
+        Path, typer.Option("--dir", envvar="HOLDSHORT_DIR", help="Where state and logs are kept.")
+    ] = Path(".holdshort"),
+    free_ports: Annotated[
+        bool,
+        typer.Option(
+            "--free-ports",
+            envvar="HOLDSHORT_FREE_PORTS",
+            help="Pick a free port wherever none is given.",
+        ),
+    ] = False,
+    gateway: Annotated[
+        str | None, typer.Option(metavar="NS/NAME", help="The default Gateway's name.")
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="A cluster for the binder to serve too."),
+    ] = None,
+    gateway_port: Annotated[int | None, _port("GATEWAY", "Envoy's port; 8080 by default.")] = None,
+    nats_port: Annotated[int | None, _port("NATS", "The bus's port; 4222 by default.")] = None,
+    health_port: Annotated[
+        int | None, _port("HEALTH", "The health view's port; 7070 by default.")
+    ] = None,
+) -> None:
+    """Run NATS, the six services and an Envoy, until SIGINT or SIGTERM."""
+    from holdshort.cli.up.plan import Choices
+    from holdshort.cli.up.supervisor import run
+
+    run(Choices(folder, free_ports, gateway, kubeconfig, gateway_port, nats_port, health_port))

@@ -1,0 +1,48 @@
+"""The folder of one run: its lock, its logs and run.json."""
+
+import fcntl
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from holdshort.runtime.errors import StartupError
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.run_file = self.path / "run.json"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Two NATS servers on one store would corrupt it."""
+        with ExitStack() as stack:
+            try:
+                # It holds Secrets, in the store and in the bindings.
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (self.path / "logs").mkdir(exist_ok=True)
+                lock = stack.enter_context((self.path / "lock").open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self.run_file.unlink(missing_ok=True)
+            except BlockingIOError:
+                raise StartupError(f"another `holdshort up` is using {self.path}") from None
+            except OSError as error:
+                raise StartupError(f"cannot use {self.path}: {error.strerror}") from error
+            yield
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"
+
+    def begin_log(self, name: str) -> None:
+        if self.log(name).exists():
+            self.log(name).replace(self.log(f"{name}.previous"))
+
+    def last_words(self, name: str) -> str:
+        lines = self.log(name).read_text(errors="replace").strip().splitlines() or ["no output"]
+        return lines[-1].removeprefix("holdshort: ")[:300]
+
+    def write_run_file(self, content: Mapping[str, object]) -> None:
+        draft = self.path / "run.json.new"
+        draft.write_text(json.dumps(content, indent=2) + "\n")
+        draft.replace(self.run_file)

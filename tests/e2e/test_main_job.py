@@ -1,0 +1,40 @@
+"""The main job against `holdshort up`: from the checkout, and installed away from it."""
+
+import sys
+
+import pytest
+
+from tests.e2e.main_job import MainJob
+from tests.e2e.stacks import ROOT, Up, run
+
+PIP = [sys.executable, "-m", "pip"]
+
+
+async def test_the_demo_plays_it_from_the_checkout():
+    commentary = await run(sys.executable, "-m", "tests.e2e.demo", cwd=ROOT)
+    assert "/catalog/slow -> 504" in commentary
+    assert "Every step was checked" in commentary
+
+
+async def install_and_play(folder, requirement):
+    venv = folder / "venv"
+    await run(sys.executable, "-m", "venv", "--without-pip", venv)
+    lock = ROOT / "requirements.lock"
+    await run(*PIP, "--python", venv, "install", "--constraint", lock, requirement, cwd=folder)
+    where = "import holdshort.cli as c; print(c.__file__)"
+    assert (await run(venv / "bin/python", "-c", where, cwd=folder)).startswith(str(venv))
+    async with Up(folder, holdshort=[venv / "bin/holdshort"]) as stack:
+        await MainJob(stack).play()
+
+
+@pytest.mark.timeout(600)
+async def test_installed_from_a_wheel(tmp_path):
+    await run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("holdshort-*.whl")
+    await install_and_play(tmp_path, wheel)
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+@pytest.mark.timeout(600)
+async def test_installed_from_git(tmp_path):
+    await install_and_play(tmp_path, f"git+{ROOT.as_uri()}")

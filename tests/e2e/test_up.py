@@ -1,0 +1,151 @@
+"""`holdshort up` as a supervisor: what it restarts, what it refuses, and what it leaves behind."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+
+import aiohttp
+import psutil
+import pytest
+
+from holdshort.cli.up.plan import nats_settings
+from holdshort.runtime.programs import ENVOY, NATS, OPA
+from holdshort.runtime.settings import loopback
+from tests.e2e.main_job import COMPONENTS
+from tests.e2e.stacks import Up
+from tests.support import documents
+from tests.support.ports import free_port
+from tests.support.stack import HOLDSHORT
+from tests.support.user import User
+from tests.support.waiting import eventually
+
+POLICY = {"policy.rego": "package envoy.authz\nallow := true"}
+
+
+async def status(url):
+    try:
+        async with aiohttp.request("GET", url) as response:
+            return response.status
+    except aiohttp.ClientConnectionError:
+        return None
+
+
+def alive(processes):
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(runs, processes))
+
+
+def refusal(folder, *flags, status=1, **variables):
+    """The one line with which it gives up."""
+    command = [*HOLDSHORT, "up", "--dir", folder, "--free-ports", *flags]
+    done = subprocess.run(
+        command, env=os.environ | variables, capture_output=True, text=True, timeout=90
+    )
+    assert (done.returncode, done.stdout) == (status, ""), done.stderr
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)
+async def test_nothing_is_left_behind(tmp_path, ending):
+    async with Up(tmp_path) as up:
+        user = await User.connect(up.nats_url)
+        bundle = documents.bundle("open", files=POLICY, preload=True)
+        await user.apply(bundle)
+        await user.verdict_becomes(bundle, state="ok")
+        await user.close()
+        family = psutil.Process(up.child.pid).children(recursive=True)
+        assert "opa" in {process.name() for process in alive(family)}
+
+        up.child.process.send_signal(ending)
+        assert await up.child.wait() == (0 if ending == signal.SIGINT else -ending)
+        await eventually(lambda: alive(family), lambda left: not left)
+        assert up.run_file is None
+        assert "Traceback" not in up.output
+
+
+async def test_whatever_dies_is_restarted_at_the_same_address(tmp_path):
+    async with Up(tmp_path) as up:
+        before = up.run_file
+        assert set(before["pids"]) == {*COMPONENTS, "nats", "envoy"}
+        for pid in before["pids"].values():
+            os.kill(pid, signal.SIGKILL)
+
+        def all_new(now):
+            return not set(now["pids"].values()) & set(before["pids"].values())
+
+        after = await eventually(lambda: up.run_file, all_new)
+        assert after | {"pids": None} == before | {"pids": None}
+        await eventually(lambda: status(f"{before['health']}/health"), lambda code: code == 200)
+        await eventually(lambda: status(before["gateway"]), lambda code: code == 404)
+        assert "envoy was ended by signal 9; starting it again" in up.output
+
+
+async def test_settings_reach_the_services_and_one_folder_serves_one_run(tmp_path):
+    gateway, authz = free_port(), free_port()
+    variables = {
+        "HOLDSHORT_AUTHZ": f"127.0.0.1:{authz}",
+        "HOLDSHORT_REQUIRE": "billing",
+        "NATS_URL": f"nats://127.0.0.1:{free_port()}",
+    }
+    flags = ("--gateway", "edge/front", "--gateway-port", str(gateway))
+    async with Up(tmp_path, *flags, variables=variables) as up:
+        assert up.gateway_url == f"http://127.0.0.1:{gateway}"
+        assert up.run_file["authz"] == f"http://127.0.0.1:{authz}"
+        assert await status(up.gateway_url) == 404
+        assert await status(f"{up.run_file['health']}/health") == 503  # billing is missing
+        node = json.loads((up.state / "envoy.json").read_text())["node"]
+        assert node["id"] == "gateway.edge.front"
+        assert up.state.stat().st_mode & 0o077 == 0
+
+        assert "another `holdshort up` is using" in refusal(up.state)
+        assert up.run_file
+
+
+def test_a_busy_port(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        line = refusal(tmp_path, "--nats-port", str(port))
+    assert line == f"holdshort: cannot listen on 127.0.0.1:{port} for NATS: Address already in use"
+
+
+def test_one_port_given_twice(tmp_path):
+    port = str(free_port())
+    assert "cannot both have" in refusal(tmp_path, "--nats-port", port, "--health-port", port)
+
+
+@pytest.mark.parametrize("missing", [NATS, OPA, ENVOY], ids=lambda program: program.name)
+def test_a_missing_program(tmp_path, missing):
+    for program in {NATS, OPA, ENVOY} - {missing}:
+        (tmp_path / program.name).symlink_to(program.require())
+    line = refusal(tmp_path / "state", PATH=str(tmp_path), HOLDSHORT_TOOLS_DIR=str(tmp_path))
+    assert missing.requirement in line
+    assert "holdshort tools install" in line
+
+
+def test_bad_settings(tmp_path):
+    assert "--gateway" in refusal(tmp_path, "--gateway", "no-namespace", status=2)
+    assert "HOLDSHORT_FILE_MODE" in refusal(tmp_path, status=2, HOLDSHORT_FILE_MODE="rw")
+
+
+def test_a_folder_that_is_a_file(tmp_path):
+    (tmp_path / "file").touch()
+    assert "cannot use" in refusal(tmp_path / "file")
+
+
+def test_a_service_that_cannot_start_is_quoted(tmp_path):
+    line = refusal(tmp_path, HOLDSHORT_FILE_GROUP="no-such-group")
+    assert "binder exited" in line
+    assert "no-such-group" in line
+
+
+def test_nats_syncs_each_write_where_it_can():
+    assert nats_settings(loopback(1), (2, 10, 0))["jetstream"]["sync_interval"] == "always"
+    assert "sync_interval" not in nats_settings(loopback(1), (2, 9, 10))["jetstream"]
