@@ -12,6 +12,7 @@ from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
+from holdshort.xds.certificate_watch import CertificateWatch
 from holdshort.xds.core.changes import Changes
 from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.planner import Planner
@@ -41,6 +42,9 @@ class Engine:
         self._runtime = runtime
         self._store = runtime.writer(streams.SERVING)
         self._progress = Progress(self.planner)
+        self._certificates = CertificateWatch(
+            runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
+        )
         self._inbox: dict[_Item, object] = {}
         self._progressed: set[Key] = set()
         self._traces: dict[Key, telemetry.Trace] = {}
@@ -113,6 +117,8 @@ class Engine:
 
     async def _plan(self) -> tuple[set[Key], set[Key]]:
         gateways = set(self.changes.gateways)
+        if gateways:
+            await self._certificates.load(gateways)
         for key in gateways:
             self.planner.gateway(key).set_gateway(self.inputs.gateway(key))
         routes = {key async for key in _with_pauses(self.planner.replan(self.changes.routes))}

@@ -2,7 +2,7 @@
 
 from holdshort.contracts.keys import Claim, Key
 from holdshort.contracts.kinds.base import Document
-from holdshort.contracts.kinds.core import SERVICE, EndpointSlice, Secret, Service
+from holdshort.contracts.kinds.core import SERVICE, EndpointSlice, Service
 from holdshort.contracts.kinds.gateway import GATEWAY, Gateway, ReferenceGrant
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.records import (
@@ -60,9 +60,8 @@ class Changes:
         self._touch_readers(grants_key(key.namespace))
         self._touch_gateways_with_certificates_in(key.namespace)
 
-    def certificate(self, key: Key, secret: Secret | None) -> None:
-        set_or_drop(self._inputs.certificates, key, secret)
-        self._touch_gateways_with_certificates_in(key.namespace)
+    def certificates(self, gateway: Key, _: None) -> None:
+        self.gateways.add(gateway)
 
     def bundle(self, claim: Claim, word: ServingBundle | None) -> None:
         self._inputs.set_loader(claim, word)
