@@ -1,0 +1,152 @@
+"""The input that a policy is given, and the decision that it gives."""
+
+import json
+
+import msgspec
+import pytest
+
+from holdshort.contracts.authz import CheckOptions
+from holdshort.loader.core.bodies import BadRequestError, parse_body
+from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
+from holdshort.loader.core.dialects import ForwardAuth
+from holdshort.loader.core.masking import masked_input
+from holdshort.loader.core.request import Request, input_document, merge_headers
+
+MULTIPART = "multipart/form-data; boundary=B"
+
+
+def document(target="/", headers=None, **fields):
+    request = Request(
+        "GET", "https", "a.test", target, "::1", headers or {}, CheckOptions(), **fields
+    )
+    return json.loads(msgspec.json.encode(input_document(request, "id")))
+
+
+def part(name, content, extra=""):
+    return f'--B\r\nContent-Disposition: form-data; name="{name}"{extra}\r\n\r\n{content}\r\n'
+
+
+def decide(result):
+    return read_decision(json.dumps({"result": result}).encode())
+
+
+@pytest.mark.parametrize(
+    ("target", "path", "query"),
+    [
+        ("/", [""], {}),
+        ("/a/b/", ["a", "b", ""], {}),
+        (
+            "/caf%C3%A9/a+b?x=1&x=a+b&empty&y=%3F?",
+            ["café", "a+b"],
+            {"x": ["1", "a b"], "empty": [""], "y": ["??"]},
+        ),
+    ],
+)
+def test_path_and_query(target, path, query):
+    made = document(target)
+    assert (made["parsed_path"], made["parsed_query"]) == (path, query)
+    assert made["attributes"]["request"]["http"]["path"] == target
+
+
+def test_repeated_and_undecodable_headers():
+    raw = [(b"A", b"1"), (b"a", b"\xff"), (b"Cookie", b"x=1"), (b"cookie", b"y=2")]
+    assert merge_headers(raw) == {"a": "1,\N{REPLACEMENT CHARACTER}", "cookie": "x=1; y=2"}
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "parsed"),
+    [
+        (
+            "Application/JSON; charset=utf-8",
+            '{"n": 123456789012345678901}',
+            {"n": 123456789012345678901},
+        ),
+        ("application/merge-patch+json", "[]", []),
+        ("application/x-www-form-urlencoded", "a=1&a=2", {"a": ["1", "2"]}),
+        ("text/plain", "{}", None),
+        (
+            MULTIPART,
+            part("é", "x") + part("é", "[1]", "\r\nContent-Type: application/json") + "--B--\r\n",
+            {"é": ["x", [1]]},
+        ),
+    ],
+)
+def test_bodies(content_type, body, parsed):
+    made = document(headers={"content-type": content_type}, body=body.encode())
+    assert (made["parsed_body"], made["attributes"]["request"]["http"]["body"]) == (parsed, body)
+
+
+def test_a_truncated_body_is_not_parsed():
+    made = document(headers={"content-type": "application/json"}, body=b"12", truncated=True)
+    assert (made["parsed_body"], made["truncated_body"]) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [
+        ("application/json", b'1, "truncated_body": false'),
+        ("application/json", b'"\xff"'),
+        ("application/json", b"[" * 100_000),
+        ("text/plain,application/json", b"{}"),
+        ("application/x-www-form-urlencoded", b"a&" * 20_000),
+        ("multipart/form-data", b"--B--"),
+        (MULTIPART, part("a", "x").encode()),
+        (MULTIPART, (part("a", "x\n" + part("b", "y")) + "--B--").encode()),
+        (MULTIPART, ("--B--\r\n" + part("a", "x") + "--B--").encode()),
+        (MULTIPART, (part("a", "x") * 201 + "--B--").encode()),
+    ],
+    ids=lambda value: repr(value[:24]),
+)
+def test_a_body_in_doubt_is_refused(content_type, body):
+    with pytest.raises(BadRequestError):
+        parse_body(content_type, body)
+
+
+def test_headers_come_as_an_object_or_a_list_and_never_touch_framing():
+    decision = decide(
+        {
+            "allowed": True,
+            "headers": [{"A": "1"}, {"a": ["2", "3"], "Content-Length": "0"}],
+            "response_headers_to_add": {"b": "4", "x-holdshort-status": "200"},
+            "request_headers_to_remove": ["Authorization", "host"],
+            "dynamic_metadata": {},
+        }
+    )
+    headers = [("a", "1"), ("a", "2"), ("a", "3")]
+    assert decision == Decision(True, None, "", headers, ["authorization"], [("b", "4")])
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        *(None, 1, "true", [True], {}, {"allowed": "true"}),
+        {"allowed": False, "http_status": 101},
+        {"allowed": True, "body": {}},
+        {"allowed": True, "headers": {"a": 1}},
+        {"allowed": True, "headers": {"a": "1\r\nb: 2"}},
+        {"allowed": True, "headers": {":path": "/"}},
+        {"allowed": True, "headers": {"a": ["1"] * 65}},
+        {"allowed": True, "request_headers_to_remove": ["a,b"]},
+        {"allowed": True, "query_parameters_to_remove": ["admin"]},
+    ],
+)
+def test_a_decision_in_doubt_allows_nothing(result):
+    with pytest.raises(UndecidedError):
+        decide(result)
+
+
+def test_a_forwarded_path_is_normalised_as_envoy_would():
+    headers = {"x-original-method": "GET", "x-original-uri": "//%61dmin//a%20b?x=//%61"}
+    assert ForwardAuth().read("GET", "", headers, "::1").target == "/admin/a%20b?x=//%61"
+
+
+def test_masking_covers_headers_urls_and_bodies():
+    headers = {
+        "x-api-key": "hush",
+        "referer": "https://a.test/?page=2&api%5Fkey=hush",
+        "content-type": "application/json",
+    }
+    masked = json.dumps(masked_input(document("/?code=hush", headers, body=b'"hush"')))
+    assert "hush" not in masked
+    assert "page=2" in masked
+    assert '":authority": "a.test"' in masked
