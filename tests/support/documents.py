@@ -51,3 +51,22 @@ def bundle(name, namespace="shop", **spec):
 
 def secret(name, namespace="shop", **values):
     return document("v1", "Secret", name, namespace, stringData=values)
+
+
+def listener(port, name="http", protocol="HTTP", **fields):
+    return {"name": name, "port": port, "protocol": protocol, **fields}
+
+
+def gateway(name, *listeners, namespace="shop"):
+    spec = {"gatewayClassName": "holdshort", "listeners": list(listeners)}
+    return document(GATEWAY_API, "Gateway", name, namespace, spec=spec)
+
+
+def grant(namespace, source_kind, source_namespace, target_kind):
+    source = {
+        "group": GATEWAY_API.split("/")[0],
+        "kind": source_kind,
+        "namespace": source_namespace,
+    }
+    spec = {"from": [source], "to": [{"group": "", "kind": target_kind}]}
+    return document(GATEWAY_API, "ReferenceGrant", "grant", namespace, spec=spec)

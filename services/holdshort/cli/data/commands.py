@@ -126,9 +126,13 @@ def get(
     nats_url: NatsUrl = None,
     prefix: Prefix = None,
 ) -> None:
-    """List resources, or print their accepted documents."""
+    """List resources, or print their accepted documents. `get proxies` lists the Envoys."""
     from holdshort.cli.data import getting, selection
+    from holdshort.cli.proxies import get_proxies
 
+    if kind == "proxies":
+        chosen = common(nats_url=nats_url, prefix=prefix)
+        raise typer.Exit(get_proxies(chosen, output is DocumentFormat.JSON))
     chosen, selected = common(nats_url=nats_url, prefix=prefix), selection.select(kind, name, files)
     raise typer.Exit(getting.get(chosen, selected, output, show_secrets))
 

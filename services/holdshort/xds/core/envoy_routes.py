@@ -43,8 +43,9 @@ def encode(context: RuleContext, match: Match) -> bytes:
         "name": context.name,
         "match": _match(match),
         "typed_per_filter_config": per_filter,
-        **filters.header_changes(rule.filters),
     }
+    if not _has_backend_filters(rule):
+        route |= filters.header_changes(rule.filters)
     if redirect:
         return b"".join(_as_field(one) for one in _redirects(route, redirect, match, context))
     if not any(ref.weight for ref in rule.backend_refs):
@@ -103,13 +104,19 @@ def _redirects(route: Fields, change: Redirect, match: Match, context: RuleConte
     return [with_port | {"match": narrowed}, without_port]
 
 
+def _has_backend_filters(rule: Rule) -> bool:
+    """Envoy applies a route's header changes last. For a backend's to win, it must hold both."""
+    return any(ref.filters and ref.weight for ref in rule.backend_refs)
+
+
 def _forward(context: RuleContext, match: Match) -> Fields:
     rule = context.rule
+    by_backend = _has_backend_filters(rule)
     shares = [
         {
             "name": upstream.cluster if upstream else _INVALID_BACKEND,
             "weight": {"value": ref.weight},
-            **filters.header_changes(ref.filters),
+            **filters.header_changes(rule.filters + ref.filters if by_backend else ()),
         }
         for ref in rule.backend_refs
         if ref.weight
@@ -117,7 +124,7 @@ def _forward(context: RuleContext, match: Match) -> Fields:
     ]
     action = policies.route_action(context.confs)
     action["cluster_not_found_response_code"] = "INTERNAL_SERVER_ERROR"
-    if len(shares) == 1 and not any(ref.filters for ref in rule.backend_refs):
+    if len(shares) == 1 and not by_backend:
         action["cluster"] = shares[0]["name"]
     else:
         action["weighted_clusters"] = {"clusters": shares}

@@ -28,13 +28,16 @@ _REDIRECT_CODES = {
 
 
 def header_changes(filters: Filters) -> Fields:
-    """Fields that a Route and a weighted cluster have alike."""
+    """Fields that a Route and a weighted cluster have alike. Later filters win."""
     fields: Fields = {}
     for candidate in filters:
         if modifier := candidate.request_header_modifier or candidate.response_header_modifier:
             side = "request" if candidate.request_header_modifier else "response"
-            fields[f"{side}_headers_to_remove"] = modifier.remove
+            removed = {name.lower() for name in modifier.remove}
+            earlier = fields.get(f"{side}_headers_to_add", ())
+            fields.setdefault(f"{side}_headers_to_remove", []).extend(modifier.remove)
             fields[f"{side}_headers_to_add"] = [
+                *(added for added in earlier if added["header"]["key"].lower() not in removed),
                 *(_header(header, "OVERWRITE_IF_EXISTS_OR_ADD") for header in modifier.set),
                 *(_header(header, "APPEND_IF_EXISTS_OR_ADD") for header in modifier.add),
             ]

@@ -70,7 +70,6 @@ def table(name: str, hosts: Iterable[bytes], *, is_withdrawal: bool = False) -> 
         "name": name,
         "ignore_port_in_host_matching": True,
         "request_headers_to_remove": [HEADER],
-        "most_specific_header_mutations_wins": True,
     }
     body = b"".join([protos.encode(Type.TABLE, fields), *hosts])
     return resources.from_bytes(Type.TABLE, name, body, is_withdrawal=is_withdrawal)
