@@ -10,7 +10,7 @@ from msgspec import Meta, field
 
 from holdshort.contracts import durations
 from holdshort.contracts.kinds.base import Strict
-from holdshort.contracts.kinds.httproute import HeaderName, HeaderValue
+from holdshort.contracts.kinds.httproute_filters import HeaderName, HeaderValue
 from holdshort.contracts.problems import FieldPath, Problem, check_duration
 
 Duration = Annotated[str, Meta(description="a duration with a unit, such as 30s or 250ms")]
