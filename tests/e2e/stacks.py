@@ -173,3 +173,5 @@ class Compose(WithShop):
             (self.folder / f"{service}.log").write_text(log)
         await self.compose("down", "--volumes")
         await run("docker", "image", "rm", "--force", *self.images)
+        # The Dockerfile's build stage has no name, but it inherits the stand-ins' label.
+        await run("docker", "image", "prune", "--force", "--filter", "label=holdshort.stand-in")

@@ -5,7 +5,9 @@
 #   stand-ins.sh PYTHON OPA ENVOY    a Python that has pip, and the two programs
 #
 # Each has its original's paths, entry point and user, and lacks the tools that it lacks.
-# An image is named for what it is made from, so it is built only once.
+# An image is named for what it is made from, so it is built only once. To remove them all:
+#
+#   docker image prune --all --filter label=holdshort.stand-in
 set -euo pipefail
 python=$1 opa=$2 envoy=$3
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -22,7 +24,7 @@ if ! exists "$debian"; then
   debootstrap --variant=minbase --include=python3,python3-venv,nats-server,busybox-static \
     trixie "$work/debian"
   rm -rf "$work"/debian/var/cache/apt/archives/*.deb "$work"/debian/var/lib/apt/lists/*
-  tar -C "$work/debian" -c . | docker import - "$debian"
+  tar -C "$work/debian" -c . | docker import --change 'LABEL holdshort.stand-in=""' - "$debian"
 fi
 
 # stand_in NAME [FILE...]: runs prepare_NAME in an empty build context, unless the image exists.
@@ -32,7 +34,7 @@ stand_in() {
   if ! exists "$image"; then
     mkdir "$work/$1"
     (cd "$work/$1"; "prepare_$1" >Dockerfile)
-    docker build --force-rm --tag "$image" "$work/$1"
+    docker build --force-rm --label holdshort.stand-in --tag "$image" "$work/$1"
   fi
   echo "${1^^}_IMAGE=$image" >&3
 }

@@ -1,5 +1,6 @@
 """The main job against `holdshort up`: from the checkout, and installed away from it."""
 
+import shutil
 import sys
 
 import pytest
@@ -34,7 +35,9 @@ async def test_installed_from_a_wheel(tmp_path):
     await install_and_play(tmp_path, wheel)
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+@pytest.mark.skipif(
+    not (shutil.which("git") and (ROOT / ".git").exists()), reason="no git checkout"
+)
 @pytest.mark.timeout(600)
 async def test_installed_from_git(tmp_path):
     await install_and_play(tmp_path, f"git+{ROOT.as_uri()}")

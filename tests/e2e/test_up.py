@@ -53,7 +53,17 @@ def refusal(folder, *flags, status=1, **variables):
     return line
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)
+@pytest.fixture(autouse=True)
+def hangups_are_heard():
+    """Under nohup, `up` would inherit an ignored SIGHUP and rightly keep running."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL], ids=lambda s: s.name
+)
 async def test_nothing_is_left_behind(tmp_path, ending):
     async with Up(tmp_path) as up:
         user = await User.connect(up.nats_url)
@@ -65,7 +75,7 @@ async def test_nothing_is_left_behind(tmp_path, ending):
         assert "opa" in {process.name() for process in alive(family)}
 
         up.child.process.send_signal(ending)
-        assert await up.child.wait() == (0 if ending == signal.SIGINT else -ending)
+        assert await up.child.wait() == (-ending if ending == signal.SIGKILL else 0)
         await eventually(lambda: alive(family), lambda left: not left)
         assert up.run_file is None
         assert "Traceback" not in up.output
@@ -88,6 +98,16 @@ async def test_whatever_dies_is_restarted_at_the_same_address(tmp_path):
         assert "envoy was ended by signal 9; starting it again" in up.output
 
 
+async def test_losing_its_folder_ends_the_run_in_one_line(tmp_path):
+    async with Up(tmp_path) as up:
+        pids = up.run_file["pids"]
+        up.state.rename(tmp_path / "elsewhere")
+        os.kill(pids["intake"], signal.SIGKILL)
+        assert await up.child.wait() == 1
+        assert up.output.splitlines()[-1].startswith("holdshort: cannot use")
+        assert not any(map(psutil.pid_exists, pids.values()))
+
+
 async def test_settings_reach_the_services_and_one_folder_serves_one_run(tmp_path):
     gateway, authz = free_port(), free_port()
     variables = {
@@ -104,6 +124,7 @@ async def test_settings_reach_the_services_and_one_folder_serves_one_run(tmp_pat
         node = json.loads((up.state / "envoy.json").read_text())["node"]
         assert node["id"] == "gateway.edge.front"
         assert up.state.stat().st_mode & 0o077 == 0
+        assert (up.state / ".gitignore").read_text() == "*\n"
 
         assert "another `holdshort up` is using" in refusal(up.state)
         assert up.run_file

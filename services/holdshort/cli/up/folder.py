@@ -3,7 +3,7 @@
 import fcntl
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from holdshort.runtime.errors import StartupError
@@ -16,20 +16,27 @@ class Folder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Two NATS servers on one store would corrupt it."""
-        with ExitStack() as stack:
-            try:
-                # It holds Secrets, in the store and in the bindings.
-                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (self.path / "logs").mkdir(exist_ok=True)
-                lock = stack.enter_context((self.path / "lock").open("w"))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        """Locks the folder, as two NATS servers on one store would corrupt it."""
+        try:
+            self._make()
+            with (self.path / "lock").open("w") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise StartupError(f"another `holdshort up` is using {self.path}") from None
                 self.run_file.unlink(missing_ok=True)
-            except BlockingIOError:
-                raise StartupError(f"another `holdshort up` is using {self.path}") from None
-            except OSError as error:
-                raise StartupError(f"cannot use {self.path}: {error.strerror}") from error
-            yield
+                yield
+        except OSError as error:
+            raise StartupError(
+                f"cannot use {error.filename or self.path}: {error.strerror}"
+            ) from error
+
+    def _make(self) -> None:
+        if not self.path.exists():
+            # It will hold Secrets, which neither other users nor a repository should get.
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.path / ".gitignore").write_text("*\n")
+        (self.path / "logs").mkdir(exist_ok=True)
 
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"

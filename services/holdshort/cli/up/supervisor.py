@@ -41,7 +41,8 @@ class Supervisor:
 
     async def run(self) -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        hangups = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+        for number in (signal.SIGTERM, signal.SIGINT, *hangups):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -50,7 +51,7 @@ class Supervisor:
                 await stop.wait()
                 for task in running:
                     task.cancel()
-        except* StartupError as errors:
+        except* (StartupError, OSError) as errors:
             raise errors.exceptions[0] from None
         finally:
             await self._stop()
