@@ -10,9 +10,8 @@ from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Mark, Unread
-from holdshort.intake.core.admission import admit, is_deletion
+from holdshort.intake.core.events import judge
 from holdshort.intake.core.ledger import Ledger
-from holdshort.intake.core.reading import read_event
 from holdshort.intake.settings import Settings
 from holdshort.intake.trimming import LogTrimmer
 from holdshort.runtime import telemetry
@@ -86,8 +85,9 @@ class Intake:
 
     def _judge(self, key: Key, event: Entry) -> Readiness:
         try:
-            source = read_event(event.data)
-            admitted = None if is_deletion(source) else admit(source, self._site, key)
+            record = self._ledger.accepted.get(key)
+            accepted = record.revision if record else 0
+            admitted = judge(key, event.data, event.headers, accepted, self._site)
         except InvalidError as error:
             return self._reject(key, event, str(error))
         except Exception:

@@ -76,9 +76,15 @@ class Client:
     async def delete(self, *keys: Key) -> dict[Key, int]:
         return await self.publish([(Key.parse(str(key)), DELETION) for key in keys])
 
-    async def publish(self, events: Iterable[tuple[Key, bytes]]) -> dict[Key, int]:
-        """Publishes change events as they are. Raises BusError unless all were stored."""
-        headers = telemetry.trace_headers() or None
+    async def publish(
+        self, events: Iterable[tuple[Key, bytes]], *, if_revision: int | None = None
+    ) -> dict[Key, int]:
+        """Publishes change events as they are. Raises BusError unless all were stored.
+
+        With `if_revision`, intake rejects an event unless that is its resource's accepted revision.
+        """
+        condition = {} if if_revision is None else {subjects.IF_REVISION_HEADER: str(if_revision)}
+        headers = telemetry.trace_headers() | condition or None
         events = list(events)
         revisions = {}
         async with self._link.open() as connection:

@@ -1,5 +1,4 @@
 import asyncio
-import functools
 import json
 import signal
 
@@ -12,11 +11,6 @@ from tests.support.speaking import on, report, report_for, say
 from tests.support.waiting import eventually, has
 
 POLICY = bundle("orders", url="http://127.0.0.1:1/b.tar.gz")
-
-
-@pytest.fixture
-def run(stack):
-    return functools.partial(holdshort, bus=stack.nats_url)
 
 
 @pytest.fixture
@@ -58,7 +52,8 @@ async def test_apply_wait_shows_the_cause_and_returns_when_it_is_mended(running,
     assert "not ready: Held, because of PolicyBundle shop/b: DownloadFailed" in late.err
 
     await say(user, "xds", key, revision=1, active_revision=1)
-    waiting = asyncio.create_task(run("apply", "-f", "-", "--wait", stdin=[route("web")]))
+    edited = route("web", rule("/new"))
+    waiting = asyncio.create_task(run("apply", "-f", "-", "--wait", stdin=[edited]))
     await user.verdict_becomes(key, state="warn", reason="Pending", revision=2)
     assert not waiting.done()
     await say(user, "xds", key, revision=2, active_revision=2)

@@ -66,9 +66,9 @@ def test_lists_are_opened_and_keep_their_lines(check):
     assert mistake.startswith(f"list.yaml:{line}: spec.rules[0].filtres")
 
 
-def test_a_resource_may_be_repeated_but_not_contradicted(check):
-    assert check({"a.json": service("a"), "b.yaml": yaml.safe_dump(service("a"))}) == (["a"], [])
-    assert check({"a.json": service("a"), "c.json": service("a", port=81)})[1] == [
+def test_a_file_may_be_named_twice_but_a_resource_defined_only_once(check):
+    assert check({"a.json": service("a")}, ".", "./a.json") == (["a"], [])
+    assert check({"a.json": service("a"), "c.json": service("a")})[1] == [
         "c.json:1: Service shop/a is already given at a.json:1; keep one"
     ]
 

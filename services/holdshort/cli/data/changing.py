@@ -2,18 +2,32 @@
 
 import asyncio
 import os
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from holdshort.cli.data import checking, files, stored
+from holdshort.cli.data import checking, conditions, files, pruning, snapshot, stored
 from holdshort.cli.data.commands import Format
-from holdshort.cli.data.terminal import complain, plural, say, say_json, say_table, title, why
+from holdshort.cli.data.terminal import (
+    complain,
+    plural,
+    resource_name,
+    say,
+    say_json,
+    say_table,
+    title,
+    why,
+)
 from holdshort.client.client import DELETION, Client, NotReadyError, Verdicts
 from holdshort.client.verdicts import SILENCE
 from holdshort.contracts.components import Component
+from holdshort.contracts.health import ResourceVerdict
 from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import LabelSelector
 from holdshort.contracts.kinds.catalog import KINDS, display_name
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.intake.core.admission import Admitted
 from holdshort.runtime import telemetry
 from holdshort.runtime.settings import CommonSettings
 
@@ -21,31 +35,67 @@ _PROGRESS_SECONDS = 0.5
 _MOST_LINES = 20
 
 
-def apply(settings: CommonSettings, paths: list[str], wait: float | None, output: Format) -> int:
+@dataclass(frozen=True)
+class Options:
+    wait: float | None = None
+    output: Format = Format.TEXT
+    if_revision: int | None = None
+    force: bool = False
+
+
+def apply(
+    settings: CommonSettings, paths: list[str], options: Options, prune: LabelSelector | None
+) -> int:
     reading = files.admit_all(paths, settings.site)
     if reading.mistakes:
-        checking.report(reading, output)
+        checking.report(reading, options.output)
         complain(f"{plural(len(reading.mistakes), 'error')}; nothing was applied")
         return 1
-    ordered = sorted(reading.found, key=lambda admitted: _rank(admitted.key))
-    events = [(admitted.key, admitted.document) for admitted in ordered]
-    return asyncio.run(publish(settings, events, wait, output))
+    return asyncio.run(write(settings, reading.found, options, prune))
 
 
-def delete(
-    settings: CommonSettings, keys: Sequence[Key], wait: float | None, output: Format
+async def write(
+    settings: CommonSettings,
+    documents: Sequence[Admitted],
+    options: Options,
+    prune: LabelSelector | None = None,
 ) -> int:
+    """Publishes the documents that differ from what is accepted, and then what pruning deletes."""
+    keys = [admitted.key for admitted in documents]
+    conditions.require_one(options.if_revision, keys, pruning=prune is not None)
+    async with stored.connected(settings) as connection:
+        now = await snapshot.take(connection, settings.site, () if prune else keys)
+    if not conditions.holds(options.if_revision, keys[0], now):
+        return 1
+    events, unchanged = [], {}
+    for admitted in sorted(documents, key=lambda admitted: _rank(admitted.key)):
+        if now.holds(admitted) and admitted.key not in now.rejected and not options.force:
+            unchanged[admitted.key] = now.revision(admitted.key)
+        else:
+            events.append((admitted.key, admitted.document))
+    if prune:
+        events += _deletions(pruning.left_over(now, prune, documents))
+    return await _publish(settings, events, unchanged, options)
+
+
+def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> int:
+    conditions.require_one(options.if_revision, keys)
+
     async def work() -> int:
         async with stored.connected(settings) as connection:
-            known = await stored.known(connection, keys)
-        # Its event may still be on the way, so the deletion is published all the same.
+            now = await snapshot.take(connection, settings.site, keys)
+        if not conditions.holds(options.if_revision, keys[0], now):
+            return 1
         for key in keys:
-            if key not in known:
-                complain(f"{_name(key)} is not known to exist")
-        events = [(key, DELETION) for key in sorted(keys, key=_rank, reverse=True)]
-        return await publish(settings, events, wait, output, deleting=True)
+            if key not in now.accepted and key not in now.rejected:
+                complain(f"{resource_name(key)} is not known to exist")
+        return await _publish(settings, _deletions(keys), {}, options)
 
     return asyncio.run(work())
+
+
+def _deletions(keys: Sequence[Key]) -> list[tuple[Key, bytes]]:
+    return [(key, DELETION) for key in sorted(keys, key=_rank, reverse=True)]
 
 
 def _rank(key: Key) -> int:
@@ -55,48 +105,63 @@ def _rank(key: Key) -> int:
     return int(key.kind in KINDS and KINDS[key.kind].owner is not Component.INTAKE)
 
 
-async def publish(
+async def _publish(
     settings: CommonSettings,
     events: Sequence[tuple[Key, bytes]],
-    wait: float | None,
-    output: Format,
-    deleting: bool = False,
+    unchanged: Mapping[Key, int],
+    options: Options,
 ) -> int:
     """Publishes, waits if asked to, prints the outcome and returns the exit status."""
     client = Client(settings.nats_url, settings.prefix)
     with telemetry.continuing(os.environ.get("TRACEPARENT")):
-        revisions = await client.publish(events)
-    if output is Format.TEXT:
-        verb = "deleted" if deleting else "applied"
-        say_table((verb, _name(key), f"revision {number}") for key, number in revisions.items())
+        revisions = {**unchanged, **await client.publish(events, if_revision=options.if_revision)}
+    actions = dict.fromkeys(unchanged, "unchanged")
+    actions |= {key: "deleted" if body == DELETION else "applied" for key, body in events}
+    if options.if_revision is not None and events:
+        key, body = events[0]
+        if not await conditions.held(settings, key, revisions[key], deleting=body == DELETION):
+            return 1
+    if options.output is Format.TEXT:
+        say_table((actions[k], resource_name(k), f"revision {n}") for k, n in revisions.items())
 
-    verdicts: Verdicts = {}
+    verdicts: dict[Key, ResourceVerdict | None] = {}
     failed = False
-    if wait is not None:
-        goal = "gone" if deleting else "ready"
-        progress = _Progress(len(revisions), goal)
-        showing = asyncio.create_task(progress.show())
-        try:
-            verdicts = await client.wait(revisions, wait, gone=deleting, progress=progress.note)
-        except NotReadyError as error:
-            verdicts, failed = error.waiting, True
-            _explain(error.waiting, revisions, goal)
-        finally:
-            showing.cancel()
-        if output is Format.TEXT and not failed:
-            say(f"{plural(len(revisions), 'resource')} {goal}")
-    if output is Format.JSON:
-        say_json({"resources": [_outcome(k, n, verdicts) for k, n in revisions.items()]})
+    if options.wait is not None:
+        deadline = time.monotonic() + options.wait
+        for gone in (False, True):
+            some = {k: n for k, n in revisions.items() if (actions[k] == "deleted") == gone}
+            if some and not failed:
+                seconds = deadline - time.monotonic()
+                found, failed = await _wait(client, some, seconds, gone, options.output)
+                verdicts |= found
+    if options.output is Format.JSON:
+        outcomes = [_outcome(k, n, actions[k], verdicts) for k, n in revisions.items()]
+        say_json({"resources": outcomes})
     return int(failed)
 
 
-def _outcome(key: Key, revision: int, verdicts: Verdicts) -> dict[str, object]:
+async def _wait(
+    client: Client, revisions: Mapping[Key, int], seconds: float, gone: bool, output: Format
+) -> tuple[Verdicts, bool]:
+    """Returns the verdicts, and whether it failed."""
+    goal = "gone" if gone else "ready"
+    progress = _Progress(len(revisions), goal)
+    showing = asyncio.create_task(progress.show())
+    try:
+        verdicts = await client.wait(revisions, seconds, gone=gone, progress=progress.note)
+    except NotReadyError as error:
+        _explain(error.waiting, revisions, goal)
+        return error.waiting, True
+    finally:
+        showing.cancel()
+    if output is Format.TEXT:
+        say(f"{plural(len(revisions), 'resource')} {goal}")
+    return verdicts, False
+
+
+def _outcome(key: Key, revision: int, action: str, verdicts: Verdicts) -> dict[str, object]:
     identity = {"kind": display_name(key.kind), "namespace": key.namespace, "name": key.name}
-    return identity | {"revision": revision, "verdict": verdicts.get(key)}
-
-
-def _name(key: Key) -> str:
-    return f"{display_name(key.kind)} {key.path}"
+    return identity | {"action": action, "revision": revision, "verdict": verdicts.get(key)}
 
 
 def _explain(waiting: Verdicts, revisions: Mapping[Key, int], goal: str) -> None:
@@ -107,7 +172,7 @@ def _explain(waiting: Verdicts, revisions: Mapping[Key, int], goal: str) -> None
             reason = f"intake has not taken up revision {revisions[key]}; see holdshort status"
         else:
             reason = why(verdict) or f"revision {verdict.active_revision} is in effect"
-        complain(f"{_name(key)} is not {goal}: {reason}")
+        complain(f"{resource_name(key)} is not {goal}: {reason}")
     if len(waiting) > _MOST_LINES:
         complain(f"and {len(waiting) - _MOST_LINES} more")
 

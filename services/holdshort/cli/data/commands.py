@@ -43,43 +43,77 @@ SystemNamespace = Annotated[
 ]
 
 
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Return once each revision is in effect and ready.")
+]
+IfRevision = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="Only if this is the accepted revision; 0 for none."),
+]
+Prune = Annotated[
+    bool, typer.Option("--prune", help="Also delete what -l picks and the files do not hold.")
+]
+Selector = Annotated[
+    str | None,
+    typer.Option("--selector", "-l", metavar="LABELS", help="For --prune, such as app=shop."),
+]
+
+
+def examples(*lines: str) -> str:
+    """The end of a command's help."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
 def common(**flags: str | None) -> settings.CommonSettings:
     given = [f"{settings.flag(name)}={text}" for name, text in flags.items() if text is not None]
     return settings.load(settings.CommonSettings, given, os.environ)
 
 
-def _seconds(timeout: str) -> float:
+def patience(wait: bool, timeout: str) -> float | None:
+    """How many seconds to wait, if at all."""
     try:
         seconds = durations.seconds(timeout)
     except ValueError as error:
         raise UsageError(f"--timeout: {error}") from None
     if seconds <= 0:
         raise UsageError("--timeout: must be above zero")
-    return seconds
+    return seconds if wait else None
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "holdshort apply -f shop/ --wait",
+        "helm template shop | holdshort apply -f - --prune -l app=shop",
+        "holdshort apply -f orders.yaml --if-revision 12",
+    )
+)
 def apply(
     files: Files,
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Return once each revision is in effect and ready.")
-    ] = False,
+    wait: Wait = False,
     timeout: Timeout = "60s",
+    prune: Prune = False,
+    selector: Selector = None,
+    if_revision: IfRevision = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Publish unchanged documents too.")
+    ] = False,
     output: Output = Format.TEXT,
     nats_url: NatsUrl = None,
     prefix: Prefix = None,
     zone: Zone = None,
     system_namespace: SystemNamespace = None,
 ) -> None:
-    """Validate documents and, if all are valid, publish them."""
-    from holdshort.cli.data import changing
+    """Validate documents and, if all are valid, publish those that changed."""
+    from holdshort.cli.data import changing, pruning
 
     chosen = common(nats_url=nats_url, prefix=prefix, zone=zone, system_namespace=system_namespace)
-    seconds = _seconds(timeout)
-    raise typer.Exit(changing.apply(chosen, files, seconds if wait else None, output))
+    options = changing.Options(patience(wait, timeout), output, if_revision, force)
+    raise typer.Exit(changing.apply(chosen, files, options, pruning.selector_of(prune, selector)))
 
 
-@app.command()
+@app.command(
+    epilog=examples("holdshort check -f shop/", "kustomize build . | holdshort check -f - -o json")
+)
 def check(
     files: Files,
     output: Output = Format.TEXT,
@@ -93,13 +127,16 @@ def check(
     raise typer.Exit(checking.check(files, site, output))
 
 
-@app.command()
+@app.command(
+    epilog=examples("holdshort delete httproute shop/orders --wait", "holdshort delete -f shop/")
+)
 def delete(
     kind: KindWord = None,
     name: NameWord = None,
     files: OptionalFiles = None,
     wait: Annotated[bool, typer.Option("--wait", help="Return once each is gone.")] = False,
     timeout: Timeout = "60s",
+    if_revision: IfRevision = None,
     output: Output = Format.TEXT,
     nats_url: NatsUrl = None,
     prefix: Prefix = None,
@@ -107,14 +144,17 @@ def delete(
     """Delete one resource, or those in files."""
     from holdshort.cli.data import changing, selection
 
-    seconds, chosen = _seconds(timeout), common(nats_url=nats_url, prefix=prefix)
+    options = changing.Options(patience(wait, timeout), output, if_revision)
+    chosen = common(nats_url=nats_url, prefix=prefix)
     keys = selection.select(kind, name, files).keys
     if not keys:
         raise UsageError("say what to delete: KIND NS/NAME, or -f PATH")
-    raise typer.Exit(changing.delete(chosen, keys, seconds if wait else None, output))
+    raise typer.Exit(changing.delete(chosen, keys, options))
 
 
-@app.command()
+@app.command(
+    epilog=examples("holdshort get httproutes", "holdshort get httproute shop/orders -o json")
+)
 def get(
     kind: KindWord = None,
     name: NameWord = None,
@@ -137,7 +177,13 @@ def get(
     raise typer.Exit(getting.get(chosen, selected, output, show_secrets))
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "holdshort status",
+        "holdshort status httproute shop/orders",
+        "holdshort status component loader",
+    )
+)
 def status(
     kind: KindWord = None,
     name: NameWord = None,
@@ -153,7 +199,7 @@ def status(
     raise typer.Exit(watching.status(common(nats_url=nats_url, prefix=prefix), selected, output))
 
 
-@app.command()
+@app.command(epilog=examples("holdshort watch", "holdshort watch -f shop/ -o json"))
 def watch(
     kind: KindWord = None,
     name: NameWord = None,

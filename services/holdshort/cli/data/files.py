@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import msgspec
 from msgspec import Struct
 
-from holdshort.cli.data.terminal import complain
+from holdshort.cli.data.terminal import complain, counting
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Site
 from holdshort.contracts.problems import InvalidError, Problem
@@ -22,7 +21,7 @@ T = TypeVar("T")
 STANDARD_INPUT = "-"
 MAX_FILE_BYTES = 64 * 1024 * 1024
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 
 
 class Mistake(Struct, frozen=True):
@@ -52,10 +51,12 @@ def read(paths: Iterable[str], judge: Callable[[Source, str], T]) -> Reading[T]:
     """`judge` gets each document with its file's name, and may raise InvalidError."""
     reading = Reading[T]()
     paths = list(paths)
-    for name in _files(paths, reading.mistakes):
+    for name in _once_each(_files(paths, reading.mistakes)):
         label = "<stdin>" if name == STANDARD_INPUT else _as_text(name)
         try:
-            for source in _unpacked(read_documents(_content(name))):
+            for source in counting(
+                read_documents(_content(name)), "documents read", len(reading.found)
+            ):
                 try:
                     reading.found.append(judge(source, label))
                 except InvalidError as error:
@@ -71,14 +72,14 @@ def read(paths: Iterable[str], judge: Callable[[Source, str], T]) -> Reading[T]:
 
 
 def admit_all(paths: Iterable[str], site: Site) -> Reading[Admitted]:
-    """Validates as intake does. Two different documents for one resource are a mistake."""
+    """Validates as intake does. Two documents for one resource are a mistake."""
     first: dict[Key, tuple[Admitted, str]] = {}
 
     def judge(source: Source, file: str) -> Admitted:
         admitted = admit(source, site)
         place = f"{file}:{source.line_of(()) or 1}"
         earlier, earlier_place = first.setdefault(admitted.key, (admitted, place))
-        if earlier is not admitted and msgspec.json.decode(earlier.document) != source.value:
+        if earlier is not admitted:
             name = f"{admitted.kind.name} {admitted.key.path}"
             raise InvalidError(Problem((), f"{name} is already given at {earlier_place}; keep one"))
         return admitted
@@ -89,7 +90,12 @@ def admit_all(paths: Iterable[str], site: Site) -> Reading[Admitted]:
 
 def identify_all(paths: Iterable[str]) -> Reading[Key]:
     """Reads only kinds and names, so that a broken document still names its resource."""
-    reading = read(paths, lambda source, _: identify(source)[0])
+
+    def judge(source: Source, _: str) -> Key:
+        source.require_sound()  # a repeated key may hide a second resource
+        return identify(source)[0]
+
+    reading = read(paths, judge)
     return Reading(list(dict.fromkeys(reading.found)), reading.mistakes)
 
 
@@ -108,6 +114,14 @@ def _files(paths: Iterable[str], mistakes: list[Mistake]) -> Iterator[str]:
                     yield str(Path(folder, name))
 
 
+def _once_each(names: Iterable[str]) -> Iterable[str]:
+    """A file may be named, and be in a named folder too."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(name if name == STANDARD_INPUT else os.path.realpath(name), name)
+    return first.values()
+
+
 def _content(name: str) -> bytes:
     if name == STANDARD_INPUT:
         content = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
@@ -117,18 +131,6 @@ def _content(name: str) -> bytes:
     if len(content) > MAX_FILE_BYTES:
         raise InvalidError(Problem((), f"is larger than {MAX_FILE_BYTES >> 20} MiB; split it"))
     return content
-
-
-def _unpacked(sources: Iterable[Source]) -> Iterator[Source]:
-    """Opens a plain list, and the `kind: List` that kubectl prints."""
-    for source in sources:
-        match source.value:
-            case list() as items:
-                yield from (source.part((index,)) for index in range(len(items)))
-            case {"kind": "List", "items": list() as items}:
-                yield from (source.part(("items", index)) for index in range(len(items)))
-            case _:
-                yield source
 
 
 def _placed(error: InvalidError, file: str, source: Source) -> list[Mistake]:

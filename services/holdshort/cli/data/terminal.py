@@ -2,14 +2,21 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
 import typer
 
 from holdshort.contracts.health import Cause, ResourceVerdict, State
-from holdshort.contracts.keys import CLUSTER_SCOPE
+from holdshort.contracts.keys import CLUSTER_SCOPE, Key
+from holdshort.contracts.kinds.catalog import display_name
 
+T = TypeVar("T")
+
+_STARTED = time.monotonic()
+_QUIET_SECONDS = 1
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _COLOURS = {State.OK: "green", State.WARN: "yellow", State.NOT_READY: "magenta", State.ERROR: "red"}
 
@@ -24,6 +31,20 @@ def say(line: str = "") -> None:
 
 def complain(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
+
+
+def counting(items: Iterable[T], what: str, done: int = 0) -> Iterator[T]:
+    """Shows a running count on a terminal, once the command has taken a while."""
+    is_terminal, shown = sys.stderr.isatty(), False
+    try:
+        for count, item in enumerate(items, done + 1):
+            if is_terminal and count % 100 == 0 and time.monotonic() - _STARTED > _QUIET_SECONDS:
+                print(f"\r{count} {what}", end="", file=sys.stderr, flush=True)
+                shown = True
+            yield item
+    finally:
+        if shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def say_json(value: object, indent: int = 2) -> None:
@@ -50,6 +71,16 @@ def _coloured(value: object, text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """`a, b, c and 2 more`"""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def resource_name(key: Key) -> str:
+    return f"{display_name(key.kind)} {key.path}"
 
 
 def title(subject: Cause | ResourceVerdict) -> str:

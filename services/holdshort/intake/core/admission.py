@@ -1,5 +1,8 @@
 """Decides whether a document is a valid resource, and gives it the form in which it is stored."""
 
+import difflib
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -18,14 +21,15 @@ from holdshort.contracts.kinds.base import (
     Site,
 )
 from holdshort.contracts.problems import FieldPath, InvalidError, Problem
-from holdshort.intake.core.reading import Source
-from holdshort.intake.core.shape import MAX_PROBLEMS, fit, suggestion
+from holdshort.intake.core.reading import MAX_PROBLEMS, Source
+from holdshort.intake.core.shape import fit, suggestion
 
 MAX_DOCUMENT_BYTES = 900 * 1024
 DELETION = {"deleted": True}
 
 # It repeats the whole document, a Secret's values included.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_READ_METADATA = Metadata.__struct_encode_fields__
 
 
 @dataclass(frozen=True)
@@ -62,19 +66,24 @@ def is_deletion(source: Source) -> bool:
 
 def admit(source: Source, site: Site, subject: Key | None = None) -> Admitted:
     """Raises InvalidError. `subject` is None for a document from a file."""
+    if not isinstance(source.value, dict):
+        source.require_sound()
+    problems = list(source.problems)
     try:
+        problems += _misspelt_metadata(source.value)
         key, kind = identify(source, subject)
         _drop_server_fields(source.value, kind)
         typed = fit(source, kind.document)
-        if problems := list(kind.check(typed, site))[:MAX_PROBLEMS]:
-            raise InvalidError(*problems)
+        problems += kind.check(typed, site)
         document = msgspec.json.encode(source.value)
         if len(document) > MAX_DOCUMENT_BYTES:
             message = f"the document is {len(document)} bytes; the limit is {MAX_DOCUMENT_BYTES}"
-            raise InvalidError(Problem((), message))
+            problems.append(Problem((), message))
     except InvalidError as error:
-        placed = (Problem(p.path, p.message, source.line_of(p.path)) for p in error.problems)
-        raise InvalidError(*placed) from None
+        problems += error.problems
+    if problems:
+        placed = (Problem(p.path, p.message, p.line or source.line_of(p.path)) for p in problems)
+        raise InvalidError(*itertools.islice(placed, MAX_PROBLEMS))
     return Admitted(key, kind, document)
 
 
@@ -103,8 +112,9 @@ def _identify_universal(source: Source, subject: Key | None) -> tuple[Key, Kind]
 
 def _kind(api_version: str, name: str, path: FieldPath, subject: Key | None) -> Kind:
     kind = catalog.find(api_version, name)
-    if kind is None:
-        if (namesake := catalog.KINDS.get(name.lower())) and namesake.name == name:
+    namesake = catalog.KINDS.get(name.lower())
+    if kind is None or (namesake and kind.foreign and _is_slip(kind.group, namesake.group)):
+        if namesake and namesake.name == name:
             expected = f"{namesake.group}/{namesake.versions[0]}".removeprefix("/")
             raise _refusal(("apiVersion",), f"must be {expected} for a {name}")
         hint = suggestion(name, (known.name for known in catalog.KINDS.values()))
@@ -114,12 +124,28 @@ def _kind(api_version: str, name: str, path: FieldPath, subject: Key | None) -> 
     return kind
 
 
+def _is_slip(written: str, meant: str) -> bool:
+    return bool(difflib.get_close_matches(written[:80].lower(), [meant], cutoff=0.8))
+
+
+def _misspelt_metadata(document: object) -> Iterator[Problem]:
+    """Metadata may hold anything, but `namspace` must not quietly mean `default`."""
+    match document:
+        case {"metadata": dict() as metadata}:
+            for name in itertools.islice(metadata, MAX_PROBLEMS):
+                for meant in () if name in _READ_METADATA else _READ_METADATA:
+                    if _is_slip(name, meant):
+                        yield Problem(("metadata", name), f"unknown field; did you mean {meant}?")
+
+
 def _place(
     kind: Kind, fields: dict[str, Any], path: FieldPath, scope_field: str, subject: Key | None
 ) -> Key:
     """Settles the name and the scope (a namespace or a mesh) between a document and its subject."""
     name = _settle(fields, (*path, "name"), subject.name if subject else None, kind.names)
     on_subject = subject.namespace if subject else None
+    if kind.foreign and fields.get(scope_field) == CLUSTER_SCOPE and not subject:
+        on_subject = fields.pop(scope_field)  # a file has no other way to say so
     if kind.namespaced and not (kind.foreign and on_subject == CLUSTER_SCOPE):
         if subject is None and not fields.get(scope_field):
             fields[scope_field] = "default"

@@ -1,6 +1,6 @@
 """Turns JSON or YAML text into plain values, within limits, remembering where each one stood."""
 
-import codecs
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -11,14 +11,16 @@ import msgspec
 import yaml
 
 from holdshort.contracts.problems import FieldPath, InvalidError, Problem
+from holdshort.intake.core.text import as_yaml, decode, from_next_document, syntax_error
 
 MAX_DEPTH = 64
-MAX_ALIASED_VALUES = 100_000
+MAX_VALUES = 2_000_000  # in one document, which may be a list of many resources
+MAX_ALIASED_VALUES = 100_000  # in one file, and one more for each of its characters
+MAX_PROBLEMS = 50
 
+_MAX_UNREADABLE_DOCUMENTS = 20
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_SPECIAL_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 
 
@@ -59,6 +61,11 @@ class Source:
 
     value: Any
     node: Node | None = field(default=None, repr=False)
+    problems: tuple[Problem, ...] = ()  # in how it is written, such as a repeated key
+
+    def require_sound(self) -> None:
+        if self.problems:
+            raise InvalidError(*self.problems)
 
     def line_of(self, path: FieldPath) -> int | None:
         return self.node.nearest(path).line if self.node else None
@@ -76,60 +83,69 @@ class Source:
 
 def read_event(body: bytes) -> Source:
     """The one document in a change event."""
-    try:
-        value = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
-        documents = list(read_documents(body))
+    if source := _read_plain_json(body):
+        documents = list(_unpacked(source))
     else:
-        _check_depth(value)
-        return Source(value)
+        documents = list(itertools.islice(read_documents(body), 2))
+    for document in documents:
+        document.require_sound()
     if not documents:
         raise _refusal('the event is empty; to delete, publish {"deleted": true}')
     if len(documents) > 1:
-        raise _refusal(f"the event holds {len(documents)} documents; publish each on its subject")
+        raise _refusal("the event holds several documents; publish each on its subject")
     return documents[0]
 
 
-def read_documents(content: bytes) -> Iterator[Source]:
-    """The documents in a file, without the empty ones. JSON is read as the YAML that it is."""
+def _read_plain_json(body: bytes) -> Source | None:
+    """The quick way. It leaves repeated keys, of which msgspec keeps the last, to the slow one."""
     try:
-        events = yaml.parse(_as_yaml(_decode(content)), _Loader)
-        for event in events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                node = _Composer(events).compose(next(events), 1)
-                if node.value is not None:
-                    yield Source(node.plain(), node)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        where = f" (line {line})" if line else ""
-        raise _refusal(f"not JSON or YAML{where}: {error.problem}", line) from None
-    except yaml.YAMLError:
-        raise _refusal("not JSON or YAML: it holds control characters") from None
-
-
-def _decode(content: bytes) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise _refusal("not text in UTF-8 or UTF-16; save it as UTF-8", line) from None
-
-
-def _as_yaml(text: str) -> str:
-    """Respells, line for line, the few things in JSON that a YAML parser refuses or misreads."""
-    try:
-        msgspec.json.decode(text)
+        value = msgspec.json.decode(body)
     except (ValueError, RecursionError):
-        return text
-    return _JSON_STRING.sub(_yaml_string, text).replace("\t", " ")
+        return None
+    _check_depth(value)
+    # A dropped key takes its colon with it.
+    whole = msgspec.json.encode(value).count(b":") == body.count(b":")
+    return Source(value) if whole and b"\\u003a" not in body.lower() else None
 
 
-def _yaml_string(found: re.Match[str]) -> str:
-    text = found[0]
-    if "\\u" in text:  # YAML has no surrogate pairs
-        text = msgspec.json.encode(msgspec.json.decode(text)).decode()
-    return _SPECIAL_IN_YAML.sub(lambda special: f"\\u{ord(special[0]):04x}", text)
+def read_documents(content: bytes) -> Iterator[Source]:
+    """The documents in a file, with lists opened and without the empty ones.
+
+    One that cannot be read is a Source with problems, and reading goes on with the next.
+    """
+    text = as_yaml(decode(content))
+    composer = _Composer(MAX_ALIASED_VALUES + len(text))
+    first_line = 1
+    for _ in range(_MAX_UNREADABLE_DOCUMENTS):
+        try:
+            for source in composer.documents(text, first_line):
+                yield from _unpacked(source)
+            return
+        except InvalidError as error:  # past a limit, so the rest is not read
+            yield Source(None, problems=error.problems)
+            return
+        except (yaml.MarkedYAMLError, yaml.reader.ReaderError) as error:
+            line, message = syntax_error(error, text)
+        place = first_line + line - 1
+        problem = Problem((), f"not JSON or YAML (line {place}): {message}", place)
+        yield Source(None, problems=(*composer.problems, problem))
+        skipped, text = from_next_document(text, line)
+        first_line += skipped
+
+
+def _unpacked(source: Source) -> Iterator[Source]:
+    """Opens a plain list, and the `kind: List` that kubectl prints."""
+    match source.value:
+        case list() as items:
+            path: FieldPath = ()
+        case {"kind": "List", "items": list() | None as items}:
+            path = ("items",)
+        case _:
+            yield source
+            return
+    if source.problems:
+        yield Source(None, problems=source.problems)
+    yield from (source.part((*path, index)) for index in range(len(items or ())))
 
 
 def _check_depth(value: object) -> None:
@@ -147,67 +163,108 @@ def _check_depth(value: object) -> None:
 
 
 class _Composer:
-    """Builds one document from parser events. PyYAML's own composer has no limits, and follows
+    """Builds documents from parser events. PyYAML's own composer has no limits, and follows
     YAML 1.1, in which `no` is false and `010` is eight."""
 
-    def __init__(self, events: Iterator[yaml.Event]) -> None:
-        self._events = events
-        self._anchors: dict[str | None, Node] = {}
+    def __init__(self, most_aliased: int) -> None:
+        self.problems: list[Problem] = []
+        self._most_aliased = most_aliased
         self._aliased = 0
+        self._values = 0
+        self._first_line = 1
+        self._events: Iterator[yaml.Event] = iter(())
+        self._anchors: dict[str | None, Node] = {}
 
-    def compose(self, event: Any, depth: int) -> Node:
-        line = event.start_mark.line + 1
-        if depth > MAX_DEPTH:
+    def documents(self, text: str, first_line: int) -> Iterator[Source]:
+        self._events, self._first_line = yaml.parse(text, _Loader), first_line
+        self.problems = []
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors, self._values = {}, 0
+                node = self._compose(next(self._events), ())
+                problems, self.problems = tuple(self.problems), []
+                if node.value is not None or problems:
+                    yield Source(node.plain(), node, problems)
+
+    def _compose(self, event: Any, path: FieldPath) -> Node:
+        line = event.start_mark.line + self._first_line
+        if len(path) >= MAX_DEPTH:
             raise _too_deep(line)
         if isinstance(event, yaml.AliasEvent):
-            return self._resolve(event.anchor, line, depth)
+            return self._resolve(event.anchor, line, path)
+        self._count(1, line)
         if event.tag not in (None, "!") and not re.search(r":(str|map|seq)$", event.tag):
-            raise _refusal("YAML tags other than !!str are not supported", line)
+            self._complain(path, "YAML tags other than !!str are not supported", line)
         if isinstance(event, yaml.ScalarEvent):
             node = _scalar(event.value, line) if event.implicit[0] else Node(event.value, line)
             node.size += len(event.value) // 100  # or aliases could multiply long text freely
         elif isinstance(event, yaml.SequenceStartEvent):
-            items = list(self._children(depth))
+            items = [self._compose(one, (*path, i)) for i, one in enumerate(self._until_end())]
             node = _collection(items, items, line)
         else:
-            entries = self._mapping(depth)
+            entries = self._mapping(path)
             node = _collection(entries, list(entries.values()), line)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
 
-    def _children(self, depth: int) -> Iterator[Node]:
+    def _until_end(self) -> Iterator[yaml.Event]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self.compose(event, depth + 1)
+            yield event
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
+    def _mapping(self, path: FieldPath) -> dict[str, Node]:
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
-        children = self._children(depth)
-        for key, value in zip(children, children, strict=True):
+        for event in self._until_end():
+            key = self._compose(event, (*path, "?"))
             name = key.value if key.spelling is None else key.spelling
+            inner = (*path, name if isinstance(name, str) else "?")
+            value = self._compose(next(self._events), inner)
             if not isinstance(name, str):
-                raise _refusal("a key must be text", key.line)
-            if key.spelling == "<<":
-                merged = _entries_to_merge(value) | merged
+                message = "a key must be text; if this is a template, render it first"
+                self._complain(path, message, key.line)
+            elif key.spelling == "<<":
+                self._merge(merged, value, path)
             elif name in own:
-                message = f"the key {name[:80]!r} is already given on line {own[name].line}"
-                raise _refusal(message, key.line)
+                message = f"is already given on line {own[name].line}; keep one, or add a ---"
+                self._complain(inner, message, key.line)
             else:
                 # People look for a field on the line of its key.
                 size = value.size + key.size - 1
                 own[name] = Node(value.value, key.line, value.spelling, size, value.depth)
         return merged | own
 
-    def _resolve(self, anchor: str | None, line: int, depth: int) -> Node:
+    def _merge(self, entries: dict[str, Node], node: Node, path: FieldPath) -> None:
+        for part in node.value if isinstance(node.value, list) else [node]:
+            if not isinstance(part.value, dict):
+                self._complain(path, "<< takes a mapping or a list of mappings", node.line)
+                return
+            for name, value in part.value.items():
+                entries.setdefault(name, value)
+
+    def _resolve(self, anchor: str | None, line: int, path: FieldPath) -> Node:
         if (node := self._anchors.get(anchor)) is None:
-            raise _refusal("an alias names no earlier anchor; quote text that begins with *", line)
+            message = "an alias names no earlier anchor; quote text that begins with *"
+            self._complain(path, message, line)
+            self._count(1, line)
+            return Node(None, line)
         self._aliased += node.size
-        if self._aliased > MAX_ALIASED_VALUES:
-            raise _refusal(f"aliases expand to more than {MAX_ALIASED_VALUES} values", line)
-        if depth + node.depth - 1 > MAX_DEPTH:
+        if self._aliased > self._most_aliased:
+            raise _refusal(f"aliases expand to more than {self._most_aliased} values", line)
+        if len(path) + node.depth > MAX_DEPTH:
             raise _too_deep(line)
+        self._count(node.size, line)
         return node
+
+    def _count(self, values: int, line: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            message = f"a document holds more than {MAX_VALUES} keys and values; split it with ---"
+            raise _refusal(message, line)
+
+    def _complain(self, path: FieldPath, message: str, line: int) -> None:
+        if len(self.problems) < MAX_PROBLEMS:
+            self.problems.append(Problem(path, message, line))
 
 
 def _scalar(text: str, line: int) -> Node:
@@ -222,15 +279,6 @@ def _scalar(text: str, line: int) -> Node:
 def _collection(value: dict[str, Node] | list[Node], children: list[Node], line: int) -> Node:
     size = 1 + sum(child.size for child in children)
     return Node(value, line, None, size, 1 + max((child.depth for child in children), default=0))
-
-
-def _entries_to_merge(node: Node) -> dict[str, Node]:
-    entries: dict[str, Node] = {}
-    for part in node.value if isinstance(node.value, list) else [node]:
-        if not isinstance(part.value, dict):
-            raise _refusal("<< takes a mapping or a list of mappings", node.line)
-        entries = part.value | entries
-    return entries
 
 
 def _too_deep(line: int | None) -> InvalidError:

@@ -14,11 +14,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from holdshort.contracts.problems import FieldPath, InvalidError, Problem
-from holdshort.intake.core.reading import Source
+from holdshort.intake.core.reading import MAX_PROBLEMS, Source
 
 S = TypeVar("S", bound=Struct)
-
-MAX_PROBLEMS = 50
 
 _NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 

@@ -1,0 +1,26 @@
+"""Where two plain values differ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from holdshort.cli.data.snapshot import same
+from holdshort.contracts.problems import FieldPath, Problem
+
+
+class Difference(Struct, frozen=True):
+    field: str
+    before: Any
+    after: Any
+
+
+def differences(before: Any, after: Any, path: FieldPath = ()) -> Iterator[Difference]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            yield from differences(before.get(name), after.get(name), (*path, name))
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            yield from differences(*pair, (*path, index))
+    elif not same(before, after):
+        yield Difference(Problem(path, "").field, before, after)

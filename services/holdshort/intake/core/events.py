@@ -1,0 +1,46 @@
+"""What one change event comes to."""
+
+import re
+from collections.abc import Mapping
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.problems import InvalidError, Problem
+from holdshort.contracts.subjects import IF_REVISION_HEADER
+from holdshort.intake.core.admission import Admitted, admit, is_deletion
+from holdshort.intake.core.reading import read_event
+
+
+def judge(
+    key: Key, body: bytes, headers: Mapping[str, str], accepted: int, site: Site
+) -> Admitted | None:
+    """None for a deletion. `accepted` is the resource's revision, or 0. Raises InvalidError.
+
+    The condition is judged here, as JetStream's own compare-and-set sees only the trimmed log.
+    """
+    source, expected = read_event(body), condition(headers)
+    if is_deletion(source) and not accepted:
+        return None
+    if expected is not None and expected != accepted:
+        raise _refusal(conflict(expected, accepted))
+    return None if is_deletion(source) else admit(source, site, key)
+
+
+def condition(headers: Mapping[str, str]) -> int | None:
+    """The revision that an event expects, if it names one. Raises InvalidError."""
+    for name, value in headers.items():
+        if name.lower() == IF_REVISION_HEADER.lower():
+            if not re.fullmatch(r"[0-9]{1,19}", value.strip()):
+                raise _refusal("must be a revision, or 0 for a resource that does not exist")
+            return int(value)
+    return None
+
+
+def conflict(expected: int, accepted: int) -> str:
+    wanted = f"revision {expected}" if expected else "no such resource"
+    found = f"revision {accepted}" if accepted else "none"
+    return f"expected {wanted} and found {found}; read it again, and make your change on that"
+
+
+def _refusal(message: str) -> InvalidError:
+    return InvalidError(Problem((IF_REVISION_HEADER,), message))
