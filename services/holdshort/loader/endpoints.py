@@ -35,6 +35,10 @@ class UnavailableError(Exception):
     """The policy could not be asked."""
 
 
+class TooSlowError(UnavailableError):
+    """The policy ran out of time."""
+
+
 class Judge:
     def __init__(
         self, bundles: Mapping[Key, Bundle], decision_log: DecisionLog, seconds: float
@@ -65,6 +69,8 @@ class Judge:
                 decision = await self._decide(bundle, request, dialect)
         except BadRequestError as error:
             return self._refuse("bad_request", error.status, str(error))
+        except TooSlowError as error:
+            return self._refuse("timed_out", dialect.timeout_status, str(error))
         except UnavailableError as error:
             return self._refuse("unavailable", 503, str(error))
         except UndecidedError as error:
@@ -122,7 +128,7 @@ class Judge:
             status, answer = await engine.evaluate(query, self._seconds)
         except TimeoutError:
             bundle.note_timeout()
-            raise UnavailableError(f"the policy took over {self._seconds:g} s") from None
+            raise TooSlowError(f"the policy took over {self._seconds:g} s") from None
         except OSError as error:
             raise UnavailableError(error.strerror or str(error)) from None
         if status != 200:

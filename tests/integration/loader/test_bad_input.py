@@ -106,7 +106,7 @@ async def test_a_looping_policy_times_out_and_stops_burning_cpu(loader):
     replies = await asyncio.gather(
         *(loader.check("loop", "/loop") for _ in range(4)), loader.check("good")
     )
-    assert [reply.status for reply in replies] == [503] * 4 + [200]
+    assert [reply.status for reply in replies] == [500] * 4 + [200]
     await loader.says("loop", state="warn", reason="DecisionTimedOut")
     await eventually(lambda: engine.cpu_percent(0.2) == 0)
     assert await loader.status("loop") == 200

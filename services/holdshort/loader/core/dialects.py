@@ -24,6 +24,8 @@ class Answer(NamedTuple):
 
 
 class Dialect(Protocol):
+    timeout_status: int
+
     def locate(self, target: str) -> tuple[Key, str]:
         """The bundle that a check is addressed to, and the rest of the address."""
 
@@ -38,6 +40,8 @@ class Dialect(Protocol):
 
 class Envoy:
     """Believes only the check's own address and the headers that Envoy overwrites."""
+
+    timeout_status = 500  # Envoy would try a 503 again, and run a looping policy three times
 
     def locate(self, target: str) -> tuple[Key, str]:
         try:
@@ -58,8 +62,11 @@ class Envoy:
         return Request(method, scheme, host, rest, client, headers, chosen)
 
     def saw_whole_body(self, request: Request) -> bool:
-        # Envoy sends one byte more than the cap, as its own flag is wrong at exactly the cap.
-        return bool(request.options.max_body_bytes) or not request.announces_body()
+        if length := request.headers.get("content-length"):
+            return int(length) == len(request.body)
+        # Envoy never waits for the body of an upgrade.
+        waited = request.options.max_body_bytes and "upgrade" not in request.headers
+        return bool(waited) or not request.announces_body()
 
     def answer(self, decision: Decision, options: CheckOptions) -> Answer:
         if decision.allowed and not options.serve_response:
@@ -97,6 +104,8 @@ def _joined(headers: Headers) -> Headers:
 
 class ForwardAuth:
     """nginx's `auth_request` and Traefik's `forwardAuth`, which describe the request in headers."""
+
+    timeout_status = 503
 
     def locate(self, target: str) -> tuple[Key, str]:
         if not (found := re.fullmatch(r"/authz/([^/?]+)/([^/?]+)(?:\?(.*))?", target)):

@@ -10,6 +10,7 @@ from holdshort.contracts.authz import CheckOptions
 from holdshort.loader.core.bodies import parse_body, parse_form
 
 _VERSION = {"ext_authz": "v3", "encoding": "protojson"}
+_PARTIAL_BODY = "x-envoy-auth-partial-body"  # Envoy can be wrong about it
 _USUALLY_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 
 
@@ -49,6 +50,8 @@ def input_document(request: Request, decision_id: str) -> dict[str, Any]:
     headers[":method"] = request.method
     headers[":path"] = request.target
     headers[":scheme"] = request.scheme
+    if _PARTIAL_BODY in headers:
+        headers[_PARTIAL_BODY] = "true" if request.truncated else "false"
     http = {
         "method": request.method,
         "scheme": request.scheme,

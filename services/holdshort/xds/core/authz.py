@@ -1,4 +1,4 @@
-"""How Envoy asks a loader for a decision.
+"""How Envoy asks a loader for a decision. `contracts.authz` has the protocol.
 
 The filter is on by default and points at a cluster with no endpoints, so a route that says
 nothing answers 503. Public routes turn it off; protected ones point it at their bundle.
@@ -6,21 +6,67 @@ nothing answers 503. Public routes turn it off; protected ones point it at their
 
 import functools
 
+from holdshort.contracts import authz
+from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.durations import SECOND
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.httproute import HTTPRoute
-from holdshort.xds.core import protos
+from holdshort.xds.core import protos, shards
 from holdshort.xds.core.backends import Upstream
 from holdshort.xds.core.protos import Fields
 
 NOBODY = "authz/nobody"
 
-# Fields of the cluster of a bundle's loaders.
-CLUSTER: Fields = {"connect_timeout": protos.duration(SECOND)}
+# Fields of the cluster of a bundle's loaders. By default Envoy retries only three checks at once.
+CLUSTER: Fields = {
+    "connect_timeout": protos.duration(SECOND),
+    "circuit_breakers": {"thresholds": [{"max_retries": {"value": 1024}}]},
+}
 
 _FILTER = "envoy.filters.http.ext_authz"
 _PACKAGE = "extensions.filters.http.ext_authz.v3"
-_TIMEOUT = protos.duration(5 * SECOND)
+_LUA_FILTER = "holdshort.decision"
+_LUA_PACKAGE = "extensions.filters.http.lua.v3"
+_TIMEOUT = protos.duration((authz.MAX_DECISION_SECONDS + 1) * SECOND)
+_EVERY_HEADER = {"patterns": [{"safe_regex": {"regex": ".*"}}]}
+
+# These describe the loader's answer. Copied to the request, its length would corrupt the body.
+_NOT_FOR_THE_BACKEND = (
+    "content-length|transfer-encoding|connection|keep-alive|server|date|x-envoy-.*|"
+    f"{authz.OUR_HEADERS}.*"
+)
+
+_TRY_ANOTHER_LOADER = {
+    "retry_on": "connect-failure,reset,gateway-error",
+    "num_retries": {"value": 2},
+    # Envoy also takes the longest interval as the time-out of each try.
+    "retry_back_off": {"base_interval": protos.duration(SECOND // 200), "max_interval": _TIMEOUT},
+    "retry_host_predicate": [
+        protos.extension(
+            "envoy.retry_host_predicates.previous_hosts",
+            "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
+            {},
+        )
+    ],
+    "host_selection_retry_max_attempts": 5,
+}
+
+_LUA = f"""
+function envoy_on_response(handle)
+  local headers = handle:headers()
+  local status = headers:get("{authz.STATUS_HEADER}")
+  if status then
+    headers:remove("{authz.STATUS_HEADER}")
+    if string.match(status, "^[2-5]%d%d$") then headers:replace(":status", status) end
+  end
+  for index = 0, headers:getNumValues("{authz.RESPONSE_HEADER}") - 1 do
+    local wrapped = headers:getAtIndex("{authz.RESPONSE_HEADER}", index)
+    local name, value = string.match(wrapped, "^([^:%s]+):(.*)$")
+    if name then headers:add(name, value) end
+  end
+  headers:remove("{authz.RESPONSE_HEADER}")
+end
+"""
 
 
 def _server(cluster: str) -> Fields:
@@ -28,12 +74,19 @@ def _server(cluster: str) -> Fields:
 
 
 def http_filters() -> list[Fields]:
-    config = {
+    check = {
         "http_service": {"server_uri": _server(NOBODY)},
         "status_on_error": {"code": 503},
-        "allowed_headers": {"patterns": [{"safe_regex": {"regex": ".*"}}]},
+        "allowed_headers": _EVERY_HEADER,
+        "disallowed_headers": {"patterns": [{"exact": shards.HEADER}]},
+        "decoder_header_mutation_rules": {"disallow_expression": {"regex": _NOT_FOR_THE_BACKEND}},
     }
-    return [protos.extension(_FILTER, f"{_PACKAGE}.ExtAuthz", config)]
+    # It has no default script, so only the routes that name this one pay for it.
+    lua = {"source_codes": {_LUA_FILTER: {"inline_string": _LUA}}}
+    return [
+        protos.extension(_LUA_FILTER, f"{_LUA_PACKAGE}.Lua", lua),
+        protos.extension(_FILTER, f"{_PACKAGE}.ExtAuthz", check),
+    ]
 
 
 @functools.cache
@@ -45,15 +98,40 @@ def unchecked() -> Fields:
 
 def checked_by(bundle: Key, route: HTTPRoute) -> Fields:
     """The `typed_per_filter_config` of a protected route."""
-    service = {
-        "server_uri": _server(Upstream(bundle).cluster),
-        "path_prefix": f"/{bundle.namespace}/{bundle.name}",
-        "authorization_request": {
-            "headers_to_add": [
-                {"key": "x-holdshort-scheme", "value": "%REQ(:SCHEME)%"},
-                {"key": "x-holdshort-client", "value": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"},
-            ]
-        },
+    options = CheckOptions.from_annotations(route.metadata.annotations)
+    return _checked_by(bundle, options.to_header(), options.max_body_bytes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _checked_by(bundle: Key, options: str, max_body_bytes: int) -> Fields:
+    # None of these is ever empty: for an empty value Envoy would keep a client's own header.
+    told = {
+        authz.SCHEME_HEADER: "%REQ(X-FORWARDED-PROTO)%",  # an HTTP/2 client chooses its `:scheme`
+        authz.CLIENT_HEADER: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
+        authz.LENGTH_HEADER: "=%REQ(CONTENT-LENGTH)%",
+        authz.OPTIONS_HEADER: options,
     }
-    settings = {"check_settings": {"http_service": service}}
-    return {_FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", settings)}
+    settings: Fields = {
+        "http_service": {
+            "server_uri": _server(Upstream(bundle).cluster),
+            "path_prefix": f"/{bundle.namespace}/{bundle.name}",
+            "authorization_request": {
+                "headers_to_add": [{"key": name, "value": value} for name, value in told.items()]
+            },
+            "authorization_response": {
+                "allowed_upstream_headers": _EVERY_HEADER,
+                "allowed_client_headers_on_success": {
+                    "patterns": [{"exact": authz.RESPONSE_HEADER}]
+                },
+            },
+            "retry_policy": _TRY_ANOTHER_LOADER,
+        }
+    }
+    if max_body_bytes:
+        # One byte more shows the loader that there was more. Envoy's own flag can miss that.
+        body = {"max_request_bytes": max_body_bytes + 1, "allow_partial_message": True}
+        settings["with_request_body"] = body
+    return {
+        _FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", {"check_settings": settings}),
+        _LUA_FILTER: protos.packed(f"{_LUA_PACKAGE}.LuaPerRoute", {"name": _LUA_FILTER}),
+    }

@@ -1,6 +1,6 @@
 """The listeners of one Gateway port as one Envoy listener."""
 
-from holdshort.contracts.kinds.httproute_checks import OUR_HEADERS
+from holdshort.contracts.authz import OUR_HEADERS
 from holdshort.xds.core import authz, filters, protos, resources, shards
 from holdshort.xds.core.matching import ANY_HOST
 from holdshort.xds.core.protos import Fields

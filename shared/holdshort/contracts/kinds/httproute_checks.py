@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from holdshort.contracts import durations, regex
+from holdshort.contracts.authz import OUR_HEADERS, check_annotations
 from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import Kind, Site
 from holdshort.contracts.kinds.gateway import GROUP, VERSIONS
@@ -20,7 +21,6 @@ from holdshort.contracts.kinds.httproute_filters import (
 )
 from holdshort.contracts.problems import Problem, within
 
-OUR_HEADERS = "x-holdshort-"
 MAX_MATCHES = 128
 
 _PATH = re.compile(r"/(?:[-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*")
@@ -156,6 +156,7 @@ def _check_parents(spec: HTTPRouteSpec) -> Iterator[Problem]:
 
 
 def _check_route(route: HTTPRoute, site: Site) -> Iterator[Problem]:
+    yield from within(("metadata", "annotations"), check_annotations(route.metadata.annotations))
     yield from within(("spec",), _check_parents(route.spec))
     names: set[str | None] = set()
     for index, rule in enumerate(route.spec.rules):

@@ -1,0 +1,261 @@
+"""Decisions through a real Envoy. Each test has a host of its own on one shared stack."""
+
+import asyncio
+import io
+import json
+
+import aiohttp
+import pytest
+import pytest_asyncio
+
+from holdshort.contracts.authz import MAX_BODY_BYTES, CheckOptions
+from tests.support.bundles import ALLOW, MIRROR, only, rego
+from tests.support.documents import bundle, endpoints, route, rule, service
+from tests.support.envoy import Envoy, echo_backend, traffic
+from tests.support.stack import Stack
+from tests.support.user import User
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+# Decides whatever the client's `x-decision` says.
+OBEDIENT = rego('allow := json.unmarshal(input.attributes.request.http.headers["x-decision"])')
+BODY_FACTS = rego("""
+seen := count(object.get(input.attributes.request.http, "body", ""))
+
+allow := {"allowed": true, "headers": {"x-seen": json.marshal([seen, input.truncated_body])}}
+""")
+
+
+class Gateway:
+    def __init__(self, stack, user, envoy, backend):
+        self.stack, self.user, self.envoy, self.backend = stack, user, envoy, backend
+
+    async def protect(self, name, policy, **options):
+        """Returns a function that sends requests to a new protected route."""
+        protected = route(name, rule(bundle=name), hostnames=[f"{name}.test"])
+        protected["metadata"]["annotations"] = {
+            f"holdshort.dev/{option.replace('_', '-')}": json.dumps(value)
+            for option, value in options.items()
+        }
+        revision = await self.user.apply(bundle(name, files={"p.rego": policy}), protected)
+        await self.user.readiness_becomes("xds", protected, state="ok", active_revision=revision)
+        return lambda path="/", **options: self.envoy.get(path, host=f"{name}.test", **options)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def gateway(tmp_path_factory):
+    stack = Stack(tmp_path_factory.mktemp("gateway"))
+    try:
+        await stack.start_nats()
+        await stack.start("intake", "loader", "xds")
+        user = await User.connect(stack.nats_url)
+        async with echo_backend() as backend:
+            # A public route for every host, which nothing protected may fall through to.
+            await user.apply(service("web"), endpoints("web", backend.port), route("public"))
+            yield Gateway(stack, user, await Envoy.start(stack), backend)
+        await user.close()
+    finally:
+        stack.close()
+
+
+def deciding(**decision):
+    return {"x-decision": json.dumps(decision)}
+
+
+async def chunks(*sizes):
+    for size in sizes:
+        yield b"x" * size
+        await asyncio.sleep(0.05)  # so that Envoy reads each by itself
+
+
+async def test_the_policy_sees_the_request_as_the_backend_would(gateway):
+    extensions = {"team": "é %REQ(host)% \n"}
+    send = await gateway.protect("mirror", MIRROR, context_extensions=extensions)
+    headers = [("x-a", "1"), ("x-a", "2"), ("cookie", "c=" + "x" * 9000)]
+    seen = (await send("//a/../b%20c?q=1&q=2", method="DELETE", headers=headers)).echo
+    attributes = seen.pop("attributes")
+    assert seen == {
+        "parsed_path": ["b c"],
+        "parsed_query": {"q": ["1", "2"]},
+        "parsed_body": None,
+        "truncated_body": False,
+        "version": {"ext_authz": "v3", "encoding": "protojson"},
+    }
+    http = attributes["request"]["http"]
+    given = http.pop("headers")
+    assert http == {
+        "method": "DELETE",
+        "scheme": "http",
+        "host": "mirror.test",
+        "path": "/b%20c?q=1&q=2",
+    }
+    assert (given["x-a"], len(given["cookie"]), given[":method"]) == ("1,2", 9002, "DELETE")
+    at_backend = (await gateway.envoy.get()).echo["headers"]
+    assert given["x-forwarded-for"] == at_backend["x-forwarded-for"]
+    assert [name for name in given if name.startswith(("x-holdshort-", "x-envoy-int"))] == []
+    assert attributes["source"]["address"]["socketAddress"]["address"] == "127.0.0.1"
+    assert attributes["contextExtensions"] == extensions
+    assert (await send("/a%2Fb")).status == 400
+
+
+async def test_a_clients_own_headers_choose_nothing(gateway):
+    send = await gateway.protect("forged", MIRROR)
+    forged = {
+        "x-holdshort-options": CheckOptions({"admin": "yes"}, dry_run=True).to_header(),
+        "x-holdshort-client": "192.0.2.1",
+        "x-holdshort-scheme": "https",
+        "x-holdshort-length": "=0",
+        "x-forwarded-for": "192.0.2.1",
+        "x-forwarded-proto": "https",
+        "x-forwarded-uri": "/public",
+        "x-forwarded-method": "GET",
+        "x-forwarded-host": "other.test",
+    }
+    seen = (await send("/admin", method="POST", headers=forged, data=chunks(1))).echo
+    http = seen["attributes"]["request"]["http"]
+    assert [http[name] for name in ("method", "scheme", "host", "path")] == [
+        "POST",
+        "http",
+        "forged.test",
+        "/admin",
+    ]
+    assert seen["attributes"]["source"]["address"]["socketAddress"]["address"] == "127.0.0.1"
+    assert "contextExtensions" not in seen["attributes"]
+    assert seen["truncated_body"]
+    for shard in range(64):
+        headers = {"x-holdshort-shard": f"{gateway.stack.gateway_port}/{shard}"}
+        assert (await send(headers=headers)).status == 403
+
+
+async def test_an_allowed_request_gets_its_headers_and_keeps_its_body(gateway):
+    send = await gateway.protect("allowed", OBEDIENT)
+    headers = {"x-role": "admin", "x-empty": "forged", "authorization": "hush"} | deciding(
+        allowed=True,
+        headers={"x-role": "guest", "x-groups": ["a", "é"], "x-empty": ""},
+        request_headers_to_remove=["Authorization"],
+        response_headers_to_add=[{"set-cookie": "a=1"}, {"set-cookie": "b=2", "x-url": "a://b"}],
+    )
+    answer = await send(method="POST", headers=headers, json={"n": 1})
+    got = answer.echo["headers"]
+    assert (answer.echo["body"], got["content-type"]) == ('{"n": 1}', "application/json")
+    assert (got["x-role"], got["x-groups"], got.get("x-empty", "")) == ("guest", "a,é", "")
+    assert not {"authorization", "server", "date", "set-cookie"} & set(got)
+    assert (answer.headers.getall("set-cookie"), answer.headers["x-url"]) == (
+        ["a=1", "b=2"],
+        "a://b",
+    )
+    assert "x-role" not in answer.headers
+    assert not [name for name in (*got, *answer.headers) if name.startswith("x-holdshort-")]
+
+
+async def test_a_denial_reaches_the_client_with_any_status(gateway):
+    send = await gateway.protect("denied", OBEDIENT)
+    reached = len(gateway.backend.requests)
+    given = {"content-type": "text/html", "set-cookie": ["a=1", "b=2"], "location": "/login"}
+    for status in (200, 204, 302, 401, 429, 500, 503):
+        headers = deciding(allowed=False, http_status=status, body="né", headers=given)
+        answer = await send(headers=headers)
+        assert (answer.status, answer.body.decode()) == (status, "" if status == 204 else "né")
+        assert answer.headers.getall("set-cookie") == ["a=1", "b=2"]
+        assert (answer.headers["location"], "x-holdshort-status" in answer.headers) == (
+            "/login",
+            False,
+        )
+        assert status == 204 or answer.headers["content-type"] == "text/html"
+    assert (await send(method="HEAD", headers=deciding(allowed=False, body="no"))).status == 403
+    for headers in ({}, {"x-decision": '"yes"'}, deciding(allowed=True, headers={"a": "\n"})):
+        assert (await send(headers=headers)).status == 503
+    assert len(gateway.backend.requests) == reached
+
+
+async def test_a_decision_can_be_the_response(gateway):
+    send = await gateway.protect("served", OBEDIENT, serve_response=True)
+    reached = len(gateway.backend.requests)
+    answer = await send(headers=deciding(allowed=True, body="hello", headers={"x-by": "opa"}))
+    assert (answer.status, answer.body, answer.headers["x-by"]) == (200, b"hello", "opa")
+    assert (await send(headers=deciding(allowed=False))).status == 403
+    assert len(gateway.backend.requests) == reached
+
+
+async def test_a_dry_run_logs_and_changes_nothing(gateway):
+    entries = await gateway.user.record("holdshort.decision.shop.dry")
+    send = await gateway.protect("dry", OBEDIENT, dry_run=True)
+    for headers in (deciding(allowed=False), {}, deciding(allowed=True, headers={"x-new": "1"})):
+        assert "x-new" not in (await send(headers=headers)).echo["headers"]
+    await eventually(lambda: len(entries) == 3)
+    denied, undefined, _ = (entry for _, entry in entries)
+    assert (denied["dry_run"], denied["result"]) == (True, {"allowed": False})
+    assert "undefined" in undefined["error"]
+
+
+@pytest.mark.parametrize("cap", [0, 100, MAX_BODY_BYTES])
+async def test_truncated_body_is_true_whenever_the_policy_saw_less_than_all(gateway, cap):
+    send = await gateway.protect(f"body-{cap}", BODY_FACTS, max_body_bytes=cap)
+    assert json.loads((await send()).echo["headers"]["x-seen"]) == [0, False]
+    for sizes in ((cap or 1,), (cap + 1,), (cap or 1, 1), (cap + 1, 1), (3 * cap + 1,)):
+        total = sum(sizes)
+        for data in (chunks(*sizes), io.BytesIO(b"x" * total)):
+            echo = (await send(method="POST", data=data)).echo
+            assert json.loads(echo["headers"]["x-seen"]) == [min(total, cap), total > cap], sizes
+            assert len(echo["body"]) == total
+
+
+async def test_a_body_is_parsed_or_refused(gateway):
+    send = await gateway.protect("parsed", MIRROR, max_body_bytes=1000)
+    assert (await send(method="POST", json={"a": 1})).echo["parsed_body"] == {"a": 1}
+    form = aiohttp.FormData({"a": "1"}, default_to_multipart=True)
+    assert (await send(method="POST", data=form)).echo["parsed_body"] == {"a": ["1"]}
+    as_json = {"content-type": "application/json"}
+    assert (await send(method="POST", headers=as_json, data="{")).status == 400
+    assert (await send(method="POST", json={"a": 1}, compress="gzip")).status == 400
+    upgrade = {"connection": "upgrade", "upgrade": "websocket"}
+    assert (await send(method="POST", headers=upgrade, json={"a": 1})).echo["truncated_body"]
+
+
+async def test_a_websocket_is_checked(gateway):
+    send = await gateway.protect("socket", only("ada"))
+    url = f"http://127.0.0.1:{gateway.stack.gateway_port}/ws"
+    async with aiohttp.ClientSession(headers={"host": "socket.test"}) as session:
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+            await session.ws_connect(url)
+        async with session.ws_connect(url, headers={"x-user": "ada"}) as socket:
+            await socket.send_str("hello")
+            assert await socket.receive_str() == "web: hello"
+    assert (await send(headers={"x-user": "ada"})).status == 200
+
+
+async def test_a_swapped_bundle_waits_and_a_deleted_one_gives_503(gateway):
+    user, send = gateway.user, await gateway.protect("old", ALLOW)
+    edited = route("old", rule(bundle="new"), hostnames=["old.test"])
+    revision = await user.apply(edited)
+    await user.readiness_becomes("xds", edited, state="warn", revision=revision)
+    # Only the serving revision names the old bundle now, and that keeps it in use.
+    assert "reason" not in await user.readiness("loader", bundle("old"))
+    assert (await send()).status == 200
+
+    await user.apply(bundle("new", files={"p.rego": only("ada")}))
+    await user.readiness_becomes("xds", edited, state="ok", active_revision=revision)
+    assert (await send()).status == 403
+    await user.readiness_becomes("loader", bundle("old"), reason="Unused")
+    await user.delete(bundle("new"))
+    await eventually(send, lambda answer: answer.status == 503)
+
+
+async def test_one_of_two_loaders_can_die_and_none_at_all_gives_503(gateway):
+    stack, send = gateway.stack, await gateway.protect("spare", ALLOW)
+    await stack.start("loader", name="second")
+    members = r"cluster\..*spare.*\.membership_total"
+    await eventually(lambda: gateway.envoy.stat(members), lambda count: count == 2)
+    async with traffic(send, clients=16) as answers:
+        await eventually(lambda: len(answers) > 100)
+        await stack.kill("second")
+        so_far = len(answers)
+        await eventually(lambda: len(answers) > so_far + 300)
+    assert {answer.status for answer in answers} == {200}
+
+    await stack.kill("loader")
+    assert (await send()).status == 503
+    assert await gateway.envoy.status() == 200
+    await stack.start("loader")
+    await eventually(send, lambda answer: answer.status == 200)
