@@ -15,6 +15,9 @@ from holdshort.loader.core.request import Request
 
 _NO_OPTIONS = CheckOptions()
 _BUNDLE = POLICY_BUNDLE.token
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+# They describe Envoy's check and not the client's request. Every check is marked as internal.
+_OF_THE_CHECK = ("content-length", "x-envoy-internal", "x-envoy-expected-rq-timeout-ms")
 
 
 class Answer(NamedTuple):
@@ -54,7 +57,8 @@ class Envoy:
         scheme = headers.pop(authz.SCHEME_HEADER, "http")
         client = headers.pop(authz.CLIENT_HEADER, "")
         options = headers.pop(authz.OPTIONS_HEADER, None)
-        headers.pop("content-length", None)
+        for name in _OF_THE_CHECK:
+            headers.pop(name, None)
         if (length := headers.pop(authz.LENGTH_HEADER, "").removeprefix("=")).isdigit():
             headers["content-length"] = length
         host = headers.pop("host", "")
@@ -164,9 +168,6 @@ def _unambiguous(target: str) -> str:
     ):
         raise BadRequestError("the path has a dot segment or an escaped slash", 403)
     return re.sub("//+", "/", _ESCAPE.sub(_unescape_unreserved, path)) + mark + query
-
-
-_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 
 
 def _unescape_unreserved(escape: re.Match[str]) -> str:
