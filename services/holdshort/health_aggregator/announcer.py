@@ -13,6 +13,7 @@ from holdshort.contracts.keys import Key, is_token
 from holdshort.health_aggregator.core.causes import is_component
 from holdshort.health_aggregator.core.resources import Transition
 from holdshort.health_aggregator.core.view import View, resource_verdict
+from holdshort.health_aggregator.metrics import PropagationTimer
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection, Message
 from holdshort.runtime.errors import RefusedError
@@ -26,8 +27,9 @@ _OVERALL_PAUSE_SECONDS = 0.1
 
 
 class Announcer:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, timer: PropagationTimer) -> None:
         self._view = view
+        self._timer = timer
         self._work = asyncio.Event()
         self._news = asyncio.Event()
 
@@ -43,12 +45,13 @@ class Announcer:
                 await _announce(connection, Transition(record.key, record.judgement, record.since))
             if count % _BATCH_SIZE == 0:
                 await asyncio.sleep(0)
-        while resources.unsettled:
+        for _ in range(0, len(resources.unsettled), _BATCH_SIZE):
             await self._settle_some(connection)
 
     async def announce_changes(self, connection: Connection) -> None:
         view = self._view
         while True:
+            self.wake()
             await self._work.wait()
             self._work.clear()
             if names := set(view.changed_components):
@@ -57,7 +60,6 @@ class Announcer:
                 await self._announce_components(connection, names)
             if view.resources.unsettled:
                 await self._settle_some(connection)
-            self.wake()
 
     async def announce_overall(self, connection: Connection) -> None:
         last: OverallVerdict | None = None
@@ -94,6 +96,7 @@ class Announcer:
     async def _settle_some(self, connection: Connection) -> None:
         for transition, trace in list(self._view.resources.settle(time.time(), _BATCH_SIZE)):
             self._news.set()
+            self._timer.observe(transition)
             if trace is None:
                 await _announce(connection, transition)
             else:

@@ -1,16 +1,33 @@
-"""The health view over HTTP."""
+"""The health view over HTTP: `/health` for programs, and the dashboard for people."""
 
 import asyncio
 import time
+from importlib import resources
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from holdshort.contracts.health import OverallVerdict
+from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.timestamps import timestamp
+from holdshort.health_aggregator.core import browsing
 from holdshort.health_aggregator.core.view import Demands, View
 from holdshort.runtime.reporter import Reporter
 from holdshort.runtime.web import json_response
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/dashboard.css": ("dashboard.css", "text/css"),
+    "/dashboard.js": ("dashboard.js", "text/javascript"),
+    "/render.js": ("render.js", "text/javascript"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 class Endpoints:
@@ -20,7 +37,13 @@ class Endpoints:
         self._current = current
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get("/health", self._health)]
+        return [
+            web.get("/health", self._health),
+            web.get("/dashboard/summary", self._summary),
+            web.get("/dashboard/resources", self._page),
+            web.get("/dashboard/resource", self._detail),
+            *(web.get(path, _file(*served)) for path, served in _FILES.items()),
+        ]
 
     async def _health(self, request: web.Request) -> web.Response:
         query = request.query
@@ -35,9 +58,39 @@ class Endpoints:
             if group is None
             else self._view.group(group, time.time(), demands)
         )
-        response = json_response(verdict, 200 if verdict.ready else 503)
-        response.headers["Cache-Control"] = "no-store"
-        return response
+        return _json(verdict, 200 if verdict.ready else 503)
+
+    async def _summary(self, _: web.Request) -> web.Response:
+        if blindness := self._blindness():
+            return _json(blindness, 503)
+        view, now = self._view, time.time()
+        overall, causes = view.overall_with_roots(now)
+        return _json(
+            {
+                "overall": overall,
+                "cause_keys": [str(key) for key in causes],
+                "components": [view.component(name, now) for name in sorted(view.roster.members)],
+                "groups": [view.group(name, now) for name in view.groups],
+                # The page asks for resources again only when this differs.
+                "generation": f"{self._own_health.boot}.{view.resources.generation}",
+            }
+        )
+
+    async def _page(self, request: web.Request) -> web.Response:
+        query = request.query
+        try:
+            offset = int(query.get("offset", "0"))
+        except ValueError:
+            raise web.HTTPBadRequest(text="offset must be a whole number") from None
+        search, state = query.get("search", "")[:200], query.get("state", "")
+        return _json(browsing.page(self._view.resources, search, state, offset))
+
+    async def _detail(self, request: web.Request) -> web.Response:
+        try:
+            key = Key.parse(request.query.get("key", ""))
+        except ValueError as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
+        return _json(browsing.detail(self._view.resources, key, time.time()))
 
     def _blindness(self) -> OverallVerdict | None:
         if self._current.is_set():
@@ -46,6 +99,21 @@ class Endpoints:
         reason = own.reason or RuntimeReason.CATCHING_UP
         message = own.message or "catching up with the bus"
         return OverallVerdict.blind(reason, message, timestamp(time.time()))
+
+
+def _file(name: str, content_type: str) -> Handler:
+    text = (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
+
+    async def serve(_: web.Request) -> web.Response:
+        return web.Response(text=text, content_type=content_type, headers=_HEADERS)
+
+    return serve
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    response = json_response(value, status)
+    response.headers.update(_HEADERS)
+    return response
 
 
 def _is_on(parameter: str | None) -> bool:

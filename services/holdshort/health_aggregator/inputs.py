@@ -11,7 +11,9 @@ from holdshort.contracts.keys import Claim, Instance
 from holdshort.health_aggregator.core.causes import is_component
 from holdshort.health_aggregator.core.roster import RefusedReportError, Standing
 from holdshort.health_aggregator.core.view import View
+from holdshort.health_aggregator.metrics import PropagationTimer
 from holdshort.runtime import telemetry
+from holdshort.runtime.connection import Connection
 from holdshort.runtime.feed import Change
 from holdshort.runtime.service import Runtime
 
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 # A longer gap between ticks means that we were frozen, and reports are waiting unread.
 _FROZEN_SECONDS = 1.5
+_LONGEST_EXCUSE_SECONDS = 30
 # How long an instance that is ready again gets to repeat what a restarted bus has lost.
 _REFILL_SECONDS = 5
 
@@ -31,10 +34,16 @@ _reports = telemetry.meter.create_counter(
 class Inputs:
     """Calls `wake` whenever the view may have something new to say."""
 
-    def __init__(self, runtime: Runtime, view: View, wake: Callable[[], object]) -> None:
+    def __init__(
+        self, runtime: Runtime, view: View, timer: PropagationTimer, wake: Callable[[], object]
+    ) -> None:
         self._runtime = runtime
         self._view = view
+        self._timer = timer
         self._wake = wake
+        self._has_run = False
+        self._is_live = False
+        self._forgotten: list[Instance] = []
         self._bus_clock_ahead = time.time() - time.monotonic()
         self._ready_since: dict[Instance, float] = {}
         # Both streams are in memory. After a bus restart, absence from them means nothing yet.
@@ -47,12 +56,28 @@ class Inputs:
 
     def resume(self) -> None:
         """Starts a connection. While we had none, nobody could be heard."""
-        self._ready_since.clear()
-        self._view.roster.excuse(self.now())
+        # Only a report that this connection has shown says that an instance is back.
+        self._ready_since = {
+            one: time.monotonic()
+            for one in self._ready_since
+            if tables.REPORTS.subject(one) not in self._reports.absent
+        }
+        if self._has_run:  # what a first replay shows is as old as it says
+            self._view.roster.excuse(self.now(), _LONGEST_EXCUSE_SECONDS)
+        self._has_run = True
         self._tick()
 
-    async def keep_time(self) -> None:
+    async def keep_time(self, connection: Connection) -> None:
+        self._is_live = True
+        try:
+            await self._tick_forever(connection)
+        finally:
+            self._is_live = False
+
+    async def _tick_forever(self, connection: Connection) -> None:
         while True:
+            while self._forgotten:
+                await self._erase(connection, self._forgotten.pop())
             before = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
             if time.monotonic() - before > _FROZEN_SECONDS:
@@ -62,8 +87,16 @@ class Inputs:
     def _tick(self) -> None:
         for instance in self._view.roster.tick(self.now()):
             self._view.resources.forget(instance)
+            self._forgotten.append(instance)
         self._drop_unrepeated_words()
         self._wake()
+
+    async def _erase(self, connection: Connection, instance: Instance) -> None:
+        """Removes what a forgotten instance left in the streams, unless it has come back."""
+        if self._view.roster.standing(instance) in (Standing.READY, Standing.UNREADY):
+            return
+        await self._words.purge(connection, tables.READINESS.under(instance).prefix + ">")
+        await self._reports.purge(connection, tables.REPORTS.subject(instance))
 
     def _drop_unrepeated_words(self) -> None:
         settled = time.monotonic() - _REFILL_SECONDS
@@ -100,5 +133,7 @@ class Inputs:
             resources.retract(change.key, change.farewell, trace)
         # While a lost stream is being refilled, revisions may have begun again.
         elif self._words.absent or not resources.is_late(change.key, change.value):
+            if self._is_live:  # what a replay shows did not happen just now
+                self._timer.note(change.key, change.value, time.time())
             resources.hear(change.key, change.value, trace)
         self._wake()

@@ -2,10 +2,12 @@
 
 import asyncio
 
+from holdshort.health_aggregator import metrics
 from holdshort.health_aggregator.announcer import QUERIES, Announcer
 from holdshort.health_aggregator.core.view import View
 from holdshort.health_aggregator.endpoints import Endpoints
 from holdshort.health_aggregator.inputs import Inputs
+from holdshort.health_aggregator.opa_receiver import OpaReceiver
 from holdshort.health_aggregator.settings import Settings
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.queries import answer_queries
@@ -14,8 +16,10 @@ from holdshort.runtime.service import Runtime
 
 async def run(runtime: Runtime, settings: Settings) -> None:
     view = View(settings.declarations, settings.recovery_hold, settings.forget_after)
-    announcer = Announcer(view)
-    inputs = Inputs(runtime, view, announcer.wake)
+    metrics.expose(view)
+    timer = metrics.PropagationTimer(view)
+    announcer = Announcer(view, timer)
+    inputs = Inputs(runtime, view, timer, announcer.wake)
     current = asyncio.Event()  # set while the view reflects the bus
 
     async def speak(connection: Connection) -> None:
@@ -23,9 +27,9 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         inputs.resume()
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(inputs.keep_time())
-                tasks.create_task(answer_queries(connection, QUERIES, announcer.answer))
+                tasks.create_task(inputs.keep_time(connection))
                 await announcer.catch_up(connection)
+                tasks.create_task(answer_queries(connection, QUERIES, announcer.answer))
                 tasks.create_task(announcer.announce_changes(connection))
                 tasks.create_task(announcer.announce_overall(connection))
                 current.set()
@@ -34,6 +38,9 @@ async def run(runtime: Runtime, settings: Settings) -> None:
 
     runtime.on_connection(speak)
     runtime.app.add_routes(Endpoints(view, runtime.health, current).routes())
+    if settings.opa_token:
+        receiver = OpaReceiver(runtime.bus, view.resources, settings.opa_token, settings.opa_ttl)
+        runtime.app.add_routes(receiver.routes())
     await runtime.load()
     await current.wait()
     await runtime.serve()

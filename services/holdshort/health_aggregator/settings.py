@@ -31,6 +31,10 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     forget_after: Annotated[
         float, doc("seconds until an instance that has stopped or been replaced is dropped", ge=1)
     ] = 60
+    opa_token: Annotated[str, doc("the bearer token of OPA's Status API; without it, off")] = ""
+    opa_ttl: Annotated[
+        float, doc("seconds without a status update until an OPA is stale; 0 is never", ge=0)
+    ] = 300
 
     @property
     def declarations(self) -> Declarations:

@@ -48,6 +48,7 @@ class Consumer:
 
     def __init__(self, connection: Connection, prefixes: Sequence[str]) -> None:
         self.caught_up = False
+        self.behind = 0  # messages that the stream held beyond the last one read
         self._connection = connection
         self._prefixes = tuple(prefixes)
         self._messages: deque[Message] = deque()
@@ -98,6 +99,7 @@ class Consumer:
         self._expect(int(delivery) - 1)
         self._delivered += 1
         self.caught_up |= pending == "0"
+        self.behind = int(pending)
         return Entry(
             message.subject, message.data, message.headers, int(sequence), int(nanoseconds) / SECOND
         )
@@ -112,6 +114,9 @@ class Consumer:
     def _expect(self, delivered: int) -> None:
         if delivered != self._delivered:
             raise BusError("messages of a stream were lost on the way")
+
+
+_reading: dict[Consumer, Stream] = {}
 
 
 @asynccontextmanager
@@ -134,6 +139,7 @@ async def consume(
     }
     name = jetstream.stream_name(connection, stream)
     unsubscribe = await connection.subscribe(inbox, consumer._on_message)
+    _reading[consumer] = stream
     try:
         request = {"stream_name": name, "config": config}
         made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", request)
@@ -141,7 +147,18 @@ async def consume(
             consumer._all_there_was = made["delivered"]["consumer_seq"]
         yield consumer
     finally:
+        del _reading[consumer]
         await unsubscribe()
+
+
+def lag() -> dict[str, float]:
+    """How many messages this process has yet to read, by stream."""
+    unread: dict[str, float] = {}
+    for consumer, stream in _reading.items():
+        unread[stream.root] = max(
+            unread.get(stream.root, 0), consumer.behind, len(consumer._messages)
+        )
+    return unread
 
 
 def _filters(connection: Connection, prefixes: Sequence[str]) -> dict[str, object]:

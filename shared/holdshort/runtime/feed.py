@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from holdshort.contracts.streams import Stream, Table
-from holdshort.runtime import telemetry
+from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.consumer import Entry, consume, report_unreadable
 
@@ -45,6 +45,22 @@ class Follower(Generic[K, V]):
         self.absent.discard(subject)
         del self._sequences[subject]
         self._hand_over(Change(self.table.key(subject), None))
+
+    async def purge(self, connection: Connection, pattern: str) -> None:
+        """Removes from the stream what it has seen on a subject, or on those under `prefix.>`.
+
+        The handler is not told, and anything written since stays.
+        """
+        is_prefix = pattern.endswith(">")
+        seen = [
+            s for s in self._sequences if s == pattern or (is_prefix and s.startswith(pattern[:-1]))
+        ]
+        # An absent key's sequence may be that of an earlier stream.
+        stored = [self._sequences[subject] for subject in seen if subject not in self.absent]
+        for subject in seen:
+            del self._sequences[subject]
+        self.absent.difference_update(seen)
+        await jetstream.purge(connection, self.table.stream, max(stored, default=0) + 1, pattern)
 
     def begin_replay(self, new_epoch: bool) -> None:
         self.absent = set(self._sequences)

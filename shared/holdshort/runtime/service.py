@@ -25,7 +25,7 @@ from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import Stream, Table
-from holdshort.runtime import telemetry, web
+from holdshort.runtime import consumer, telemetry, web
 from holdshort.runtime.bus import Bus, Job
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.feed import Change, Feed, Follower
@@ -163,6 +163,7 @@ class Runtime:
             "queue",
             lambda: {queue.name: len(queue) for queue in self._queues},
         )
+        telemetry.gauge("holdshort.stream.lag", "Messages yet to be read", "stream", consumer.lag)
         for queue in self._queues:
             self.spawn(queue.run())
         for queue in self._queues:

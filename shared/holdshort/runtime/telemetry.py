@@ -1,7 +1,9 @@
 """Traces and metrics. A trace travels between services in the `traceparent` header."""
 
+import atexit
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +19,7 @@ TRACE_HEADER = "traceparent"
 
 meter = metrics.get_meter("holdshort")
 
+_FLUSH_SECONDS = 0.5
 _TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _current: ContextVar[Trace] = ContextVar("trace", default=None)
 _propagator = TraceContextTextMapPropagator()
@@ -53,7 +56,7 @@ def span(name: str, parent: Trace, resource: object) -> Iterator[None]:
     with _tracer.start_as_current_span(name, context, attributes=attributes):
         carrier: dict[str, str] = {}
         _propagator.inject(carrier)
-        with continuing(carrier.get(TRACE_HEADER)):
+        with continuing(carrier.get(TRACE_HEADER, parent)):
             yield
 
 
@@ -78,12 +81,28 @@ def start(instance: Instance) -> None:
     resource = Resource.create(identity)
     metrics.set_meter_provider(MeterProvider([PrometheusMetricReader()], resource))
 
-    if any(os.environ.get(f"OTEL_EXPORTER_OTLP{part}_ENDPOINT") for part in ("", "_TRACES")):
+    if _exports_traces():
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
         global _tracer
-        provider = TracerProvider(resource=resource)
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         _tracer = provider.get_tracer("holdshort")
+        _flush_at_exit(provider.shutdown)
+
+
+def _exports_traces() -> bool:
+    endpoints = (os.environ.get(f"OTEL_EXPORTER_OTLP{part}_ENDPOINT") for part in ("", "_TRACES"))
+    return any(endpoints) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
+
+
+def _flush_at_exit(flush: Callable[[], object]) -> None:
+    """The SDK's own way would hold up the exit for as long as it retries an absent collector."""
+    exiting = threading.Event()
+    # Started now, as no thread can be started while the interpreter exits.
+    thread = threading.Thread(target=lambda: exiting.wait() and flush(), daemon=True)
+    thread.start()
+    atexit.register(thread.join, _FLUSH_SECONDS)
+    atexit.register(exiting.set)  # the last registered runs first

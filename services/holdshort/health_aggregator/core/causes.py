@@ -102,6 +102,7 @@ def _awaited(key: Key, find: Lookup, seen: set[Key]) -> Key | None:
             return awaited
         if (broken := _broken_need(awaited, find)) and broken not in seen:
             return broken
-        if status.state is State.WARN:
+        # A working component is never blamed, or its every warning would touch all its resources.
+        if status.state is State.WARN and not is_component(awaited):
             degraded = degraded or awaited
     return degraded

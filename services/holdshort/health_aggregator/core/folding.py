@@ -13,14 +13,19 @@ from holdshort.health_aggregator.core.status import SEVERITY, Status
 
 
 class Word(Struct, frozen=True, gc=False):
-    """What one instance says of a resource. One that names an owner is a registration."""
+    """What one instance says of a resource. One that names an owner is a registration.
+
+    The revisions are kept apart, since without them many resources share one `said`.
+    """
 
     speaker: Instance
+    revision: int | None
+    active_revision: int | None
     said: Readiness
 
     @property
-    def revision(self) -> int:
-        return self.said.revision or 0
+    def seen(self) -> int:
+        return self.revision or 0
 
     @property
     def status(self) -> Status:
@@ -44,19 +49,19 @@ NOT_FOUND = Finding(Status(State.GONE, HealthReason.NOT_FOUND, "it does not exis
 
 def fold(words: Sequence[Word], grave: Word | None, roster: Roster) -> Finding:
     """`grave` is the registrar's farewell, if the resource was deleted lately."""
-    words = [word for word in words if roster.standing(word.speaker) is not Standing.REPLACED]
-    registrations = [word for word in words if word.said.owner]
-    others = [word for word in words if not word.said.owner]
+    current = [word for word in words if roster.standing(word.speaker) is not Standing.REPLACED]
+    # A replaced instance still shows that the resource exists, until its successor has spoken.
     registration = max(
-        registrations,
-        key=lambda word: (word.revision, roster.standing(word.speaker) is Standing.READY),
+        (word for word in words if word.said.owner),
+        key=lambda word: (word in current, word.seen, _counts(word, roster)),
         default=None,
     )
-    if registration and not (grave and grave.revision > registration.revision):
+    others = [word for word in current if not word.said.owner]
+    if registration and not (grave and grave.seen > registration.seen):
         return _registered(registration, others, roster)
-    if grave and all(0 < word.revision <= grave.revision for word in others):
+    if grave and all(0 < word.seen <= grave.seen for word in others):
         return _deleted(grave, others, roster)
-    return _agree(others, roster) if others else NOT_FOUND
+    return _agree(others or words, roster) if words else NOT_FOUND
 
 
 def _agree(words: Sequence[Word], roster: Roster) -> Finding:
@@ -68,20 +73,20 @@ def _agree(words: Sequence[Word], roster: Roster) -> Finding:
     worst = max(counted or unheard, key=lambda word: SEVERITY[word.said.state])
     said = worst.said
     finding = Finding(
-        worst.status, said.kind, said.revision, said.active_revision, said.depends_on, said.tags
+        worst.status, said.kind, worst.revision, worst.active_revision, said.depends_on, said.tags
     )
     if len(relevant) > 1:
         finding = replace(
             finding,
-            revision=_lowest([word.said.revision for word in relevant]),
-            active_revision=_lowest([word.said.active_revision for word in relevant]),
+            revision=_lowest([word.revision for word in relevant]),
+            active_revision=_lowest([word.active_revision for word in relevant]),
             tags=tuple(sorted({tag for word in relevant for tag in word.said.tags})),
         )
     if unheard and (finding.status.ready or not counted):
-        component = unheard[0].speaker.component
-        message = f"{component}, which vouches for it, is not ready"
+        speaker = unheard[0].speaker
+        message = f"{speaker}, which vouches for it, is not ready"
         status = Status(State.NOT_READY, HealthReason.COMPONENT_NOT_READY, message)
-        return _overruled(finding, status, waits_for=component)
+        return _overruled(finding, status, waits_for=speaker.component)
     return finding
 
 
@@ -101,12 +106,12 @@ def _registered(registration: Word, others: Sequence[Word], roster: Roster) -> F
     words = [word for word in others if word.speaker.component == owner]
     finding = _agree(words, roster) if words else Finding(Status(State.NOT_READY))
     seen = finding.revision or 0
-    if not words or seen < (said.active_revision or 0):
-        finding = _pending(finding, owner, said.active_revision, roster)
+    if not words or seen < (registration.active_revision or 0):
+        finding = _pending(finding, owner, registration.active_revision, roster)
     # The owner may hear of a newer revision before we do, and that one mends the rejection.
-    if said.state is not State.OK and seen <= registration.revision:
+    if said.state is not State.OK and seen <= registration.seen:
         finding = _rejected(finding, registration.status)
-    revision = max(seen, registration.revision) or None
+    revision = max(seen, registration.seen) or None
     return replace(finding, kind=said.kind or finding.kind, revision=revision)
 
 
@@ -132,11 +137,11 @@ def _deleted(grave: Word, others: Sequence[Word], roster: Roster) -> Finding:
     owner = grave.said.owner or ""
     words = [word for word in others if word.speaker.component == owner]
     if not words:
-        return Finding(grave.status, grave.said.kind, grave.said.revision)
+        return Finding(grave.status, grave.said.kind, grave.revision)
     finding = _agree(words, roster)
     status = Status(State.NOT_READY, HealthReason.DELETING, f"waiting for {owner} to let go of it")
     finding = Finding(
-        status, grave.said.kind or finding.kind, grave.said.revision, finding.active_revision
+        status, grave.said.kind or finding.kind, grave.revision, finding.active_revision
     )
     return _overruled(finding, status, waits_for=None if roster.status(owner).ready else owner)
 

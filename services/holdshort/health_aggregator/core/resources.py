@@ -1,5 +1,6 @@
 """Every resource's words and verdict. A change costs a look at it and at what depends on it."""
 
+import functools
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -40,6 +41,7 @@ class Resources:
         self.records: dict[Key, Record] = {}
         self.unsettled: OrderedDict[Key, Trace] = OrderedDict()
         self.transitions: deque[Transition] = deque(maxlen=MAX_TRANSITIONS)
+        self.generation = 0  # counts the transitions
         self.states: Counter[State] = Counter()
         self.roots: Counter[Key] = Counter()  # how many resources each root cause holds back
         self.unready_by_tag: defaultdict[str, set[Key]] = defaultdict(set)
@@ -62,7 +64,7 @@ class Resources:
         grave = self._graves.get(record.key)
         if grave and said.owner and (speaker == grave.speaker or _after(said, grave)):
             del self._graves[record.key]
-        word = Word(speaker, _compact(said))
+        word = _word(speaker, said)
         words = [held for held in record.words if held.speaker != speaker]
         self._rewrite(record, sorted([*words, word], key=lambda held: held.speaker), trace)
 
@@ -71,9 +73,9 @@ class Resources:
         record = self.records.get(claim.resource)
         if record is None or said.owner or not said.revision:
             return False
-        accepted = {word.said.active_revision for word in record.words if word.said.owner}
+        accepted = {word.active_revision for word in record.words if word.said.owner}
         return any(
-            word.speaker == claim.instance and said.revision < word.revision in accepted
+            word.speaker == claim.instance and word.seen in accepted and said.revision < word.seen
             for word in record.words
         )
 
@@ -81,7 +83,7 @@ class Resources:
         key = claim.resource
         if farewell and farewell.owner and farewell.revision:
             self._graves.pop(key, None)
-            self._graves[key] = Word(claim.instance, _compact(replace(farewell, state=State.GONE)))
+            self._graves[key] = _word(claim.instance, replace(farewell, state=State.GONE))
             if len(self._graves) > MAX_GRAVES:
                 self._graves.popitem(last=False)
             self.records.setdefault(key, Record(key))
@@ -89,9 +91,9 @@ class Resources:
             self._rewrite(record, [w for w in record.words if w.speaker != claim.instance], trace)
 
     def forget(self, instance: Instance) -> None:
-        if self._speakers.pop(instance, None):
-            for key in list(self._dependents.get(component_key(instance.component), ())):
-                self.retract(Claim(instance, key))
+        for key in self.spoken_of(instance):
+            self.retract(Claim(instance, key))
+        self._speakers.pop(instance, None)
 
     def touch(self, start: Key, trace: Trace = None) -> None:
         """Marks a resource or component, and all that depends on it, for another look."""
@@ -120,6 +122,7 @@ class Resources:
             record.judgement, record.since = _shared(judgement) if exists else None, now
             self._tally(key, record.judgement, +1)
             self.transitions.append(transition := Transition(key, judgement, now))
+            self.generation += 1
             yield transition, trace
 
     # Questions
@@ -129,6 +132,10 @@ class Resources:
         judgement, record = judge(key, self.lookup()), self.records.get(key)
         is_settled = record is not None and record.judgement == judgement
         return Transition(key, judgement, record.since if record and is_settled else now)
+
+    def spoken_of(self, instance: Instance) -> list[Key]:
+        keys = self._dependents.get(component_key(instance.component), ())
+        return [k for k in keys if any(word.speaker == instance for word in self.records[k].words)]
 
     def lookup(self) -> Lookup:
         """Finds each resource once, so it is good only until the next change."""
@@ -176,7 +183,7 @@ class Resources:
 
 
 def _after(said: Readiness, grave: Word) -> bool:
-    return (said.revision or 0) > grave.revision
+    return (said.revision or 0) > grave.seen
 
 
 def _inputs(words: Iterable[Word]) -> set[Key]:
@@ -205,6 +212,13 @@ def _one_copy(text: str | None) -> str | None:
     return text and sys.intern(str(text))
 
 
+def _word(speaker: Instance, said: Readiness) -> Word:
+    revision, active = said.revision, said.active_revision
+    rest = _compact(replace(said, revision=None, active_revision=None))
+    return Word(speaker, revision, revision if active == revision else active, rest)
+
+
+@functools.lru_cache(1024)
 def _compact(said: Readiness) -> Readiness:
     return replace(
         said,
@@ -216,6 +230,7 @@ def _compact(said: Readiness) -> Readiness:
     )
 
 
+@functools.lru_cache(1024)
 def _compact_dependency(dependency: Dependency) -> Dependency:
     key = dependency.key
     key = component_key(key.name) if is_component(key) else key

@@ -44,15 +44,16 @@ class Replica:
     boot: str | None
     counter: int | None
     previous_boot: str | None = None
+    excused: bool = False
 
     def is_newer_than(self, report: Report) -> bool:
         if report.boot is None:
             return False
         if report.boot != self.boot:
             return self.live and report.boot == self.previous_boot
-        return None not in (report.counter, self.counter) and (
-            (report.counter or 0) <= (self.counter or 0)
-        )
+        if report.counter is None or self.counter is None:
+            return False
+        return report.counter <= self.counter
 
 
 @dataclass(slots=True)
@@ -93,6 +94,7 @@ class Roster:
         self._forget_after = forget_after
         self._changed = changed
         self._shifted = shifted
+        self._evicted: list[Instance] = []
 
     def status(self, name: str) -> Status:
         return member.status if (member := self.members.get(name)) else _missing(name)
@@ -121,16 +123,20 @@ class Roster:
         if held is None or (held.status, held.live) != (replica.status, replica.live):
             self._refold(member, now)
 
-    def excuse(self, now: float, longest: float = math.inf) -> None:
-        """After an outage of our own, gives each live instance one more TTL to be heard."""
+    def excuse(self, now: float, longest: float) -> None:
+        """After an outage of our own, gives each live instance up to one more TTL to be heard.
+
+        A report is excused once, or repeated outages would keep a dead instance alive.
+        """
         for member in self.members.values():
             for replica in member.replicas.values():
-                if replica.live:
-                    replica.due = max(replica.due, now + min(replica.ttl, longest))
+                due = now + min(replica.ttl, longest)
+                if replica.live and not replica.excused and due > replica.due:
+                    replica.due, replica.excused = due, True
 
     def tick(self, now: float) -> list[Instance]:
         """Ages the reports, and ends holds. Returns the instances that it has forgotten."""
-        forgotten = []
+        forgotten, self._evicted = self._evicted, []
         for member in list(self.members.values()):
             expired = [
                 _expire(Instance(member.name, name), replica, now)
@@ -169,6 +175,7 @@ class Roster:
             if not silent:
                 raise RefusedReportError("over_limit", f"{name} has {MAX_INSTANCES} instances")
             del member.replicas[silent[0]]
+            self._evicted.append(Instance(name, silent[0]))
         return member
 
     def _refold(self, member: Member, now: float, force: bool = True) -> None:

@@ -18,6 +18,7 @@ from holdshort.contracts.health import (
     State,
     component_key,
 )
+from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.health_aggregator.core.causes import describe
@@ -93,23 +94,30 @@ class View:
         )
 
     def overall(self, now: float, demands: Demands | None = None) -> OverallVerdict:
+        return self.overall_with_roots(now, demands)[0]
+
+    def overall_with_roots(
+        self, now: float, demands: Demands | None = None
+    ) -> tuple[OverallVerdict, list[Key]]:
+        """Also gives the key of each cause."""
         members = self.roster.members
         components = self._summaries({name: m.expected.required for name, m in members.items()})
         counts = {state.value: self.resources.states[state] for state in _COUNTED}
         troubled = sum(counts.values()) - counts[State.OK]
         status = self._status(components, demands or Demands(), troubled)
         causes = self._causes(name for name, one in components.items() if _is_troubled(one))
-        return OverallVerdict(
+        verdict = OverallVerdict(
             status.state,
             status.ready,
             timestamp(now),
             TTL_SECONDS,
             components,
             counts,
-            causes,
+            tuple(causes.values()),
             status.reason,
             status.message,
         )
+        return verdict, list(causes)
 
     def _summaries(self, required: Mapping[str, bool]) -> dict[str, ComponentSummary]:
         statuses = ((name, self.roster.status(name)) for name in required)
@@ -148,7 +156,7 @@ class View:
         state = member.status.state
         return state is not State.OK and (member.declared or state is not State.GONE)
 
-    def _causes(self, components: Iterable[str]) -> tuple[RootCause, ...]:
+    def _causes(self, components: Iterable[str]) -> dict[Key, RootCause]:
         """Required components that are not ready come first, then whatever holds back most."""
         roots = self.resources.roots
         counts = dict(roots.most_common(MAX_CAUSES))
@@ -160,7 +168,7 @@ class View:
                 urgent.add(key)
         first = sorted(counts, key=lambda key: (key not in urgent, -counts[key], key))[:MAX_CAUSES]
         find = self.resources.lookup()
-        return tuple(RootCause(**asdict(describe(k, find(k))), count=counts[k]) for k in first)
+        return {k: RootCause(**asdict(describe(k, find(k))), count=counts[k]) for k in first}
 
 
 def resource_verdict(transition: Transition) -> ResourceVerdict:

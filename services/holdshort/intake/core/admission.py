@@ -90,7 +90,9 @@ def admit(source: Source, site: Site, subject: Key | None = None) -> Admitted:
 def identify(source: Source, subject: Key | None = None) -> tuple[Key, Kind]:
     """Which resource a document is. Fills in its name and namespace where they are missing."""
     if not isinstance(source.value, dict):
-        raise _refusal((), "must be a mapping with apiVersion, kind and metadata")
+        pasted = isinstance(source.value, str) and "\N{NO-BREAK SPACE}" in source.value
+        hint = "; replace its no-break spaces with plain ones" if pasted else ""
+        raise _refusal((), f"must be a mapping with apiVersion, kind and metadata{hint}")
     if "deleted" in source.value:
         raise _refusal(("deleted",), 'to delete, publish {"deleted": true} and nothing else')
     if "type" in source.value and not source.value.keys() & {"apiVersion", "kind"}:

@@ -107,7 +107,7 @@ class _Fitter:
             except msgspec.ValidationError:
                 continue
             return candidate
-        self._complain(path, f"must be {_expectation(annotation)}")
+        self._complain(path, f"must be {_expectation(annotation)}{_respelling(value, annotation)}")
         return value
 
     def _is(self, shape: type, value: object, path: FieldPath) -> bool:
@@ -123,6 +123,15 @@ class _Fitter:
 
     def _complain(self, path: FieldPath, message: str) -> None:
         self.problems.append(Problem(path, message))
+
+
+def _respelling(value: object, annotation: Any) -> str:
+    """Says so when only the spelling of a value is wrong."""
+    try:
+        msgspec.convert(value, annotation, strict=False)
+    except msgspec.ValidationError:
+        return ""
+    return {str: ", without quotes", float: ", without a decimal point"}.get(type(value), "")
 
 
 def _expectation(annotation: Any) -> str:

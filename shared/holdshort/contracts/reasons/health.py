@@ -12,6 +12,7 @@ class HealthReason(StrEnum):
     PENDING = "Pending"
     DELETING = "Deleting"
     DEPENDENCY_NOT_READY = "DependencyNotReady"
+    BUNDLE_FAILED = "BundleFailed"  # in an OPA that reports through its Status API
     # Of both, when the speaker gave no reason
     REPORTED = "Reported"
     # Of resources, groups and the whole

@@ -1,0 +1,113 @@
+"""The dashboard in a real Chromium. Set SCREENSHOTS to a folder to keep pictures of it."""
+
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from holdshort.runtime import jetstream
+from holdshort.runtime.connection import connect
+from tests.support.speaking import on, report, report_for, say
+from tests.support.waiting import PATIENCE, eventually
+
+AGGREGATOR = "health-aggregator"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture
+async def page(stack, user):
+    """Fails the test if the page throws, or asks anything of another host."""
+    await stack.start(AGGREGATOR)
+    await report_for(user, "intake", "loader", "binder", "rules-compiler", "xds")
+    origin, faults = f"http://{stack.address(AGGREGATOR)}/", []
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM)
+        page = await browser.new_page(viewport={"width": 1360, "height": 860})
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda r: r.url.startswith(origin) or faults.append(r.url))
+        await page.goto(origin)
+        yield page
+        await browser.close()
+    assert faults == []
+
+
+async def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        await page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+async def test_the_keyboard_finds_a_root_cause_among_ten_thousand_routes(stack, user, page):
+    word = json.dumps({"state": "ok", "revision": 1, "active_revision": 1}).encode()
+    async with connect(stack.nats_url, "holdshort", "test") as bus:
+        for team in range(20):
+            subjects = (f"readiness.xds.a.httproute.team-{team}.r{n}" for n in range(500))
+            await jetstream.store(bus, ((subject, word, None) for subject in subjects))
+    bundle, secret = "policybundle.shop.orders", "secret.shop.token"
+    await say(user, "intake", "service.shop.orders")
+    await say(user, "loader", bundle, "not_ready", depends_on=[on(secret)])
+    needs = [on("service.shop.orders", "needs"), on(bundle)]
+    await say(user, "xds", "httproute.shop.orders", "not_ready", depends_on=needs)
+
+    await expect(page.locator("#range")).to_have_text("1\N{EN DASH}100 of 10,003")
+    await expect(page.locator("#causes li")).to_have_text(
+        ["2 affectedSecret shop/token NotFound it does not exist; apply it"]
+    )
+    await page.get_by_role("button", name="Next").press("Enter")
+    await expect(page.locator("#range")).to_contain_text("101\N{EN DASH}200")
+    await page.keyboard.press("/")
+    await page.keyboard.type("route shop")
+    await expect(page.locator("#range")).to_contain_text("of 1")
+    await expect(page.locator("#resources a")).to_have_text(["orders"])
+    for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
+        await page.keyboard.press(key)
+
+    await expect(page.locator("#detail-heading")).to_be_focused()
+    await expect(page.locator(".broken > .edge")).to_have_text(["✕ waits for"] * 2)
+    await expect(page.locator(".at-fault")).to_contain_text("Secret shop/token")
+    await picture(page, "chain")
+
+    await say(user, "xds", "httproute.shop.orders")
+    await expect(page.locator(".transitions .badge")).to_have_text(["✓ok", "…not ready"])
+    await page.keyboard.press("Escape")
+    await expect(page.locator("#resources a")).to_be_focused()
+    await page.get_by_label("Search").fill("")
+    await page.get_by_label("State", exact=False).last.select_option("not ready")
+    await expect(page.locator("#resources td:nth-child(2)")).to_have_text(["PolicyBundle"])
+
+
+async def test_users_text_stays_text_and_a_lost_connection_shows(stack, user, page):
+    name = "<img/src=x/onerror=alert(1)&a=%zz#"
+    markup = "<img src=x onerror=alert(1)>"
+    await report(user, name, "warn", reason=markup, message=markup)
+    await say(user, "xds", f"thing.shop.{name}", "error", kind=markup, message=markup)
+    await page.locator("#resources a").click()
+    await expect(page.locator("#detail-heading")).to_have_text(f"{markup} shop/{name}")
+    await expect(page.locator("#components")).to_contain_text(markup)
+    await expect(page.locator("main img")).to_have_count(0)
+
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    light = await background()
+    await page.emulate_media(color_scheme="dark")
+    await eventually(background, lambda colour: colour != light)
+    await picture(page, "dark")
+
+    overall, process = page.get_by_role("status"), stack.processes[AGGREGATOR].process
+    process.send_signal(signal.SIGSTOP)
+    try:
+        await expect(overall).to_contain_text("State unknownConnectionLost")
+        await picture(page, "lost")
+    finally:
+        process.send_signal(signal.SIGCONT)
+    await expect(overall).to_contain_text("Ready, with problems")
+    await stack.stop("nats")
+    await expect(overall).to_contain_text("State unknownBusUnreachable")
