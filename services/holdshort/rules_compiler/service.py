@@ -1,14 +1,19 @@
 """Keeps the rule book current, publishes what xds needs of it, and answers questions about it."""
 
 import asyncio
+import contextlib
+import time
 from typing import Any
 
 import msgspec
 
 from holdshort.contracts import subjects, tables
-from holdshort.contracts.keys import Key
-from holdshort.contracts.records import Accepted, Acknowledged, Mark
+from holdshort.contracts.components import Component
+from holdshort.contracts.health import Report
+from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.records import Accepted, Acknowledged, Connected, Mark
 from holdshort.rules_compiler.core import queries
+from holdshort.rules_compiler.core.audience import Audience
 from holdshort.rules_compiler.core.compiler import Compiler
 from holdshort.rules_compiler.core.publication import Plan
 from holdshort.rules_compiler.core.resources import VIEWS
@@ -19,60 +24,83 @@ from holdshort.runtime.connection import Message
 from holdshort.runtime.feed import Change
 from holdshort.runtime.service import Runtime
 
+_LONGEST_SLEEP_SECONDS = 60
+_UNTRACED = contextlib.nullcontext()
+
 
 class RulesCompiler:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._runtime = runtime
         self._compiler = Compiler(settings.site, settings.default_gateway)
+        self._audience = Audience()
         self._store = Store(runtime)
+        self._mark = Mark(0)
         self._woken = asyncio.Event()
         self._trace: telemetry.Trace = None
-        self._stored = Mark(0)
         for kind in VIEWS:
-            runtime.follow(tables.accepted(dict[str, Any]).under(kind), self._accept)
-        self._marks = runtime.view(tables.RULES_MARK, self._wake)
-        runtime.answer(subjects.query("rules"), self._answer)
+            runtime.follow(tables.accepted(dict[str, Any]).under(kind), self._on_document)
+        runtime.follow(tables.RULES_MARK, self._on_mark)
+        runtime.follow(tables.CONNECTED, self._on_connection)
+        runtime.follow(tables.ACKNOWLEDGED, self._on_acknowledgement)
+        runtime.follow(tables.REPORTS.under(Component.XDS), self._on_report)
+        runtime.answer(subjects.RULES_QUERY, self._answer)
 
     async def start(self) -> None:
         await self._runtime.load()
         await self._store.recalled.wait()
-        plan, mark = self._decide()
+        plan, mark = self._decide(), self._mark
         await self._runtime.start()
         await self._store.carry_out(plan, mark)
-        self._stored = mark
-        self._judge()
 
     async def keep_current(self) -> None:
         while True:
-            await self._woken.wait()
+            patience = min(self._audience.next_deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await self._woken.wait()
             await self._runtime.caught_up()
-            with telemetry.span("compile", self._trace, "rules"):
-                plan, mark = self._decide()
-                await self._store.carry_out(plan, mark)
-                self._stored = mark
-                self._judge()
+            with telemetry.span("compile", self._trace, "rules") if self._trace else _UNTRACED:
+                await self._store.carry_out(self._decide(), self._mark)
 
-    def _decide(self) -> tuple[Plan, Mark]:
+    def _decide(self) -> Plan:
         self._woken.clear()
         self._trace = None
+        self._audience.expire(time.monotonic())
+        for dataplane, is_connected in self._audience.take_connections().items():
+            self._compiler.set_connected(dataplane, is_connected)
         plan = self._compiler.plan()
-        self._judge()
-        return plan, self._marks.get(tables.LATEST, Mark(0))
-
-    def _judge(self) -> None:
-        for key, readiness in self._compiler.judge([Acknowledged(self._stored.revision)]):
+        for key, readiness in self._compiler.judge(self._audience.acknowledged()):
             if readiness is None:
                 self._runtime.retract(key)
             else:
                 self._runtime.vouch(key, readiness)
+        return plan
 
-    def _accept(self, change: Change[Key, Accepted[dict[str, Any]]]) -> None:
-        self._compiler.accept(change.key, change.value)
-        self._wake()
-
-    def _wake(self, _: object = None) -> None:
+    def _on_document(self, change: Change[Key, Accepted[dict[str, Any]]]) -> None:
+        if change.value is not None:
+            self._compiler.accept(change.key, change.value)
+        else:
+            # A tombstone's own mark is still to come. An absence shows only after a whole replay.
+            is_tombstone = change.stored_at > 0
+            self._compiler.delete(change.key, self._mark.revision + is_tombstone)
         self._trace = telemetry.current_trace() or self._trace
         self._woken.set()
+
+    def _on_mark(self, change: Change[str, Mark]) -> None:
+        self._mark = change.value or Mark(0)
+        self._woken.set()
+
+    def _on_connection(self, change: Change[Claim, Connected]) -> None:
+        self._audience.set_connected(change.key, change.value is not None)
+        self._woken.set()
+
+    def _on_acknowledgement(self, change: Change[Claim, Acknowledged]) -> None:
+        self._audience.set_acknowledged(change.key.instance, change.value)
+        self._woken.set()
+
+    def _on_report(self, change: Change[Instance, Report]) -> None:
+        if change.value and self._audience.hear(change.key, change.value, time.monotonic()):
+            self._woken.set()
 
     def _answer(self, request: Message) -> object:
         query = msgspec.json.decode(request.data, type=queries.Query)

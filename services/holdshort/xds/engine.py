@@ -8,6 +8,7 @@ from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.gateway import GATEWAY, implied_gateway
 from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.kinds.kuma_checks import DATAPLANE
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.queues import BatchQueue
@@ -17,8 +18,10 @@ from holdshort.xds.core.changes import Changes
 from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.planner import Planner
 from holdshort.xds.core.progress import Progress
+from holdshort.xds.core.resources import ProxyConfig
 from holdshort.xds.core.route_plan import Entry
 from holdshort.xds.fleet import Fleet
+from holdshort.xds.mesh import Mesh
 from holdshort.xds.server import Send
 from holdshort.xds.settings import Settings
 
@@ -37,7 +40,8 @@ class Engine:
         self.inputs = Inputs(settings.default_gateway, implied)
         self.planner = Planner(self.inputs, settings.listener_address)
         self.changes = Changes(self.planner)
-        self.fleet = Fleet(lambda node: self.submit(self._note_progress, node, None))
+        self.fleet = Fleet(self._look_at)
+        self.mesh = Mesh(runtime, self.planner, self.changes.sidecars, self.fleet, self._look_at)
         self.restored = asyncio.Event()
         self._runtime = runtime
         self._store = runtime.writer(streams.SERVING)
@@ -67,16 +71,32 @@ class Engine:
     async def serve_proxy(self, requests: AsyncIterator[Any], peer: str, send: Send) -> None:
         if (first := await anext(requests, None)) is None:
             return
-        if not first.node.id.startswith(f"{GATEWAY.token}."):
-            raise ValueError("the node id must be gateway.<namespace>.<name>")
+        if first.node.id.partition(".")[0] not in (GATEWAY.token, DATAPLANE.token):
+            raise ValueError("the node id must be gateway.<namespace>.<name>, or dataplane.<...>")
         node = Key.parse(first.node.id)
+        if node.kind == DATAPLANE.token:
+            async with self.mesh.sidecar(node) as config:
+                await self._stream(first, requests, peer, send, config, lambda table: [])
+            return
         gateway = self.planner.gateway(node)
 
         def entries_of_table(name: str) -> list[Entry]:
             table = gateway.ports.get(int(name.partition("/")[0]))
             return table.entries_of_table(name) if table else []
 
-        with self.fleet.connected(node, peer, gateway.config, send) as proxy:
+        await self._stream(first, requests, peer, send, gateway.config, entries_of_table)
+
+    async def _stream(
+        self,
+        first: Any,
+        requests: AsyncIterator[Any],
+        peer: str,
+        send: Send,
+        config: ProxyConfig,
+        entries_of_table: Callable[[str], list[Entry]],
+    ) -> None:
+        node = Key.parse(first.node.id)
+        with self.fleet.connected(node, peer, config, send) as proxy:
             async with asyncio.TaskGroup() as tasks:
                 proxy.receive(first)
                 delivering = tasks.create_task(
@@ -91,6 +111,9 @@ class Engine:
                 async for request in requests:
                     proxy.receive(request)
                 delivering.cancel()
+
+    def _look_at(self, node: Key) -> None:
+        self.submit(self._note_progress, node, None)
 
     def _note_progress(self, node: Key, _: None) -> None:
         self._progressed.add(node)
@@ -109,6 +132,7 @@ class Engine:
         self.changes.routes.clear()
         self.changes.gateways.clear()
         progressed, self._progressed = self._progressed, set()
+        self.mesh.push(progressed)
         for node in progressed:
             to_judge |= self._progress.delivered(node, self.fleet.delivery(node))
         async for key in _with_pauses(to_judge):

@@ -8,6 +8,8 @@ from holdshort.contracts.kinds import core, gateway
 from holdshort.contracts.kinds.base import Document
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.kuma import Dataplane
+from holdshort.contracts.kinds.kuma_checks import DATAPLANE
 from holdshort.contracts.streams import Table
 from holdshort.contracts.tables import accepted
 from holdshort.runtime.service import Runtime
@@ -32,6 +34,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     follow(accepted(core.Service).under(core.SERVICE.token), changes.service)
     follow(accepted(core.EndpointSlice).under(core.ENDPOINT_SLICE.token), changes.endpoint_slice)
     follow(accepted(Document).under(core.NAMESPACE.token), changes.namespace)
+    follow(accepted(Dataplane).under(DATAPLANE.token), changes.sidecars.dataplane)
     follow(tables.SERVING_BUNDLES, changes.bundle)
     follow(tables.BINDING_ADDRESSES, changes.binding)
     follow(tables.PROXY_CLASSES, changes.proxy_class)
@@ -45,4 +48,5 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     await runtime.start()
     # Only now, so that no proxy is ever given part of its configuration.
     async with server.serving(settings.grpc, engine.serve_proxy):
+        runtime.spawn(engine.mesh.report())
         await runtime.serve()

@@ -27,23 +27,24 @@ class Compiler:
         self._came_or_went: set[Key] = set()
         self._unjudged: set[Key] = set()
 
-    def accept(self, key: Key, record: Accepted[Any] | None) -> None:
+    def accept(self, key: Key, record: Accepted[Any]) -> None:
         before = self.book.policies.get(key)
-        self.book.put(key, record.document if record else None)
+        self.book.put(key, record.document)
         if key.kind in POLICY_TYPES:
-            if record:
-                self._verdicts.begin(key, record.revision, before, self.book.policies[key])
-            else:
-                self._verdicts.forget(key)
+            self._verdicts.begin(key, record.revision, before, self.book.policies[key])
         elif key.kind == GATEWAY.token:
-            implied = 0 if key == self._default_gateway else None
-            self._serve(key, record.revision if record else implied)
+            self._serve(key, record.revision)
         elif key.kind == DATAPLANE.token:
-            if record:
-                self._dataplanes[key] = record.revision
-            else:
-                self._dataplanes.pop(key, None)
+            self._dataplanes[key] = record.revision
             self.set_connected(key, key in self._connected)
+
+    def delete(self, key: Key, watermark: int) -> None:
+        """A policy is gone once the proxies that had it have acknowledged that watermark."""
+        if before := self.book.policies.get(key):
+            self._verdicts.begin(key, watermark, before)
+        self.book.put(key, None)
+        self._dataplanes.pop(key, None)
+        self._serve(key, 0 if key == self._default_gateway else None)
 
     def set_connected(self, dataplane: Key, connected: bool) -> None:
         (self._connected.add if connected else self._connected.discard)(dataplane)

@@ -91,7 +91,7 @@ class Publication:
         old, proxy = self._seats.pop(key, None), self._book.proxies.members.get(key)
         if proxy is not None and revision is not None:
             proxy_class = self._class(proxy.mesh, self._book.proxies.classes[key])
-            reached = (one for outbound in proxy.outbounds for one in outbound.keys)
+            reached = (outbound.key for outbound in proxy.outbounds)
             wants = (_EVERY_SERVICE,) if key.kind == GATEWAY.token else reached
             self._seats[key] = _Seat(proxy_class, (proxy_class.mesh_key, *wants))
             self._count(self._seats[key], +1)

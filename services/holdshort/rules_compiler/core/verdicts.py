@@ -48,19 +48,19 @@ class Verdicts:
         else:
             self._in_effect[key] = revision
 
-    def forget(self, key: Key) -> None:
-        self._rollouts.pop(key, None)
-        self._in_effect.pop(key, None)
-
     def judge(
         self, changed: Iterable[Key], acknowledged: Sequence[Acknowledged]
     ) -> Iterator[tuple[Key, Readiness | None]]:
         """The verdicts that may have changed. `acknowledged` has a record for each xds instance."""
         for key in self._rollouts.keys() | changed:
             policy, rollout = self._book.policies.get(key), self._rollouts.get(key)
+            waiting = self._waiting(rollout, acknowledged) if rollout else None
             if policy is None:
-                yield key, None
-            elif rollout and (waiting := self._waiting(rollout, acknowledged)):
+                if not (waiting and acknowledged):
+                    self._rollouts.pop(key, None)
+                    self._in_effect.pop(key, None)
+                    yield key, None
+            elif waiting:
                 yield key, waiting
             else:
                 if rollout:

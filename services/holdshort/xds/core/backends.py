@@ -11,6 +11,7 @@ from holdshort.contracts.kinds.httproute_filters import BackendObject
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.xds.core.attachment import rules_not_ready
 from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.policies import Protocol, protocol_of
 from holdshort.xds.core.trouble import Trouble
 
 
@@ -31,6 +32,7 @@ class Backend(Struct, frozen=True):
     upstream: Upstream | None  # None when its share of the requests is answered with 500
     trouble: Trouble | None = None
     section: str = ""  # what policies call the port
+    protocol: Protocol = Protocol.HTTP
 
 
 def service_port(service: Service, number: int) -> ServicePort | None:
@@ -81,4 +83,4 @@ def _resolve_service(key: Key, number: int, inputs: Inputs) -> Backend:
             "the same name"
         )
         trouble = Trouble(State.NOT_READY, XdsReason.NO_ENDPOINTS, message)
-    return Backend(key, Upstream(key, number), trouble, port.section)
+    return Backend(key, Upstream(key, number), trouble, port.section, protocol_of(port))

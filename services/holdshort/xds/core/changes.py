@@ -19,12 +19,14 @@ from holdshort.xds.core.attachment import RULES
 from holdshort.xds.core.inputs import grants_key, set_or_drop
 from holdshort.xds.core.planner import Planner
 from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.sidecars import Sidecars
 
 
 class Changes:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._inputs = planner.inputs
+        self.sidecars = Sidecars(self._inputs)
         self.routes: set[Key] = set()
         self.gateways: set[Key] = {self._inputs.default_gateway}
         self._awaiting_rules: set[Key] = set()
@@ -74,14 +76,19 @@ class Changes:
         self._touch_readers(key)
 
     def proxy_class(self, proxy: Key, proxy_class: ProxyClass | None) -> None:
-        set_or_drop(self._inputs.rulebook.classes, proxy, proxy_class)
-        self._touch_all_of(proxy)
+        rulebook = self._inputs.rulebook
+        before = rulebook.class_name(proxy)
+        set_or_drop(rulebook.classes, proxy, proxy_class)
+        self.sidecars.touch(proxy)
+        if rulebook.class_name(proxy) != before:
+            self._touch_all_of(proxy)
 
     def rules(self, key: RulesKey, rules: Rules | None) -> None:
         rulebook = self._inputs.rulebook
         set_or_drop(rulebook.rules, key, rules)
+        self.sidecars.touch_rules(key)
         for proxy, gateway in self._planner.gateways.items():
-            if rulebook.classes.get(proxy) != ProxyClass(key.proxy_class):
+            if rulebook.class_name(proxy) != key.proxy_class:
                 continue
             if key.destination.kind == SERVICE.token:
                 gateway.refresh(key.destination)
@@ -113,12 +120,14 @@ class Changes:
         self.routes |= self._planner.readers(key)
 
     def _refresh_clusters(self, key: Key) -> None:
+        self.sidecars.touch(key)
         for gateway in self._planner.gateways.values():
             gateway.refresh(key)
 
     def _touch_all_of(self, proxy: Key) -> None:
         if gateway := self._planner.gateways.get(proxy):
             gateway.refresh(None)
+            self.gateways.add(proxy)
             self.routes |= gateway.routes
 
     def _touch_gateways_with_certificates_in(self, namespace: str) -> None:

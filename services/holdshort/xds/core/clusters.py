@@ -5,15 +5,13 @@ from collections.abc import Iterable
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
-from holdshort.contracts.kinds.core import SERVICE
+from holdshort.contracts.kinds.core import SERVICE, Service
 from holdshort.xds.core import authz, policies, protos, resources
 from holdshort.xds.core.backends import Upstream, service_port
 from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.protos import Fields
 from holdshort.xds.core.resources import Resource, Type
 
-_HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
-_HTTP2_PROTOCOLS = ("kubernetes.io/h2c", "h2c", "http2", "grpc")
 _TRUSTED_AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 
 
@@ -24,12 +22,12 @@ def build(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
         return discovered(name, loaders, authz.CLUSTER)
     if key.kind == SERVICE.token:
         return _service(upstream, proxy, inputs)
-    fields = policies.cluster(inputs.rulebook.confs(proxy, key))
     if (address := inputs.bindings.get(key)) is None:
-        return discovered(name, [], fields)
+        return discovered(name, [], {})
+    fields = policies.cluster(inputs.rulebook.confs(proxy), policies.Protocol.HTTP, address.host)
     if address.tls:
         fields["transport_socket"] = _tls_to(address.host)
-    return _one_host(name, address.host, address.port, fields)
+    return one_host(name, address.host, address.port, fields)
 
 
 def _service(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
@@ -37,14 +35,15 @@ def _service(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
     record = inputs.services.get(key)
     if record is None or (port := service_port(record.document, upstream.port)) is None:
         return discovered(name, [], {})
-    fields = policies.cluster(inputs.rulebook.confs(proxy, key, port.section))
-    if port.app_protocol in _HTTP2_PROTOCOLS:
-        options: Fields = {"explicit_http_config": {"http2_protocol_options": {}}}
-        packed = protos.packed(_HTTP_OPTIONS, options)
-        fields["typed_extension_protocol_options"] = {f"envoy.{_HTTP_OPTIONS}": packed}
+    confs = inputs.rulebook.confs(proxy, key, port.section)
+    fields = policies.cluster(confs, policies.protocol_of(port), host_name(key, record.document))
     if record.document.spec.type == "ExternalName":
-        return _one_host(name, record.document.spec.external_name, port.port, fields)
+        return one_host(name, record.document.spec.external_name, port.port, fields)
     return discovered(name, inputs.endpoints(key, port), fields)
+
+
+def host_name(key: Key, service: Service) -> str:
+    return service.spec.external_name or f"{key.name}.{key.namespace}"
 
 
 def discovered(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) -> list[Resource]:
@@ -56,7 +55,7 @@ def discovered(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) 
     ]
 
 
-def _one_host(name: str, host: str, port: int, fields: Fields) -> list[Resource]:
+def one_host(name: str, host: str, port: int, fields: Fields) -> list[Resource]:
     if _is_address(host):
         return discovered(name, [(host, port)], fields)
     by_dns = protos.extension(

@@ -122,7 +122,8 @@ def _forward(context: RuleContext, match: Match) -> Fields:
         if ref.weight
         for upstream in [context.backends[ref].upstream]
     ]
-    action = policies.route_action(context.confs)
+    first = next(context.backends[ref] for ref in rule.backend_refs if ref.weight)
+    action = policies.route_action(context.confs, first.protocol)
     action["cluster_not_found_response_code"] = "INTERNAL_SERVER_ERROR"
     if len(shares) == 1 and not by_backend:
         action["cluster"] = shares[0]["name"]

@@ -127,9 +127,10 @@ class GatewayConfig:
             secrets[hostname] = [one for one in found if isinstance(one, Resource)]
             parts = [(Type.LISTENER, listeners.name_of(port)), *(s.id for s in secrets[hostname])]
             self.open_listeners[port, hostname] = parts
+        confs = self._inputs.rulebook.confs(self.key)
         if sharing[0].tls is None:
-            return [listeners.plain(self._address, port)]
+            return [listeners.plain(self._address, port, confs)]
         if not secrets:
             return []
         names = {hostname: [secret.name for secret in its] for hostname, its in secrets.items()}
-        return [listeners.secure(self._address, port, names), *chain(*secrets.values())]
+        return [listeners.secure(self._address, port, names, confs), *chain(*secrets.values())]

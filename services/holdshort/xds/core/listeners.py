@@ -1,10 +1,11 @@
 """The listeners of one Gateway port as one Envoy listener."""
 
 from holdshort.contracts.authz import OUR_HEADERS
-from holdshort.xds.core import authz, filters, protos, resources, shards
+from holdshort.xds.core import authz, filters, policies, protos, resources, shards
 from holdshort.xds.core.matching import ANY_HOST
 from holdshort.xds.core.protos import Fields
 from holdshort.xds.core.resources import Resource, Type
+from holdshort.xds.core.rulebook import Confs
 
 _MANAGER = "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager"
 _ACCESS_LOG = {
@@ -26,17 +27,17 @@ def name_of(port: int) -> str:
     return f"port/{port}"
 
 
-def plain(address: str, port: int) -> Resource:
-    return _listener(address, port, {"filter_chains": [{"filters": [_manager(port)]}]}, [])
+def plain(address: str, port: int, confs: Confs) -> Resource:
+    return _listener(address, port, {"filter_chains": [{"filters": [_manager(port, confs)]}]}, [])
 
 
-def secure(address: str, port: int, certificates: dict[str, list[str]]) -> Resource:
+def secure(address: str, port: int, certificates: dict[str, list[str]], confs: Confs) -> Resource:
     """`certificates` has the names of the secrets for each listener hostname."""
     chains = [
         {
             "filter_chain_match": {"server_names": [] if hostname == ANY_HOST else [hostname]},
             "transport_socket": _termination(secrets),
-            "filters": [_manager(port)],
+            "filters": [_manager(port, confs)],
         }
         for hostname, secrets in sorted(certificates.items())
     ]
@@ -110,6 +111,7 @@ def connection_manager(port: int) -> Fields:
     }
 
 
-def _manager(port: int) -> Fields:
+def _manager(port: int, confs: Confs) -> Fields:
     fields = connection_manager(port) | {"scoped_routes": shards.scoped_routes()}
+    fields |= policies.connection_manager(confs)
     return protos.extension("envoy.filters.network.http_connection_manager", _MANAGER, fields)

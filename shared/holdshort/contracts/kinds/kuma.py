@@ -11,6 +11,7 @@ from msgspec import field
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Lenient, Metadata, Port, Site, Strict
+from holdshort.contracts.kinds.core import SERVICE
 
 GROUP = "kuma.io"
 VERSIONS = ("v1alpha1",)
@@ -78,11 +79,8 @@ class ServiceTag(NamedTuple):
     port: int  # 0 for the whole service
 
     @property
-    def keys(self) -> tuple[Key, Key]:
-        """The Service of this name, and the MeshService."""
-        return Key("service", self.namespace, self.name), Key(
-            "meshservice", self.namespace, self.name
-        )
+    def key(self) -> Key:
+        return SERVICE.key(self.namespace, self.name)
 
     @classmethod
     def parse(cls, text: str) -> Self | None:

@@ -178,7 +178,7 @@ def _kind(
 
 
 MESH = _kind("Mesh", KumaDocument, _check_head, namespaced=False)
-DATAPLANE = _kind("Dataplane", kuma.Dataplane, _check_dataplane)
+DATAPLANE = _kind("Dataplane", kuma.Dataplane, _check_dataplane, owner=Component.XDS)
 SERVICES = tuple(
     _kind(name, kuma.MeshService, _check_head)
     for name in ("MeshService", "MeshExternalService", "MeshMultiZoneService")

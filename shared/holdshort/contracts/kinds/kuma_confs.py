@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-import re2
 from msgspec import Meta, field
 
-from holdshort.contracts import durations
+from holdshort.contracts import durations, regex
 from holdshort.contracts.kinds.base import Strict
 from holdshort.contracts.kinds.httproute_filters import HeaderName, HeaderValue
 from holdshort.contracts.problems import FieldPath, Problem, check_duration
@@ -24,8 +23,6 @@ Text = Annotated[
     str,
     Meta(pattern=r"^[ -~]+\Z", max_length=1024, description="1 to 1024 printable ASCII characters"),
 ]
-
-_MAX_REGEX_PROGRAM = 100  # Envoy's limit
 
 
 class Conf(Strict, frozen=True):
@@ -98,18 +95,8 @@ class HeaderMatch(Conf, frozen=True):
             yield Problem(
                 ("value",), f"{self.type} {'needs a' if takes_value else 'takes no'} value"
             )
-        elif self.type == "RegularExpression" and not _is_small_regex(self.value or ""):
-            message = f"must be an RE2 expression of at most {_MAX_REGEX_PROGRAM} instructions"
-            yield Problem(("value",), message)
-
-
-def _is_small_regex(pattern: str) -> bool:
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return bool(re2.compile(pattern, options).programsize <= _MAX_REGEX_PROGRAM)
-    except re2.error:
-        return False
+        elif self.type == "RegularExpression":
+            yield from regex.check(("value",), self.value or "")
 
 
 class HostSelection(Conf, frozen=True):

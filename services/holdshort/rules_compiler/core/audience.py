@@ -1,0 +1,57 @@
+"""What the xds instances say of their proxies. An instance that has gone silent does not count."""
+
+import math
+
+from holdshort.contracts.health import TTL_SECONDS, Report, State
+from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.records import Acknowledged
+from holdshort.rules_compiler.core.index import Groups
+
+
+class Audience:
+    def __init__(self) -> None:
+        self._deadlines: dict[Instance, float] = {}
+        self._acknowledged: dict[Instance, Acknowledged] = {}
+        self._servers: Groups[Key, Instance] = Groups()
+        self._changed: set[Key] = set()
+
+    @property
+    def next_deadline(self) -> float:
+        return min(self._deadlines.values(), default=math.inf)
+
+    def hear(self, instance: Instance, report: Report, now: float) -> bool:
+        """Returns whether that changes who counts."""
+        is_gone, is_new = report.state is State.GONE, instance not in self._deadlines
+        self._deadlines[instance] = now if is_gone else now + (report.ttl or TTL_SECONDS)
+        if is_new:
+            self._changed.update(self._served_by(instance))
+        return is_new or is_gone
+
+    def expire(self, now: float) -> None:
+        for instance in [one for one, deadline in self._deadlines.items() if deadline <= now]:
+            del self._deadlines[instance]
+            self._changed.update(self._served_by(instance))
+
+    def set_connected(self, claim: Claim, is_connected: bool) -> None:
+        change = self._servers.add if is_connected else self._servers.discard
+        change(claim.resource, claim.instance)
+        self._changed.add(claim.resource)
+
+    def set_acknowledged(self, instance: Instance, record: Acknowledged | None) -> None:
+        if record is None:
+            self._acknowledged.pop(instance, None)
+        else:
+            self._acknowledged[instance] = record
+
+    def take_connections(self) -> dict[Key, bool]:
+        """Whether each Dataplane that may have come or gone since the last call is connected."""
+        changed, self._changed = self._changed, set()
+        return {key: any(i in self._deadlines for i in self._servers.of(key)) for key in changed}
+
+    def acknowledged(self) -> list[Acknowledged]:
+        """Each live instance's word. With none alive, the newest word that was left."""
+        live = [self._acknowledged.get(instance, Acknowledged(0)) for instance in self._deadlines]
+        return live or sorted(self._acknowledged.values(), key=lambda one: one.watermark)[-1:]
+
+    def _served_by(self, instance: Instance) -> list[Key]:
+        return [key for key, servers in self._servers.items() if instance in servers]

@@ -1,0 +1,130 @@
+"""Serves sidecars, and tells the rules-compiler which proxies are there and what they have."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable
+
+from holdshort.contracts import tables
+from holdshort.contracts.keys import Claim, Key
+from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.records import Connected
+from holdshort.runtime.service import Runtime
+from holdshort.xds.core.acknowledgements import Acknowledgements, Position
+from holdshort.xds.core.planner import Planner
+from holdshort.xds.core.resources import ProxyConfig, Type
+from holdshort.xds.core.sidecar_progress import SidecarProgress
+from holdshort.xds.core.sidecars import Sidecars
+from holdshort.xds.fleet import Fleet
+
+# Proxies of an earlier run try again every second. Until they have, silence is no acknowledgement.
+_RECONNECTING_SECONDS = 1.5
+# Thousands of proxies answer one edit, and the bus need not hear of each.
+_REPORT_EVERY_SECONDS = 0.25
+
+
+class Mesh:
+    def __init__(
+        self,
+        runtime: Runtime,
+        planner: Planner,
+        sidecars: Sidecars,
+        fleet: Fleet,
+        look_at: Callable[[Key], None],
+    ) -> None:
+        self._runtime = runtime
+        self._planner = planner
+        self._sidecars = sidecars
+        self._fleet = fleet
+        self._look_at = look_at
+        self._progress = SidecarProgress(sidecars)
+        self._acknowledgements = Acknowledgements()
+        self._streams: Counter[Key] = Counter()
+        self._unreleased: dict[Key, asyncio.Event] = {}
+        self._unreported = asyncio.Event()
+        self._all_caught_up = asyncio.Event()
+        self._is_reporting = False
+        self._connected = runtime.outputs(tables.CONNECTED.under(runtime.instance))
+        self._acknowledged = runtime.outputs(tables.ACKNOWLEDGED.under(runtime.instance))
+
+    @contextlib.asynccontextmanager
+    async def sidecar(self, node: Key) -> AsyncIterator[ProxyConfig]:
+        """Waits until a Dataplane's configuration has been made with its rules."""
+        claim = Claim(self._runtime.instance, node)
+        self._streams[node] += 1
+        self._connected.put(claim, Connected())
+        try:
+            sidecar = self._sidecars.connect(node)
+            self._look_at(node)
+            if not sidecar.is_released:
+                await self._unreleased.setdefault(node, asyncio.Event()).wait()
+            yield sidecar.config
+        finally:
+            self._streams[node] -= 1
+            if not self._streams[node]:
+                del self._streams[node]
+                self._unreleased.pop(node, None)
+                self._connected.delete(claim)
+                self._sidecars.disconnect(node)
+                self._look_at(node)
+
+    def push(self, progressed: Iterable[Key]) -> None:
+        """Call it after each commit, with the nodes whose proxies came, went or answered."""
+        nodes = {*progressed, *self._planner.gateways}
+        for node, changes in self._sidecars.commit():
+            nodes.add(node)
+            if changes:
+                self._fleet.offer(node, changes)
+            if node in self._unreleased and self._sidecars.connected[node].is_released:
+                self._unreleased.pop(node).set()
+        for node in nodes:
+            self._acknowledgements.note(node, self._position(node))
+            if node.kind == DATAPLANE.token:
+                self._judge(node)
+        if self._is_reporting:
+            self._acknowledgements.advance(self._planner.inputs.rulebook.watermark)
+        self._unreported.set()
+        if not self._acknowledgements.is_owed:
+            self._all_caught_up.set()
+
+    async def report(self) -> None:
+        """Runs while proxies can connect."""
+        await asyncio.sleep(_RECONNECTING_SECONDS)
+        self._is_reporting = True
+        self._look_at(self._planner.inputs.default_gateway)
+        self._unreported.clear()
+        claim = Claim(self._runtime.instance, tables.ALL_RULES)
+        while True:
+            await self._unreported.wait()
+            if self._acknowledgements.is_owed:
+                self._all_caught_up.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_REPORT_EVERY_SECONDS):
+                        await self._all_caught_up.wait()
+            self._unreported.clear()
+            summary = self._acknowledgements.summary(self._planner.inputs.rulebook.class_name)
+            self._acknowledged.put(claim, summary)
+
+    def _judge(self, node: Key) -> None:
+        if readiness := self._progress.judge(node, self._fleet.delivery(node)):
+            self._runtime.vouch(node, readiness)
+        else:
+            self._runtime.retract(node)
+
+    def _position(self, node: Key) -> Position | None:
+        delivery = self._fleet.delivery(node)
+        if sidecar := self._sidecars.connected.get(node):
+            wanted = sidecar.config.generation + sidecar.awaits_rules
+        elif delivery and (gateway := self._planner.gateways.get(node)):
+            wanted = gateway.config.generation
+        else:
+            return None
+        if delivery is None:
+            return Position(0, wanted)
+        # A busy port or a bad certificate is no policy's doing.
+        refusals = (
+            message
+            for (kind, name), message in delivery.refusals.items()
+            if kind is Type.CLUSTER and name.startswith("service/")
+        )
+        return Position(delivery.acknowledged, wanted, next(refusals, None))
