@@ -4,6 +4,10 @@ from tests.support.stack import Stack
 from tests.support.user import User
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
 @pytest.fixture
 async def stack(tmp_path):
     """A real NATS server, and the means to start services beside it."""

@@ -1,0 +1,155 @@
+"""`python -m tests.bench.xds [PART...]`; with no part, all of them."""
+
+import asyncio
+import json
+import sys
+import time
+from statistics import median, quantiles
+
+import uvloop
+
+from tests.bench.xds import rivals
+from tests.bench.xds.simulated import simulated_proxy
+from tests.bench.xds.site import PATIENCE, Client, host_of, routes, running_site
+from tests.support.documents import endpoints, route, rule, service
+from tests.support.envoy import echo_backend, traffic
+from tests.support.waiting import eventually
+
+
+def row(measure, ours, other="", ratio=None, target=""):
+    shown = "" if ratio is None else f"{ratio:.2f}x"
+    print(f"| {measure} | {ours} | {other} | {shown} | {target} |", flush=True)
+
+
+def ms(seconds):
+    return f"{seconds * 1000:,.1f} ms"
+
+
+def hosts(count):
+    return [host_of(number, 10) for number in range(0, count, 10)]
+
+
+async def changes():
+    async with running_site() as site:
+        await site.fill(100)
+        few = median(await site.latencies(hosts(100), 200))
+    async with running_site() as site:
+        await site.fill(10_000)
+        many = await site.latencies(hosts(10_000), 300)
+        megabytes = site.megabytes()
+        await site.stop()
+        traefik = median(await rivals.traefik_latencies(site, 10_000, 5))
+    p50, p99 = median(many), quantiles(many, n=100)[98]
+    row("p50 at 10,000 routes, against Traefik", ms(p50), ms(traefik), traefik / p50, "100x faster")
+    row("p50 at 10,000 routes, against 100", ms(p50), ms(few), p50 / few, "at most 2x")
+    row("p99 against p50", ms(p99), ms(p50), p99 / p50, "at most 4x")
+    each = ", ".join(f"{name} {size:.0f}" for name, size in megabytes.items())
+    row("PSS at 10,000 routes", f"{sum(megabytes.values()):.0f} MB", each, None, "under 400 MB")
+
+
+async def loading():
+    seconds = {}
+    for count in (1000, 10_000):
+        async with running_site() as site:
+            seconds[count] = await site.fill(count), await site.cold_start()
+    for index, what in enumerate(("Applying 10,000 routes", "Cold start with 10,000 routes")):
+        many, few = seconds[10_000][index], seconds[1000][index]
+        row(f"{what}, against 1,000", f"{many:.1f} s", f"{few:.2f} s", many / few, "at most 12x")
+
+
+async def churn():
+    async with running_site() as site, echo_backend() as second:
+        await site.fill(1000)
+        user, ports = site.user, (site.backend_port, second.port)
+        for name in ("web", "spare0", "spare1"):
+            await user.apply(service(name), endpoints(name, ports[0]))
+        await site.user.apply(busy := route("busy", hostnames=["h0.example"]))
+        await user.verdict_becomes(busy, state="ok")
+        clients = asyncio.Queue()
+        for _ in range(4):
+            clients.put_nowait(Client(site.stack.gateway_port))
+
+        async def send():
+            client = clients.get_nowait()
+            status = await client.status("h0.example", "/busy")
+            clients.put_nowait(client)
+            return status
+
+        async with traffic(send, clients=4) as statuses:
+            for number in range(1000):
+                if number % 3 == 0:
+                    await user.apply(endpoints("web", ports[number % 2]))
+                    continue
+                # In turn: one cluster made and another removed, then other weights.
+                names = ("web", f"spare{number // 3 % 2}")
+                refs = [
+                    {"name": name, "port": 80, "weight": 1 + number % 7 * i}
+                    for i, name in enumerate(names)
+                ]
+                edit = route("busy", rule(backendRefs=refs), hostnames=["h0.example"])
+                await user.verdict_becomes(edit, state="ok", revision=await user.apply(edit))
+    failed = sum(status != 200 for status in statuses)
+    row("Failed requests during 1,000 changes", failed, f"of {len(statuses):,}", None, "0")
+
+
+async def throughput():
+    async with running_site() as site:
+        await site.fill(1000)
+        bootstrap = json.loads((site.stack.folder / "envoy.json").read_text())
+        admin_port = bootstrap["admin"]["address"]["socket_address"]["port_value"]
+        ports = site.stack.gateway_port, *await rivals.static_rivals(site, admin_port, "h0.example")
+        rounds = [
+            [await rivals.requests_a_second(port, "h0.example", "/p0", 2) for port in ports]
+            for _ in range(5)
+        ]
+    ours, same, minimal = (median(rates) for rates in zip(*rounds, strict=True))
+    what = "Requests a second, against static Envoy with"
+    row(f"{what} the same filters", f"{ours:,.0f}", f"{same:,.0f}", ours / same, "at least 0.9x")
+    row(f"{what} a minimal configuration", f"{ours:,.0f}", f"{minimal:,.0f}", ours / minimal)
+
+
+async def one_host():
+    async with running_site() as site:
+        applied = await site.fill(10_000, per_host=10_000)
+        p50 = median(await site.latencies(["h0.example"], 10))
+    row("10,000 paths on one host: p50", ms(p50), f"applied in {applied:.1f} s")
+
+
+async def many_routes():
+    async with running_site() as site:
+        applied = await site.fill(100_000)
+        p50 = median(await site.latencies(hosts(100_000), 30))
+        megabytes = sum(site.megabytes().values())
+    row("100,000 routes: p50", ms(p50), f"applied in {applied:.0f} s; {megabytes:,.0f} MB")
+
+
+async def many_proxies():
+    async with running_site() as site:
+        await site.fill(1000)
+        address = site.stack.address("xds", "grpc")
+        proxies = [asyncio.create_task(simulated_proxy(address)) for _ in range(500)]
+        await eventually(
+            lambda: site.user.request("holdshort.query.proxies"),
+            lambda found: found and len(found) == 501 and not any(p["behind"] for p in found),
+            seconds=PATIENCE,
+        )
+        seconds = []
+        for number, edit in enumerate(routes(20)):
+            edit["spec"]["rules"] = [rule(f"/moved{number}", "s0")]
+            began = time.perf_counter()
+            await site.user.verdict_becomes(edit, state="ok", revision=await site.user.apply(edit))
+            seconds.append(time.perf_counter() - began)
+        megabytes = site.megabytes()["xds"]
+        for proxy in proxies:
+            proxy.cancel()
+    what = "500 simulated proxies, 1,000 routes: p50 until all have acknowledged"
+    row(what, ms(median(seconds)), f"xds {megabytes:.0f} MB")
+
+
+PARTS = [changes, loading, churn, throughput, one_host, many_routes, many_proxies]
+
+if __name__ == "__main__":
+    print("| Measure | Holdshort | Beside | Ratio | Target |\n|---|---|---|---|---|")
+    by_name = {part.__name__: part for part in PARTS}
+    for name in sys.argv[1:] or by_name:
+        uvloop.run(by_name[name]())

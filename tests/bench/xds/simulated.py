@@ -1,0 +1,45 @@
+"""A proxy that subscribes as Envoy does and acknowledges everything, without using any of it."""
+
+import asyncio
+
+import grpc
+
+from holdshort.xds.core import protos
+from holdshort.xds.core.resources import Type
+from tests.support.envoy import DEFAULT_GATEWAY
+
+METHOD = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources"
+
+
+async def simulated_proxy(address):
+    response_type = protos.message("service.discovery.v3.DeltaDiscoveryResponse")
+    requests, asked = asyncio.Queue(), set()
+
+    def request(url, **fields):
+        fields |= {"type_url": url, "node": {"id": DEFAULT_GATEWAY}}
+        requests.put_nowait(protos.encode("service.discovery.v3.DeltaDiscoveryRequest", fields))
+
+    def subscribe(kind, names):
+        if new := {(kind, name) for name in names} - asked:
+            asked.update(new)
+            request(protos.type_url(kind), resource_names_subscribe=[name for _, name in new])
+
+    async def outgoing():
+        while True:
+            yield await requests.get()
+
+    for kind in (Type.CLUSTER, Type.LISTENER, Type.SCOPE):
+        request(protos.type_url(kind))
+    own_connection = [
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.max_receive_message_length", -1),
+    ]
+    async with grpc.aio.insecure_channel(address, own_connection) as channel:
+        stream = channel.stream_stream(METHOD, response_deserializer=response_type.FromString)
+        async for response in stream(outgoing()):
+            names = [resource.name for resource in response.resources]
+            if response.type_url == protos.type_url(Type.CLUSTER):
+                subscribe(Type.ENDPOINTS, names)
+            elif response.type_url == protos.type_url(Type.SCOPE):
+                subscribe(Type.TABLE, [name.removesuffix("/standby") for name in names])
+            request(response.type_url, response_nonce=response.nonce)

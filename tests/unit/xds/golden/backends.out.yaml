@@ -1,0 +1,96 @@
+cluster authz/nobody:
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      initial_fetch_timeout: 0s
+      resource_api_version: V3
+  name: authz/nobody
+  type: EDS
+cluster service/default/outside/80:
+  cluster_type:
+    name: envoy.cluster.dns
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
+      dns_lookup_family: V4_PREFERRED
+  connect_timeout: 5s
+  load_assignment:
+    cluster_name: service/default/outside/80
+    endpoints:
+    - lb_endpoints:
+      - endpoint:
+          address:
+            socket_address:
+              address: api.example
+              port_value: 80
+  name: service/default/outside/80
+  wait_for_warm_on_init: false
+cluster service/default/web/80:
+  connect_timeout: 5s
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      initial_fetch_timeout: 0s
+      resource_api_version: V3
+  name: service/default/web/80
+  type: EDS
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http2_protocol_options: {}
+cluster servicebinding/default/db:
+  connect_timeout: 5s
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      initial_fetch_timeout: 0s
+      resource_api_version: V3
+  name: servicebinding/default/db
+  type: EDS
+endpoints authz/nobody:
+  cluster_name: authz/nobody
+endpoints service/default/web/80:
+  cluster_name: service/default/web/80
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          socket_address:
+            address: 192.0.2.1
+            port_value: 8080
+endpoints servicebinding/default/db:
+  cluster_name: servicebinding/default/db
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        prefix: /
+      name: default/split/0
+      route:
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+        request_mirror_policies:
+        - cluster: service/default/outside/80
+          disable_shadow_host_suffix_append: true
+          runtime_fraction:
+            default_value:
+              denominator: MILLION
+              numerator: 100000
+        weighted_clusters:
+          clusters:
+          - name: service/default/web/80
+            weight: 8
+          - name: invalid-backend
+            weight: 1
+          - name: servicebinding/default/db
+            weight: 1
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true

@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Secret
+metadata: {name: shop}
+stringData: {tls.crt: BEGIN CERTIFICATE, tls.key: PRIVATE KEY}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: gateway}
+spec:
+  gatewayClassName: holdshort
+  listeners:
+    - {name: shop, port: 8443, protocol: HTTPS, hostname: shop.example, tls: {certificateRefs: [{name: shop}]}}
+    - {name: blog, port: 8443, protocol: HTTPS, hostname: blog.example, tls: {certificateRefs: [{name: absent}]}}

@@ -1,0 +1,123 @@
+listener port/8443:
+  address:
+    socket_address:
+      address: 127.0.0.1
+      port_value: 8443
+  enable_reuse_port: false
+  filter_chains:
+  - filter_chain_match:
+      server_names:
+      - shop.example
+    filters:
+    - name: envoy.filters.network.http_connection_manager
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+        access_log:
+        - name: envoy.access_loggers.stdout
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+            log_format:
+              json_format:
+                at: '%START_TIME%'
+                client: '%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%'
+                flags: '%RESPONSE_FLAGS%'
+                host: '%REQ(:AUTHORITY)%'
+                method: '%REQ(:METHOD)%'
+                ms: '%DURATION%'
+                path: '%PATH(NQ:ORIG_OR_PATH)%'
+                request_id: '%REQ(X-REQUEST-ID)%'
+                route: '%ROUTE_NAME%'
+                status: '%RESPONSE_CODE%'
+                upstream: '%UPSTREAM_HOST%'
+        early_header_mutation_extensions:
+        - name: holdshort.drop-our-headers
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+            mutations:
+            - remove_on_match:
+                key_matcher:
+                  prefix: x-holdshort-
+        http_filters:
+        - name: holdshort.shard
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "\nfunction envoy_on_request(handle)\n  local headers = handle:headers()\n  local host = string.lower(headers:get(\"\
+                :authority\") or \"\")\n  host = string.match(host, \"^(.*):[^:%]]*$\") or host\n  local hash = 0\n  for i\
+                \ = 1, #host do hash = (hash * 31 + string.byte(host, i)) % 65521 end\n  headers:replace(\"x-holdshort-shard\"\
+                , \"8443/\" .. hash % 64)\nend\n"
+        - name: envoy.filters.http.cors
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors
+        - name: envoy.filters.http.ext_authz
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
+            allowed_headers:
+              patterns:
+              - safe_regex:
+                  regex: .*
+            http_service:
+              server_uri:
+                cluster: authz/nobody
+                timeout: 5s
+                uri: http://loader
+            status_on_error:
+              code: ServiceUnavailable
+        - name: envoy.filters.http.router
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            suppress_envoy_headers: true
+        merge_slashes: true
+        normalize_path: true
+        path_with_escaped_slashes_action: REJECT_REQUEST
+        scoped_routes:
+          name: shards
+          rds_config_source:
+            ads: {}
+            initial_fetch_timeout: 0s
+            resource_api_version: V3
+          scope_key_builder:
+            fragments:
+            - header_value_extractor:
+                element_separator: ','
+                index: 0
+                name: x-holdshort-shard
+          scoped_rds:
+            scoped_rds_config_source:
+              ads: {}
+              initial_fetch_timeout: 0s
+              resource_api_version: V3
+        stat_prefix: port_8443
+        strip_trailing_host_dot: true
+        upgrade_configs:
+        - upgrade_type: websocket
+        use_remote_address: true
+    transport_socket:
+      name: envoy.transport_sockets.tls
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+        common_tls_context:
+          alpn_protocols:
+          - h2
+          - http/1.1
+          tls_certificate_sds_secret_configs:
+          - name: default/shop
+            sds_config:
+              ads: {}
+              initial_fetch_timeout: 0s
+              resource_api_version: V3
+          tls_params:
+            tls_minimum_protocol_version: TLSv1_2
+  listener_filters:
+  - name: envoy.filters.listener.tls_inspector
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector
+  name: port/8443
+  per_connection_buffer_limit_bytes: 1048576
+secret default/shop:
+  name: default/shop
+  tls_certificate:
+    certificate_chain:
+      inline_bytes: QkVHSU4gQ0VSVElGSUNBVEU=
+    private_key:
+      inline_bytes: UFJJVkFURSBLRVk=

@@ -1,0 +1,161 @@
+table 8080/27:
+  ignore_port_in_host_matching: true
+  name: 8080/27
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - shop.example
+    name: shop.example
+    routes:
+    - match:
+        path_separated_prefix: /orders
+      name: default/shop/orders
+      route:
+        cluster: service/default/web/80
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+        timeout: 2s
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          check_settings:
+            http_service:
+              authorization_request:
+                headers_to_add:
+                - key: x-holdshort-scheme
+                  value: '%REQ(:SCHEME)%'
+                - key: x-holdshort-client
+                  value: '%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%'
+              path_prefix: /default/orders
+              server_uri:
+                cluster: policybundle/default/orders
+                timeout: 5s
+                uri: http://loader
+    - match:
+        headers:
+        - name: Version
+          string_match:
+            safe_regex:
+              regex: '[12]'
+        - name: :method
+          string_match:
+            exact: GET
+        path_separated_prefix: /v1
+        query_parameters:
+        - name: page
+          string_match:
+            exact: '1'
+      name: default/shop/1
+      request_headers_to_add:
+      - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        header:
+          key: Discount
+          value: 5%%
+      request_headers_to_remove:
+      - Cookie
+      route:
+        cluster: service/default/web/80
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+        regex_rewrite:
+          pattern:
+            regex: ^/v1/*
+          substitution: /
+      typed_per_filter_config:
+        envoy.filters.http.cors:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.cors.v3.CorsPolicy
+          allow_credentials: false
+          allow_methods: GET
+          allow_origin_string_match:
+          - safe_regex:
+              regex: https://[-.a-z0-9]+\.example
+          forward_not_matching_preflights: false
+          max_age: '5'
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: .*:[0-9]*
+        prefix: /
+      name: default/fallback/0
+      redirect:
+        port_redirect: 443
+        scheme_redirect: https
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        prefix: /
+      name: default/fallback/0
+      redirect:
+        scheme_redirect: https
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: .*:[0-9]*
+        prefix: /
+      name: default/fallback/0
+      redirect:
+        port_redirect: 443
+        scheme_redirect: https
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        prefix: /
+      name: default/fallback/0
+      redirect:
+        scheme_redirect: https
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: .*:[0-9]*
+        prefix: /
+      name: default/fallback/0
+      redirect:
+        port_redirect: 443
+        scheme_redirect: https
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        prefix: /
+      name: default/fallback/0
+      redirect:
+        scheme_redirect: https
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true

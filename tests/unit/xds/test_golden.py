@@ -1,0 +1,82 @@
+"""From resources to Envoy's configuration. `pytest --update-golden` writes the expected files."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+from google.protobuf import json_format
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.gateway import implied_gateway
+from holdshort.contracts.records import Accepted
+from holdshort.intake.core.admission import admit
+from holdshort.intake.core.reading import read_documents
+from holdshort.xds.core import protos
+from holdshort.xds.core.changes import Changes
+from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.planner import Planner
+from holdshort.xds.core.resources import Type
+
+GOLDEN = Path(__file__).parent / "golden"
+DEFAULT = Key("gateway", "default", "gateway")
+
+
+def configure(content):
+    planner = Planner(Inputs(DEFAULT, implied_gateway(DEFAULT, 8080)), "127.0.0.1")
+    changes = Changes(planner)
+    handlers = {
+        "httproute": changes.route,
+        "gateway": changes.gateway,
+        "service": changes.service,
+        "endpointslice": changes.endpoint_slice,
+    }
+    for revision, source in enumerate(read_documents(content), 1):
+        admitted = admit(source, Site())
+        document = msgspec.json.decode(admitted.document, type=admitted.kind.document)
+        if admitted.key.kind == "secret":
+            planner.inputs.certificates[admitted.key] = document
+        else:
+            record = Accepted(admitted.kind.name, revision, revision, 0, document)
+            handlers[admitted.key.kind](admitted.key, record)
+    gateway = planner.gateway(DEFAULT)
+    gateway.set_gateway(planner.inputs.gateway(DEFAULT))
+    list(planner.replan(changes.routes))
+    gateway.stage()
+    gateway.config.commit()
+    return gateway.config.resources
+
+
+def readable(resources, kinds):
+    """Leaves out the tables of empty shards."""
+    shown = {}
+    for (kind, name), resource in sorted(resources.items()):
+        if kind in kinds and not resource.is_withdrawal and not name.endswith("/probe"):
+            response = protos.message("service.discovery.v3.DeltaDiscoveryResponse")
+            packed = response.FromString(resource.encoded).resources[0].resource
+            shown[f"{kind.name.lower()} {name}"] = json.loads(
+                json_format.MessageToJson(
+                    protos.message(kind).FromString(packed.value),
+                    preserving_proto_field_name=True,
+                    descriptor_pool=packed.DESCRIPTOR.file.pool,
+                )
+            )
+    return yaml.safe_dump(shown, width=120)
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("routes", [Type.TABLE]),
+        ("backends", [Type.CLUSTER, Type.ENDPOINTS, Type.TABLE]),
+        ("listeners", [Type.LISTENER, Type.SECRET]),
+    ],
+)
+def test_configuration(request, name, kinds):
+    found = readable(configure((GOLDEN / f"{name}.in.yaml").read_bytes()), kinds)
+    expected = GOLDEN / f"{name}.out.yaml"
+    if request.config.getoption("--update-golden"):
+        expected.write_text(found)
+    assert found == expected.read_text()

@@ -1,0 +1,66 @@
+import pytest
+
+from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.problems import InvalidError
+from holdshort.intake.core.admission import admit
+from holdshort.intake.core.reading import Source
+from tests.support.documents import gateway, listener, route, rule
+
+PREFIX = {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/x"}
+REWRITE = {"type": "URLRewrite", "urlRewrite": {"path": PREFIX}}
+TLS = {"certificateRefs": [{"name": "a"}]}
+
+
+def refused_fields(document):
+    with pytest.raises(InvalidError) as refusal:
+        admit(Source(document), Site())
+    return [problem.field for problem in refusal.value.problems]
+
+
+def regex(value):
+    return {"matches": [{"path": {"type": "RegularExpression", "value": value}}]}
+
+
+def sets(name, value="1"):
+    modifier = {"set": [{"name": name, "value": value}]}
+    return {"filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": modifier}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        (regex("(?<=a)b"), "matches[0].path.value"),
+        (regex("[a-z0-9]{900}"), "matches[0].path.value"),
+        ({"matches": [{"path": {"value": "/a/../b"}}]}, "matches[0].path.value"),
+        ({"matches": [{"headers": [{"name": "X-Holdshort-A", "value": "1"}]}]}, "matches[0].headers[0].name"),
+        (sets("Host"), "filters[0].requestHeaderModifier.set[0]"),
+        (sets("x-holdshort-shard"), "filters[0].requestHeaderModifier.set[0]"),
+        (sets("a", "1\r\nb: 2"), "filters[0].requestHeaderModifier.set[0].value"),
+        ({"filters": [{"type": "RequestRedirect", "requestRedirect": {}}]}, "filters[0]"),
+        ({"filters": [REWRITE], "matches": [{}, {}]}, "filters[0].urlRewrite.path.type"),
+        ({"filters": [{"type": "CORS", "cors": {"allowMethods": ["*", "GET"]}}]}, "filters[0].cors.allowMethods"),
+        ({"backendRefs": [{"name": "a", "port": 1, "filters": [REWRITE]}]}, "backendRefs[0].filters[0].type"),
+        ({"timeouts": {"request": "1s", "backendRequest": "2s"}}, "timeouts.backendRequest"),
+        ({"timeouts": {"request": 5}}, "timeouts.request"),
+        ({"retry": {"attempts": 2}}, "retry"),
+    ],
+)  # fmt: skip
+def test_a_rule_is_refused_with_its_field(fields, field):
+    assert refused_fields(route("web", rule(**fields))) == [f"spec.rules[0].{field}"]
+
+
+@pytest.mark.parametrize(
+    ("second", "field"),
+    [
+        (listener(81, "a"), "name"),
+        (listener(80, "b"), "port"),
+        (listener(80, "b", "HTTPS", hostname="a.example", tls=TLS), "protocol"),
+        (listener(81, "b", "HTTPS"), "tls"),
+        (listener(81, "b", tls=TLS), "tls"),
+        (listener(81, "b", "TCP"), "protocol"),
+        (listener(81, "b", hostname="192.0.2.1"), "hostname"),
+    ],
+)
+def test_a_listener_is_refused_with_its_field(second, field):
+    document = gateway("edge", listener(80, "a"), second)
+    assert refused_fields(document) == [f"spec.listeners[1].{field}"]
