@@ -8,6 +8,7 @@ import typer
 from holdshort.cli import components
 from holdshort.cli.data import commands as data
 from holdshort.cli.operate import commands as operate
+from holdshort.cli.rules import commands as rules
 from holdshort.cli.tools import commands as tools
 from holdshort.cli.up.command import up
 from holdshort.contracts.components import Component
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(up)
 app.add_typer(data.app)
 app.add_typer(operate.app)
+app.add_typer(rules.app)
 app.add_typer(tools.app, name="tools")
 
 _EXIT_STATUS = {StartupError: 1, UsageError: 2, BusError: 3}

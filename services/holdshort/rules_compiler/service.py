@@ -5,8 +5,6 @@ import contextlib
 import time
 from typing import Any
 
-import msgspec
-
 from holdshort.contracts import subjects, tables
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import Report
@@ -20,7 +18,6 @@ from holdshort.rules_compiler.core.resources import VIEWS
 from holdshort.rules_compiler.settings import Settings
 from holdshort.rules_compiler.store import Store
 from holdshort.runtime import telemetry
-from holdshort.runtime.connection import Message
 from holdshort.runtime.feed import Change
 from holdshort.runtime.service import Runtime
 
@@ -43,7 +40,9 @@ class RulesCompiler:
         runtime.follow(tables.CONNECTED, self._on_connection)
         runtime.follow(tables.ACKNOWLEDGED, self._on_acknowledgement)
         runtime.follow(tables.REPORTS.under(Component.XDS), self._on_report)
-        runtime.answer(subjects.RULES_QUERY, self._answer)
+        runtime.answer(
+            subjects.RULES_QUERY, lambda request: queries.respond(self._compiler.book, request.data)
+        )
 
     async def start(self) -> None:
         await self._runtime.load()
@@ -101,10 +100,6 @@ class RulesCompiler:
     def _on_report(self, change: Change[Instance, Report]) -> None:
         if change.value and self._audience.hear(change.key, change.value, time.monotonic()):
             self._woken.set()
-
-    def _answer(self, request: Message) -> object:
-        query = msgspec.json.decode(request.data, type=queries.Query)
-        return queries.answer(self._compiler.book, query)
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from holdshort.contracts.keys import Key
@@ -52,6 +53,10 @@ class Answer(Struct, frozen=True, omit_defaults=True):
 class Selection(Struct, frozen=True):
     proxies: list[str]
     count: int
+
+
+def respond(book: Book, query: bytes) -> Answer | Selection:
+    return answer(book, msgspec.json.decode(query, type=Query))
 
 
 def answer(book: Book, query: Query) -> Answer | Selection:

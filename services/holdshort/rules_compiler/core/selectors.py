@@ -120,7 +120,10 @@ class ProxySelector(Struct, frozen=True, cache_hash=True, gc=False):
             return True
         if not self.labels:
             return self.identity is None
-        return all(proxy.labels.get(key, "") == value for key, value in self.labels)
+        return all(
+            value == (proxy.display_name if key == kuma.DISPLAY_NAME else proxy.labels.get(key, ""))
+            for key, value in self.labels
+        )
 
     def _has_section(self, proxy: Proxy) -> bool:
         if proxy.gateway:

@@ -1,0 +1,1 @@
+"""`holdshort rules` and `holdshort bootstrap`."""

@@ -1,0 +1,115 @@
+import pytest
+
+from holdshort.contracts.health import Report, State
+from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.records import Accepted, Acknowledged, Lag
+from holdshort.rules_compiler.core.audience import Audience
+from holdshort.xds.core.acknowledgements import Acknowledgements, Position
+from tests.support.documents import service
+from tests.support.kuma import MESH, kuma, timeout, to_service
+
+ALL_SEEN = [Acknowledged(100)]
+POLICY = Key("meshtimeout", "default", "t")
+GATEWAY = Key("gateway", "default", "gateway")
+
+
+def verdicts(compiler, acknowledged):
+    compiler.plan()
+    return dict(compiler.judge(acknowledged))
+
+
+@pytest.mark.parametrize(
+    ("document", "state", "reason", "words"),
+    [
+        (timeout("t", "shop", MESH, "1s"), "warn", "SelectsNoProxy", "in namespace shop"),
+        (
+            timeout("t", "shop", to_service("wbe"), "1s"),
+            "warn",
+            "TargetNotFound",
+            "spec.to[0].targetRef: there is no MeshService wbe in namespace shop",
+        ),
+        (
+            timeout("t", "shop", to_service("web", sectionName="x"), "1s"),
+            "warn",
+            "TargetNotFound",
+            "the port x",
+        ),
+        (kuma("MeshTrafficPermission", "t"), "warn", "NotSentToEnvoy", "no proxy carries it out"),
+        (
+            timeout("t", None, MESH, "1s", labels={"kuma.io/effect": "shadow"}),
+            "ok",
+            "Shadow",
+            "--shadow",
+        ),
+    ],
+)
+def test_a_policy_without_effect_says_why(compiled, document, state, reason, words):
+    (said,) = verdicts(compiled(service("web"), document), ALL_SEEN).values()
+    assert (said.state, said.reason, said.active_revision) == (state, reason, 2)
+    assert words in said.message
+
+
+def test_a_revision_is_in_effect_once_every_instance_has_it_and_stays_so(compiled):
+    compiler = compiled(timeout("t", None, MESH, "1s"))
+    class_name = compiler.plan().classes[GATEWAY].name
+
+    def standing(*acknowledged):
+        said = verdicts(compiler, acknowledged)[POLICY]
+        return said.state, said.reason, said.active_revision
+
+    assert standing() == ("not_ready", "AwaitingProxies", None)
+    assert standing(Acknowledged(1), Acknowledged(0)) == ("not_ready", "AwaitingProxies", None)
+    refused = Acknowledged(1, {class_name: Lag(0, "a proxy", "no")})
+    assert standing(refused) == ("error", "ProxyRejected", None)
+    assert standing(Acknowledged(1)) == ("ok", None, 1)
+    assert verdicts(compiler, [refused]) == {}
+
+    compiler.accept(POLICY, Accepted("", 2, 1, 0, timeout("t", None, MESH, "2s")))
+    assert standing(Acknowledged(1)) == ("warn", "AwaitingProxies", 1)
+    compiler.delete(POLICY, 3)
+    assert verdicts(compiler, [Acknowledged(2)]) == {}
+    assert verdicts(compiler, [Acknowledged(3)]) == {POLICY: None}
+
+
+def test_a_narrowed_policy_waits_for_the_proxies_that_lose_it(compiled):
+    compiler = compiled(timeout("t", None, MESH, "1s"))
+    verdicts(compiler, ALL_SEEN)
+    nobody = {"kind": "Dataplane", "labels": {"app": "none"}}
+    compiler.accept(POLICY, Accepted("", 2, 1, 0, timeout("t", None, MESH, "1s", selects=nobody)))
+    behind = {compiler.plan().classes[GATEWAY].name: Lag(1, "a proxy")}
+    assert verdicts(compiler, [Acknowledged(2, behind)])[POLICY].reason == "AwaitingProxies"
+
+
+def test_a_silent_xds_instance_holds_nothing_back():
+    audience, dead, alive = Audience(), Instance("xds", "dead"), Instance("xds", "alive")
+    cart = Key("dataplane", "front", "cart")
+    audience.set_connected(Claim(dead, cart), True)
+    for instance, watermark in ((dead, 1), (alive, 5)):
+        audience.set_acknowledged(instance, Acknowledged(watermark))
+        audience.hear(instance, Report(State.OK, ttl=6), now=0)
+    assert (audience.take_connections(), len(audience.acknowledged())) == ({cart: True}, 2)
+    audience.hear(alive, Report(State.OK, ttl=6), now=4)
+    audience.expire(now=7)
+    assert (audience.take_connections(), audience.acknowledged()) == (
+        {cart: False},
+        [Acknowledged(5)],
+    )
+
+
+def test_a_proxy_that_is_always_a_step_behind_still_acknowledges_earlier_rules():
+    book = Acknowledgements()
+
+    def reached():
+        summary = book.summary(lambda node: "class")
+        return summary.behind["class"].watermark if summary.behind else summary.watermark
+
+    for generation, watermark in ((2, 10), (3, 20), (4, 30)):
+        book.note(GATEWAY, Position(1, generation))
+        book.advance(watermark)
+    assert reached() == 0
+    book.note(GATEWAY, Position(2, 5))
+    assert reached() == 10
+    book.note(GATEWAY, Position(4, 6, refusal="no"))
+    assert reached() == 10
+    book.note(GATEWAY, Position(4, 6))
+    assert reached() == 30
