@@ -10,10 +10,20 @@ from typing import Any
 from holdshort.contracts.keys import Key
 from holdshort.xds.core import shards
 from holdshort.xds.core.delta import DeltaStream
-from holdshort.xds.core.resources import Changes, ProxyConfig, Resource, ResourceId, Type
+from holdshort.xds.core.resources import Changes, ProxyConfig, Resource, ResourceId, Turn, Type
 from holdshort.xds.core.route_plan import Entry
 
 _RETRY_SECONDS = 3
+_UPSTREAMS = [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET]
+# These follow the upstreams. The proxy answers for each step before the next is sent.
+_STEPS = (
+    (Turn.FIRST, [Type.TABLE]),
+    (Turn.FIRST, [Type.LISTENER, Type.SCOPE]),
+    (Turn.FALLBACK, [Type.TABLE]),
+    (Turn.FALLING_BACK, [Type.SCOPE]),
+    (Turn.LAST, [Type.LISTENER, Type.SCOPE, Type.TABLE]),
+    (Turn.LAST, _UPSTREAMS),
+)
 
 
 class Proxy:
@@ -65,7 +75,7 @@ class Proxy:
                 on_progress()
                 continue
             self._backlog = changes | self._backlog
-            for table in self._refused_tables():
+            for _, table in self._refused_tables():
                 await self._find_culprits(table, entries_of_table(table), on_refused_route)
 
     async def _wait_for_work(self) -> None:
@@ -82,23 +92,21 @@ class Proxy:
 
     async def _deliver(self, changes: Changes) -> bool:
         """False if a route table was refused, in which case nothing has been taken away."""
-        stream = self._stream
-        made: Changes = {
-            key: resource
-            for key, resource in changes.items()
-            if resource and not (resource.is_withdrawal and stream.has(key))
-        }
-        await self._step(made, [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET])
-        await self._step(made, [Type.TABLE])
-        if self._refused_tables():
-            return False
-        await self._step(made, [Type.LISTENER, Type.SCOPE])
-        if self._refused_tables():
-            return False
-        broken: Changes = {key: resource for key, resource in changes.items() if key not in made}
-        broken |= dict.fromkeys(stream.strays() if self.acknowledged is None else ())
-        await self._step(broken, [Type.LISTENER, Type.SCOPE, Type.TABLE])
-        await self._step(broken, [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET])
+        await self._step({key: new for key, new in changes.items() if new}, _UPSTREAMS)
+        # With that answer, a proxy that has reconnected has also said all that it holds.
+        by_turn: dict[Turn, Changes] = {turn: {} for turn in Turn}
+        for key, resource in changes.items():
+            if resource is None:
+                by_turn[Turn.LAST][key] = None
+            else:
+                by_turn[resource.turn if self._stream.has(key) else Turn.FIRST][key] = resource
+        for turn, kinds in _STEPS:
+            if turn is Turn.LAST and self.acknowledged is None:
+                by_turn[turn] |= dict.fromkeys(self._stream.strays())
+            await self._step(by_turn[turn], kinds)
+            # A refusal from before stands until that table's own step has come.
+            if by_turn[turn].keys() & self._refused_tables():
+                return False
         return True
 
     async def _step(self, changes: Changes, kinds: list[Type]) -> None:
@@ -120,8 +128,8 @@ class Proxy:
                 return
             await self._stirred.wait()
 
-    def _refused_tables(self) -> list[str]:
-        return [name for kind, name in self._stream.refusals if kind is Type.TABLE]
+    def _refused_tables(self) -> list[ResourceId]:
+        return [key for key in self._stream.refusals if key[0] is Type.TABLE]
 
     async def _find_culprits(
         self, table: str, entries: list[Entry], report: Callable[[Entry, str], None]

@@ -1,12 +1,13 @@
 """When a route is live. No loader runs here, so every bundle stays not ready."""
 
 import json
+import signal
 
 import pytest
 
 from tests.support.documents import endpoints, route, rule, service
 from tests.support.envoy import Envoy, traffic
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, has
 
 pytestmark = pytest.mark.usefixtures("web")
 
@@ -169,3 +170,26 @@ async def test_what_changed_while_xds_was_down_reaches_the_proxy(stack, envoy, u
     assert set(statuses) == {200}
     assert await envoy.status("/old", host="shop.example") == 404
     assert await envoy.stat("cluster_manager.cluster_removed") == 1
+
+
+async def test_a_public_route_never_outruns_the_protected_one_published_before_it(
+    stack, envoy, user
+):
+    """The protected host gets a table of its own in the same push that changes the common one."""
+    admin = route("admin", rule("/admin", bundle="b"), hostnames=["shop.example"])
+    public, xds = route("public"), stack.processes["xds"].process
+
+    async def in_one_batch(change, first, second):
+        xds.send_signal(signal.SIGSTOP)
+        await change(first)
+        revision = await change(second)
+        await eventually(lambda: user.stored("accepted.checkpoint.latest"), has(revision=revision))
+        xds.send_signal(signal.SIGCONT)
+
+    async with traffic(lambda: envoy.status("/admin", host="shop.example"), clients=8) as statuses:
+        for _ in range(15):
+            await in_one_batch(user.apply, admin, public)
+            await user.readiness_becomes("xds", public, state="ok")
+            await in_one_batch(user.delete, public, admin)
+            await eventually(lambda: user.readiness("xds", admin), lambda said: said is None)
+    assert set(statuses) == {404, 503}

@@ -18,7 +18,7 @@ from holdshort.xds.core import protos
 from holdshort.xds.core.changes import Changes
 from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.planner import Planner
-from holdshort.xds.core.resources import Type
+from holdshort.xds.core.resources import Turn, Type
 
 GOLDEN = Path(__file__).parent / "golden"
 DEFAULT = Key("gateway", "default", "gateway")
@@ -53,7 +53,7 @@ def readable(resources, kinds):
     """Leaves out the tables of empty shards."""
     shown = {}
     for (kind, name), resource in sorted(resources.items()):
-        if kind in kinds and not resource.is_withdrawal and not name.endswith("/probe"):
+        if kind in kinds and resource.turn is not Turn.LAST and not name.endswith("/probe"):
             response = protos.message("service.discovery.v3.DeltaDiscoveryResponse")
             packed = response.FromString(resource.encoded).resources[0].resource
             shown[f"{kind.name.lower()} {name}"] = json.loads(

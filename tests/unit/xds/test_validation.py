@@ -32,19 +32,28 @@ def sets(name, value="1"):
         (regex("(?<=a)b"), "matches[0].path.value"),
         (regex("[a-z0-9]{900}"), "matches[0].path.value"),
         ({"matches": [{"path": {"value": "/a/../b"}}]}, "matches[0].path.value"),
-        ({"matches": [{"headers": [{"name": "X-Holdshort-A", "value": "1"}]}]}, "matches[0].headers[0].name"),
+        (
+            {"matches": [{"headers": [{"name": "X-Holdshort-A", "value": "1"}]}]},
+            "matches[0].headers[0].name",
+        ),
         (sets("Host"), "filters[0].requestHeaderModifier.set[0]"),
         (sets("x-holdshort-shard"), "filters[0].requestHeaderModifier.set[0]"),
         (sets("a", "1\r\nb: 2"), "filters[0].requestHeaderModifier.set[0].value"),
         ({"filters": [{"type": "RequestRedirect", "requestRedirect": {}}]}, "filters[0]"),
         ({"filters": [REWRITE], "matches": [{}, {}]}, "filters[0].urlRewrite.path.type"),
-        ({"filters": [{"type": "CORS", "cors": {"allowMethods": ["*", "GET"]}}]}, "filters[0].cors.allowMethods"),
-        ({"backendRefs": [{"name": "a", "port": 1, "filters": [REWRITE]}]}, "backendRefs[0].filters[0].type"),
+        (
+            {"filters": [{"type": "CORS", "cors": {"allowMethods": ["*", "GET"]}}]},
+            "filters[0].cors.allowMethods",
+        ),
+        (
+            {"backendRefs": [{"name": "a", "port": 1, "filters": [REWRITE]}]},
+            "backendRefs[0].filters[0].type",
+        ),
         ({"timeouts": {"request": "1s", "backendRequest": "2s"}}, "timeouts.backendRequest"),
         ({"timeouts": {"request": 5}}, "timeouts.request"),
         ({"retry": {"attempts": 2}}, "retry"),
     ],
-)  # fmt: skip
+)
 def test_a_rule_is_refused_with_its_field(fields, field):
     assert refused_fields(route("web", rule(**fields))) == [f"spec.rules[0].{field}"]
 

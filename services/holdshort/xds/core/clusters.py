@@ -58,18 +58,19 @@ def discovered(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) 
 def one_host(name: str, host: str, port: int, fields: Fields) -> list[Resource]:
     if _is_address(host):
         return discovered(name, [(host, port)], fields)
+    # Envoy takes no route change until a new cluster's first lookup has ended, so that is short.
+    resolver = protos.extension(
+        "envoy.network.dns_resolver.cares",
+        "extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig",
+        {"query_timeout_seconds": {"value": 1}, "query_tries": {"value": 1}},
+    )
     by_dns = protos.extension(
         "envoy.cluster.dns",
         "extensions.clusters.dns.v3.DnsCluster",
-        {"dns_lookup_family": "V4_PREFERRED"},
+        {"dns_lookup_family": "V4_PREFERRED", "typed_dns_resolver_config": resolver},
     )
-    cluster = {
-        "name": name,
-        "cluster_type": by_dns,
-        "load_assignment": _assignment(name, [(host, port)]),
-        # Or one slow lookup would hold back every later change.
-        "wait_for_warm_on_init": {"value": False},
-    }
+    assignment = _assignment(name, [(host, port)])
+    cluster = {"name": name, "cluster_type": by_dns, "load_assignment": assignment}
     return [resources.build(Type.CLUSTER, cluster | fields)]
 
 

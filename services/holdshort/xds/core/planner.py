@@ -8,18 +8,20 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.records import Accepted, Serving
 from holdshort.xds.core import overlap
+from holdshort.xds.core.attachment import Socket
 from holdshort.xds.core.gateway_config import GatewayConfig
 from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.port_table import PortTable
-from holdshort.xds.core.route_plan import Entry, Exposure, RoutePlan, plan_route
+from holdshort.xds.core.route_plan import Entry, Exposure, Placement, RoutePlan, plan_route
 from holdshort.xds.core.trouble import Trouble
 
 
 @dataclass(slots=True)
 class Refusal:
-    """A proxy would not take this revision of a route."""
+    """A proxy would not take this revision of a route. It lapses when what was offered changes."""
 
     revision: int
+    offered: dict[Socket, Placement]
     message: str
     exposure: Exposure = Exposure.CLOSED
 
@@ -69,8 +71,9 @@ class Planner:
         """Takes out the revision of a route that holds an entry which a proxy refused."""
         state = self.routes.get(entry.route)
         if state and state.serving and state.serving.route.revision == entry.revision:
-            if state.refusal is None or state.refusal.revision != entry.revision:
-                state.refusal = Refusal(entry.revision, message)
+            if state.refusal is None:
+                whole = plan_route(entry.route, state.serving.route, self.inputs)
+                state.refusal = Refusal(entry.revision, whole.placements, message)
             if entry.is_closed:
                 state.refusal.exposure = Exposure.CLOSED_WITHOUT_REGEXES
 
@@ -122,6 +125,8 @@ class Planner:
         placeholder: bool,
     ) -> None:
         plan = plan or plan_route(key, record, self.inputs)
+        if state.refusal and state.refusal.offered != plan.placements:
+            state.refusal = None
         serving = Serving(record, placeholder and bool(plan.awaited))
         self._save(key, state, serving)
         self._hold(key, state, None, None)

@@ -79,8 +79,7 @@ class PortTable:
             dirty |= {None, *range(shards.SHARDS)}
             self._is_new = False
         if None in dirty:
-            common = shards.table(shards.table_name(self.port, "common"), wildcards)
-            config.stage((self.port, None), [common])
+            config.stage((self.port, None), [shards.common(self.port, wildcards)])
             dirty |= {number for number, hosts in self._encoded.items() if hosts}
         for number in dirty:
             if number is not None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from msgspec import Struct
 
@@ -23,13 +23,22 @@ class Type(StrEnum):
 ResourceId = tuple[Type, str]
 
 
+class Turn(IntEnum):
+    """When a change to something that a proxy already has is sent. New things are all `FIRST`."""
+
+    FIRST = 0
+    FALLBACK = 1  # the common table, once the hosts that must not reach it have left it
+    FALLING_BACK = 2  # a scope that returns to the common table, once that is current
+    LAST = 3  # removals, and tables that no scope uses any more
+
+
 class Resource(Struct, frozen=True, gc=False):
     type: Type
     name: str
     version: str  # a hash, so a proxy that reconnects is sent only what differs
     encoded: bytes  # as a field of a DeltaDiscoveryResponse
     leads_to: tuple[ResourceId, ...] = ()  # what a proxy asks for once it has this
-    is_withdrawal: bool = False  # stands for an absence, and is sent with the removals
+    turn: Turn = Turn.FIRST
 
     @property
     def id(self) -> ResourceId:
@@ -41,14 +50,13 @@ def from_bytes(
     name: str,
     body: bytes,
     leads_to: Iterable[ResourceId] = (),
-    *,
-    is_withdrawal: bool = False,
+    turn: Turn = Turn.FIRST,
 ) -> Resource:
     version = hashlib.sha256(body).hexdigest()[:20]
     packed = {"type_url": protos.type_url(kind), "value": body}
     fields = {"name": name, "version": version, "resource": packed}
     encoded = protos.as_field(2, protos.encode("service.discovery.v3.Resource", fields))
-    return Resource(kind, name, version, encoded, tuple(leads_to), is_withdrawal)
+    return Resource(kind, name, version, encoded, tuple(leads_to), turn)
 
 
 def build(kind: Type, fields: protos.Fields, leads_to: Iterable[ResourceId] = ()) -> Resource:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from holdshort.xds.core import protos, resources
 from holdshort.xds.core.protos import Fields
-from holdshort.xds.core.resources import Resource, ResourceId, Type
+from holdshort.xds.core.resources import Resource, ResourceId, Turn, Type
 
 SHARDS = 64
 HEADER = "x-holdshort-shard"
@@ -59,20 +59,22 @@ def scope_ids(port: int) -> list[ResourceId]:
     return [(Type.SCOPE, f"{name}/standby") for name in (*names, table_name(port, "common"))]
 
 
-def _scope(name: str, table: str) -> Resource:
+def _scope(name: str, table: str, turn: Turn = Turn.FIRST) -> Resource:
     key = {"fragments": [{"string_key": name}]}
     fields = {"name": name, "route_configuration_name": table, "key": key}
-    return resources.build(Type.SCOPE, fields, [(Type.TABLE, table)])
+    return resources.from_bytes(
+        Type.SCOPE, name, protos.encode(Type.SCOPE, fields), [(Type.TABLE, table)], turn
+    )
 
 
-def table(name: str, hosts: Iterable[bytes], *, is_withdrawal: bool = False) -> Resource:
+def table(name: str, hosts: Iterable[bytes], turn: Turn = Turn.FIRST) -> Resource:
     fields = {
         "name": name,
         "ignore_port_in_host_matching": True,
         "request_headers_to_remove": [HEADER],
     }
     body = b"".join([protos.encode(Type.TABLE, fields), *hosts])
-    return resources.from_bytes(Type.TABLE, name, body, is_withdrawal=is_withdrawal)
+    return resources.from_bytes(Type.TABLE, name, body, turn=turn)
 
 
 def virtual_host(domain: str, routes: Iterable[bytes]) -> bytes:
@@ -87,8 +89,12 @@ def standing(port: int) -> list[Resource]:
     return [*scopes, table(table_name(port, "probe"), [])]
 
 
+def common(port: int, wildcards: list[bytes]) -> Resource:
+    return table(table_name(port, "common"), wildcards, Turn.FALLBACK)
+
+
 def shard(port: int, number: int, own: list[bytes], wildcards: list[bytes]) -> list[Resource]:
     name = table_name(port, number)
     if own:
         return [table(name, own + wildcards), _scope(name, name)]
-    return [table(name, [], is_withdrawal=True), _scope(name, table_name(port, "common"))]
+    return [table(name, [], Turn.LAST), _scope(name, table_name(port, "common"), Turn.FALLING_BACK)]

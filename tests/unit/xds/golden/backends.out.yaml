@@ -12,6 +12,12 @@ cluster service/default/outside/80:
     typed_config:
       '@type': type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
       dns_lookup_family: V4_PREFERRED
+      typed_dns_resolver_config:
+        name: envoy.network.dns_resolver.cares
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig
+          query_timeout_seconds: '1'
+          query_tries: 1
   connect_timeout: 5s
   load_assignment:
     cluster_name: service/default/outside/80
@@ -23,7 +29,6 @@ cluster service/default/outside/80:
               address: api.example
               port_value: 80
   name: service/default/outside/80
-  wait_for_warm_on_init: false
 cluster service/default/web/80:
   connect_timeout: 5s
   eds_cluster_config:
@@ -39,7 +44,6 @@ cluster service/default/web/80:
       explicit_http_config:
         http2_protocol_options: {}
 cluster servicebinding/default/db:
-  connect_timeout: 5s
   eds_cluster_config:
     eds_config:
       ads: {}

@@ -49,6 +49,17 @@ listener port/8443:
         - name: envoy.filters.http.cors
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors
+        - name: holdshort.decision
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            source_codes:
+              holdshort.decision:
+                inline_string: "\nfunction envoy_on_response(handle)\n  local headers = handle:headers()\n  local status =\
+                  \ headers:get(\"x-holdshort-status\")\n  if status then\n    headers:remove(\"x-holdshort-status\")\n  \
+                  \  if string.match(status, \"^[2-5]%d%d$\") then headers:replace(\":status\", status) end\n  end\n  for\
+                  \ index = 0, headers:getNumValues(\"x-holdshort-response\") - 1 do\n    local wrapped = headers:getAtIndex(\"\
+                  x-holdshort-response\", index)\n    local name, value = string.match(wrapped, \"^([^:%s]+):(.*)$\")\n  \
+                  \  if name then headers:add(name, value) end\n  end\n  headers:remove(\"x-holdshort-response\")\nend\n"
         - name: envoy.filters.http.ext_authz
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
@@ -56,10 +67,16 @@ listener port/8443:
               patterns:
               - safe_regex:
                   regex: .*
+            decoder_header_mutation_rules:
+              disallow_expression:
+                regex: content-length|transfer-encoding|connection|keep-alive|server|date|x-envoy-.*|x-holdshort-.*
+            disallowed_headers:
+              patterns:
+              - exact: x-holdshort-shard
             http_service:
               server_uri:
                 cluster: authz/nobody
-                timeout: 5s
+                timeout: 6s
                 uri: http://loader
             status_on_error:
               code: ServiceUnavailable

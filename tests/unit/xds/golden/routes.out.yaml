@@ -23,14 +23,40 @@ table 8080/27:
               authorization_request:
                 headers_to_add:
                 - key: x-holdshort-scheme
-                  value: '%REQ(:SCHEME)%'
+                  value: '%REQ(X-FORWARDED-PROTO)%'
                 - key: x-holdshort-client
                   value: '%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%'
+                - key: x-holdshort-length
+                  value: =%REQ(CONTENT-LENGTH)%
+                - key: x-holdshort-options
+                  value: e30=
+              authorization_response:
+                allowed_client_headers_on_success:
+                  patterns:
+                  - exact: x-holdshort-response
+                allowed_upstream_headers:
+                  patterns:
+                  - safe_regex:
+                      regex: .*
               path_prefix: /default/orders
+              retry_policy:
+                host_selection_retry_max_attempts: '5'
+                num_retries: 2
+                retry_back_off:
+                  base_interval: 0.005s
+                  max_interval: 6s
+                retry_host_predicate:
+                - name: envoy.retry_host_predicates.previous_hosts
+                  typed_config:
+                    '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                retry_on: connect-failure,reset,gateway-error
               server_uri:
                 cluster: policybundle/default/orders
-                timeout: 5s
+                timeout: 6s
                 uri: http://loader
+        holdshort.decision:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.LuaPerRoute
+          name: holdshort.decision
     - match:
         headers:
         - name: Version
