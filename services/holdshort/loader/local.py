@@ -47,8 +47,7 @@ def _list(root: Path, path: str) -> dict[str, Path]:
             raise BundleError(Reason.SOURCE_FORBIDDEN, f"{shown} leads out of --bundle-root")
         if real.is_dir():
             for entry in sorted(real.iterdir()):
-                # Skips .git, and the `..data` folders behind a mounted ConfigMap's links.
-                if not (entry.name.startswith(".") and entry.is_dir()):
+                if not _is_clutter(entry):
                     yield from walk(entry, f"{name}/{entry.name}".lstrip("/"))
         elif real.is_file() or not real.exists():
             yield name, real
@@ -56,6 +55,11 @@ def _list(root: Path, path: str) -> dict[str, Path]:
             raise BundleError(Reason.BUNDLE_MALFORMED, f"{shown} is not a file or a folder")
 
     return dict(walk(root / path, ""))
+
+
+def _is_clutter(entry: Path) -> bool:
+    """.git, the `..data` behind a mounted ConfigMap's links, and what macOS and Emacs leave."""
+    return entry.name.startswith("." if entry.is_dir() else ("._", ".#"))
 
 
 def _version(files: dict[str, Path]) -> str:

@@ -31,9 +31,10 @@ class Gateway:
     def __init__(self, stack, user, envoy, backend):
         self.stack, self.user, self.envoy, self.backend = stack, user, envoy, backend
 
-    async def protect(self, name, policy, **options):
+    async def protect(self, name, policy, backend=True, **options):
         """Returns a function that sends requests to a new protected route."""
-        protected = route(name, rule(bundle=name), hostnames=[f"{name}.test"])
+        guarded = rule(bundle=name) if backend else rule(bundle=name, backendRefs=[])
+        protected = route(name, guarded, hostnames=[f"{name}.test"])
         protected["metadata"]["annotations"] = {
             f"holdshort.dev/{option.replace('_', '-')}": json.dumps(value)
             for option, value in options.items()
@@ -169,8 +170,9 @@ async def test_a_denial_reaches_the_client_with_any_status(gateway):
     assert len(gateway.backend.requests) == reached
 
 
-async def test_a_decision_can_be_the_response(gateway):
-    send = await gateway.protect("served", OBEDIENT, serve_response=True)
+@pytest.mark.parametrize("backend", [True, False])
+async def test_a_decision_can_be_the_response(gateway, backend):
+    send = await gateway.protect(f"served-{backend:d}", OBEDIENT, backend, serve_response=True)
     reached = len(gateway.backend.requests)
     answer = await send(headers=deciding(allowed=True, body="hello", headers={"x-by": "opa"}))
     assert (answer.status, answer.body, answer.headers["x-by"]) == (200, b"hello", "opa")
@@ -187,6 +189,12 @@ async def test_a_dry_run_logs_and_changes_nothing(gateway):
     denied, undefined, _ = (entry for _, entry in entries)
     assert (denied["dry_run"], denied["result"]) == (True, {"allowed": False})
     assert "undefined" in undefined["error"]
+
+    # A dry run protects nothing, so its end must not wait for a bundle.
+    enforced = route("dry", rule(bundle="absent"), hostnames=["dry.test"])
+    revision = await gateway.user.apply(enforced)
+    await gateway.user.readiness_becomes("xds", enforced, state="not_ready", revision=revision)
+    await eventually(send, lambda answer: answer.status == 503)
 
 
 @pytest.mark.parametrize("cap", [0, 100, MAX_BODY_BYTES])

@@ -161,6 +161,7 @@ async def test_folders_and_tarballs_under_the_root(loader, tmp_path):
     (root / "mounted" / "..data").mkdir(parents=True)
     (root / "mounted" / "..data" / "p.rego").write_text(only("ada"))
     (root / "mounted" / "p.rego").symlink_to("..data/p.rego")
+    (root / "mounted" / "._p.rego").write_bytes(b"\0\5\26\7")
     (root / "packed.tar.gz").write_bytes(tarball(ALLOW))
     (tmp_path / "outside.rego").write_text(ALLOW)
     (root / "leaky").mkdir()

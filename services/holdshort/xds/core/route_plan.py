@@ -6,6 +6,7 @@ from enum import IntEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.health import Dependency, Role, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.binding import SERVICE_BINDING
@@ -75,7 +76,8 @@ def plan_route(
         for rule in route.spec.rules
         for ref in rule.backends()
     }
-    by_rule = [list(_troubles(key, rule, backends, inputs)) for rule in route.spec.rules]
+    options = CheckOptions.from_annotations(route.metadata.annotations)
+    by_rule = [list(_troubles(key, rule, options, backends, inputs)) for rule in route.spec.rules]
     troubles = [trouble for found in by_rule for trouble in found]
     if record.rules_revision > inputs.rulebook.watermark:
         troubles.append(rules_not_ready("this route"))
@@ -120,11 +122,17 @@ def plan_route(
 
 
 def _troubles(
-    key: Key, rule: Rule, backends: dict[BackendObject, Backend], inputs: Inputs
+    key: Key,
+    rule: Rule,
+    options: CheckOptions,
+    backends: dict[BackendObject, Backend],
+    inputs: Inputs,
 ) -> Iterator[Trouble]:
     if (bundle := rule.bundle(key.namespace)) and not inputs.loaders(bundle):
         message = f"the PolicyBundle {bundle.path} is not serving; its rules answer 503 until it is"
         yield Trouble(State.NOT_READY, XdsReason.BUNDLE_NOT_READY, message, bundle)
+    if bundle and options.serve_response:
+        return  # the policy answers, so the rule needs no backend
     weighted = [ref for ref in rule.backend_refs if ref.weight]
     yield from filter(None, (backends[ref].trouble for ref in weighted))
     for candidate in rule.filters:
@@ -147,8 +155,9 @@ def _entries(
     exposure: Exposure,
 ) -> Iterator[Entry]:
     gateway, port = socket
+    dry_run = CheckOptions.from_annotations(record.document.metadata.annotations).dry_run
     for index, rule in enumerate(record.document.spec.rules):
-        protected = rule.bundle(key.namespace) is not None
+        protected = rule.bundle(key.namespace) is not None and not dry_run
         name = f"{key.path}/{rule.name or index}"
         confs = _confs(rule, backends, gateway, inputs)
         context = envoy_routes.RuleContext(
