@@ -10,15 +10,17 @@ import msgspec
 from aiohttp import web
 from opentelemetry.metrics import Observation
 
+from holdshort.contracts.explanation import Ruling, Trial
 from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core.bodies import BadRequestError
 from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
-from holdshort.loader.core.dialects import Answer, Dialect
+from holdshort.loader.core.dialects import Answer, Dialect, Envoy
 from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.request import Request, input_document, merge_headers
 from holdshort.loader.decision_log import DecisionLog
 from holdshort.runtime import telemetry
+from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
 
@@ -77,6 +79,22 @@ class Judge:
             return self._refuse("undecided", 500, str(error))
         self._outcomes["allowed" if decision.allowed else "denied"] += 1
         return dialect.answer(decision, request.options)
+
+    async def try_out(self, question: Message) -> Ruling:
+        """Answers `query.decision`, for `explain`. Nothing is counted or logged."""
+        trial = msgspec.json.decode(question.data, type=Trial)
+        request = Request(
+            trial.method, trial.scheme, trial.host, trial.target, "", trial.headers, trial.options
+        )
+        request.truncated = not Envoy().saw_whole_body(request)
+        try:
+            if (bundle := self._bundles.get(Key.parse(trial.bundle))) is None:
+                raise UnavailableError(_NOT_LOADED)
+            decision = await self._ask(bundle, _encode({"input": input_document(request, "")}))
+        except (UnavailableError, UndecidedError) as error:
+            return Ruling(error=str(error))
+        status = None if decision.allowed else decision.status or 403
+        return Ruling(decision.allowed, status, decision.body, decision.headers)
 
     def _refuse(self, outcome: str, status: int, message: str) -> Answer:
         self._outcomes[outcome] += 1

@@ -6,6 +6,7 @@ import ipaddress
 import resource
 import socket
 
+from holdshort.contracts import subjects
 from holdshort.loader import endpoints
 from holdshort.loader.cache import open_cache
 from holdshort.loader.core.dialects import Envoy, ForwardAuth
@@ -30,6 +31,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         judge = endpoints.Judge(registry.bundles, decision_log, settings.decision_seconds)
         await held.enter_async_context(endpoints.serving(judge, Envoy(), settings.envoy_authz))
         await held.enter_async_context(endpoints.serving(judge, ForwardAuth(), settings.authz))
+        runtime.answer(subjects.DECISION_QUERY, judge.try_out)
         held.callback(registry.withdraw)
         telemetry.gauge("holdshort.loader.bundles", "Bundles in use", "state", registry.states)
         telemetry.gauge(

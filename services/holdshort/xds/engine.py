@@ -45,7 +45,7 @@ class Engine:
         self.restored = asyncio.Event()
         self._runtime = runtime
         self._store = runtime.writer(streams.SERVING)
-        self._progress = Progress(self.planner)
+        self.progress = Progress(self.planner)
         self._certificates = CertificateWatch(
             runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
         )
@@ -134,7 +134,7 @@ class Engine:
         progressed, self._progressed = self._progressed, set()
         self.mesh.push(progressed)
         for node in progressed:
-            to_judge |= self._progress.delivered(node, self.fleet.delivery(node))
+            to_judge |= self.progress.delivered(node, self.fleet.delivery(node))
         async for key in _with_pauses(to_judge):
             self._judge(key)
         self._drop_unused(gateways | progressed)
@@ -165,14 +165,14 @@ class Engine:
             if changes := gateway.config.commit():
                 self.fleet.offer(key, changes)
         for key in routes:
-            self._progress.route_planned(key)
+            self.progress.route_planned(key)
         for key in gateways:
-            self._progress.gateway_planned(key)
+            self.progress.gateway_planned(key)
             affected |= self.planner.gateways[key].routes
         return affected
 
     def _judge(self, key: Key) -> None:
-        readiness = self._progress.judge(key)
+        readiness = self.progress.judge(key)
         with telemetry.continuing(self._traces.get(key)):
             if readiness is None:
                 self._runtime.retract(key)

@@ -58,6 +58,9 @@ class Fleet:
         for proxy in self._proxies.get(node, ()):
             proxy.offer(changes)
 
+    def proxies(self, node: Key) -> list[Proxy]:
+        return list(self._proxies.get(node, ()))
+
     def delivery(self, node: Key) -> Delivery | None:
         if not (proxies := self._proxies.get(node)):
             return None

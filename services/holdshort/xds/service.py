@@ -15,6 +15,7 @@ from holdshort.contracts.tables import accepted
 from holdshort.runtime.service import Runtime
 from holdshort.xds import server
 from holdshort.xds.engine import Engine
+from holdshort.xds.explainer import Explainer
 from holdshort.xds.settings import Settings
 
 K = TypeVar("K", bound=Hashable)
@@ -42,6 +43,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     follow(tables.RULES_WATERMARK, changes.watermark)
     runtime.on_connection(engine.restore)
     runtime.answer(subjects.PROXIES_QUERY, lambda _: engine.fleet.statuses())
+    runtime.answer(subjects.EXPLAIN_QUERY, Explainer(runtime, engine).answer)
 
     await runtime.load()
     await engine.restored.wait()

@@ -1,5 +1,7 @@
 """Regular expressions as Envoy reads them: RE2, within a limit on size."""
 
+import functools
+import itertools
 from collections.abc import Iterator
 
 import re2
@@ -15,6 +17,19 @@ _OPTIONS.log_errors = False
 
 def matches(pattern: str, text: str) -> bool:
     return re2.compile(pattern, _OPTIONS).fullmatch(text) is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def bounds(pattern: str) -> tuple[str, str]:
+    """What every match begins with, and the start of the lowest one. Exact for ASCII only."""
+    try:
+        lowest, highest = re2.compile(pattern.encode(), _OPTIONS).possiblematchrange(256)
+    except re2.error:
+        return "", ""
+    common = itertools.takewhile(
+        lambda pair: pair[0] == pair[1], zip(lowest, highest, strict=False)
+    )
+    return lowest[: len(list(common))].decode("latin-1"), lowest.decode("latin-1")
 
 
 def check(path: FieldPath, pattern: str) -> Iterator[Problem]:

@@ -1,6 +1,7 @@
 """Answers requests on a subject."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import Callable
 
@@ -11,10 +12,11 @@ from holdshort.runtime.errors import RefusedError
 
 log = logging.getLogger(__name__)
 
-# Gives the answer, or raises ValueError with a message for the asker.
+# Gives the answer, or raises ValueError with a message for the asker. It may be async.
 Answerer = Callable[[Message], object]
 
 _BACKLOG = 20_000
+_AT_ONCE = 16
 
 
 async def answer_queries(connection: Connection, subject: str, answerer: Answerer) -> None:
@@ -25,18 +27,24 @@ async def answer_queries(connection: Connection, subject: str, answerer: Answere
         if request.reply and not requests.full():
             requests.put_nowait(request)
 
+    async def work() -> None:
+        while True:
+            request = await requests.get()
+            try:
+                await connection.respond(request, await _answer(answerer, request))
+            except RefusedError as refusal:
+                await _apologise(connection, request, refusal)
+
     await connection.subscribe(subject, take)
-    while True:
-        request = await requests.get()
-        try:
-            await connection.respond(request, _answer(answerer, request))
-        except RefusedError as refusal:
-            await _apologise(connection, request, refusal)
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(_AT_ONCE if inspect.iscoroutinefunction(answerer) else 1):
+            tasks.create_task(work())
 
 
-def _answer(answerer: Answerer, request: Message) -> bytes:
+async def _answer(answerer: Answerer, request: Message) -> bytes:
     try:
-        return msgspec.json.encode(answerer(request))
+        answer = answerer(request)
+        return msgspec.json.encode(await answer if inspect.isawaitable(answer) else answer)
     except (ValueError, RecursionError) as error:
         return msgspec.json.encode({"error": str(error)})
     except Exception:

@@ -8,8 +8,11 @@ from holdshort.cli.data.commands import (
     Format,
     IfRevision,
     NatsUrl,
+    OptionalFiles,
     Output,
     Prefix,
+    Prune,
+    Selector,
     SystemNamespace,
     Timeout,
     Wait,
@@ -18,11 +21,78 @@ from holdshort.cli.data.commands import (
     examples,
     patience,
 )
+from holdshort.runtime.errors import UsageError
 
 app = typer.Typer()
 
 Kind = Annotated[str, typer.Argument(metavar="KIND", help="Such as httproute.")]
 Name = Annotated[str, typer.Argument(metavar="NS/NAME", help="Such as shop/orders.")]
+
+
+@app.command(
+    epilog=examples(
+        "holdshort explain http://shop.example/orders",
+        "holdshort explain http://shop.example/orders -X POST -H 'x-user: ada'",
+    )
+)
+def explain(
+    url: Annotated[str, typer.Argument(metavar="URL", help="No request is sent to it.")],
+    method: Annotated[str, typer.Option("--method", "-X", metavar="METHOD")] = "GET",
+    headers: Annotated[
+        list[str] | None,
+        typer.Option("--header", "-H", metavar="'K: V'", help="Repeatable. Implies --decide."),
+    ] = None,
+    decide: Annotated[bool, typer.Option("--decide", help="Show the policy's decision.")] = False,
+    gateway: Annotated[
+        str | None, typer.Option(metavar="NS/NAME", help="If not the default Gateway.")
+    ] = None,
+    output: Output = Format.TEXT,
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+) -> None:
+    """Show the route that takes a request, and the chain behind it."""
+    from holdshort.cli.operate import explaining
+    from holdshort.contracts.explanation import Question
+
+    question = Question(url, method, explaining.headers_of(headers or []), gateway, decide)
+    raise typer.Exit(explaining.explain(common(nats_url=nats_url, prefix=prefix), question, output))
+
+
+@app.command(
+    epilog=examples(
+        "holdshort plan -f shop/",
+        "holdshort plan -f shop/ --prune -l app=shop --fail-on-unprotected",
+        "holdshort plan --delete orders.yaml",
+    )
+)
+def plan(
+    files: OptionalFiles = None,
+    delete: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Plan deleting what these files hold. Repeatable."),
+    ] = None,
+    prune: Prune = False,
+    selector: Selector = None,
+    fail_on_unprotected: Annotated[
+        bool, typer.Option("--fail-on-unprotected", help="Exit with 1 if protection is lost.")
+    ] = False,
+    output: Output = Format.TEXT,
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+    zone: Zone = None,
+    system_namespace: SystemNamespace = None,
+) -> None:
+    """Show what applying would change in behaviour. It changes nothing."""
+    from holdshort.cli.data import pruning, selection
+    from holdshort.cli.plan import command
+
+    if not files and (prune or not delete):
+        raise UsageError("say what to plan: -f PATH, or --delete PATH")
+    chosen = common(nats_url=nats_url, prefix=prefix, zone=zone, system_namespace=system_namespace)
+    deleted = selection.select(None, None, delete).keys
+    pruned = pruning.selector_of(prune, selector)
+    options = command.Options(pruned, deleted, fail_on_unprotected, output)
+    raise typer.Exit(command.plan(chosen, files or [], options))
 
 
 @app.command(

@@ -16,7 +16,9 @@ class Difference(Struct, frozen=True):
 
 
 def differences(before: Any, after: Any, path: FieldPath = ()) -> Iterator[Difference]:
-    if isinstance(before, dict) and isinstance(after, dict):
+    sides = [side for side in (before, after) if side is not None]
+    if any(sides) and all(isinstance(side, dict) for side in sides):
+        before, after = before or {}, after or {}
         for name in before | after:
             yield from differences(before.get(name), after.get(name), (*path, name))
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):

@@ -73,8 +73,12 @@ def rollback(settings: CommonSettings, key: Key, to: int | None, options: changi
         return 1
     if (document := _document(key, revisions, to)) is None:
         return 1
+    try:
+        admitted = admit(Source(document), settings.site, key)
+    except InvalidError as error:
+        complain(f"revision {to} is no longer valid: {error}")
+        return 1
     complain(f"going back to revision {to}")
-    admitted = admit(Source(document), settings.site, key)
     return asyncio.run(changing.write(settings, [admitted], options))
 
 

@@ -49,6 +49,15 @@ def has_regex(match: Match) -> bool:
     return any(part.type == "RegularExpression" for part in parts)
 
 
+def without_regexes(match: Match) -> Match:
+    return Match(
+        PathMatch() if match.path.type == "RegularExpression" else match.path,
+        match.method,
+        tuple(header for header in match.headers if header.type == "Exact"),
+        tuple(query for query in match.query_params if query.type == "Exact"),
+    )
+
+
 @dataclass(frozen=True)
 class Request:
     path: str

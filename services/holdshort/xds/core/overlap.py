@@ -46,20 +46,20 @@ def shadowed(entries: list[Entry]) -> dict[Key, Key]:
         taker = next(_takers(entry, earlier), None)
         if taker is None:
             alive.add(entry.route)
-            earlier[_anchor(entry)].append(entry)
+            earlier[anchor_of(entry)].append(entry)
         else:
             takers.setdefault(entry.route, taker.route)
     return {route: taker for route, taker in takers.items() if route not in alive}
 
 
-def _anchor(entry: Entry) -> str | None:
+def anchor_of(entry: Entry) -> str | None:
     path = entry.match.path
     return None if path.type == "RegularExpression" else matching.prefix_of(path)
 
 
 def _takers(entry: Entry, earlier: dict[str | None, list[Entry]]) -> Iterator[Entry]:
     """The earlier entries that take every request of this one. Only those on its path can."""
-    anchor = _anchor(entry)
+    anchor = anchor_of(entry)
     rivals = list(earlier.get(anchor, ()))
     while anchor:
         anchor = anchor.rpartition("/")[0]

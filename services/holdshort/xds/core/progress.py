@@ -53,6 +53,10 @@ class Progress:
         stage = (record.revision, awaits_rules, trouble) if record else None
         self._expect(key, stage, [key])
 
+    def generation(self, key: Key, gateway: Key) -> int:
+        """What a proxy of the Gateway must have acknowledged to hold the resource as it is."""
+        return self._tracks[key].generations.get(gateway, 0) if key in self._tracks else 0
+
     def delivered(self, gateway: Key, delivery: Delivery | None) -> set[Key]:
         """Returns the resources to judge again. `None` means that no proxy is connected."""
         before = self._deliveries.pop(gateway, None)

@@ -10,7 +10,7 @@ from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.health import Dependency, Role, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.binding import SERVICE_BINDING
-from holdshort.contracts.kinds.httproute import HTTPRoute, Match, PathMatch, Rule
+from holdshort.contracts.kinds.httproute import HTTPRoute, Match, Rule
 from holdshort.contracts.kinds.httproute_filters import BackendObject
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.records import Accepted
@@ -169,7 +169,7 @@ def _entries(
                 encoded = envoy_routes.encode(context, match)
                 yield Entry(rank, key, record.revision, index, match, protected, encoded)
             elif protected:
-                closed = match if exposure is Exposure.CLOSED else _without_regexes(match)
+                closed = match if exposure is Exposure.CLOSED else matching.without_regexes(match)
                 encoded = envoy_routes.encode_closed(name, closed)
                 yield Entry(rank, key, record.revision, index, closed, True, encoded, True)
 
@@ -183,12 +183,3 @@ def _confs(
             section = backends[ref].section or ALL_PORTS
             return inputs.rulebook.confs(gateway, upstream.resource, section)
     return {}
-
-
-def _without_regexes(match: Match) -> Match:
-    return Match(
-        PathMatch() if match.path.type == "RegularExpression" else match.path,
-        match.method,
-        tuple(header for header in match.headers if header.type == "Exact"),
-        tuple(query for query in match.query_params if query.type == "Exact"),
-    )

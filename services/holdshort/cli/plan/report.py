@@ -1,0 +1,93 @@
+"""A plan, and how it is printed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from holdshort.cli.data.terminal import plural, say, some_of
+from holdshort.cli.plan.routing import Outcome
+from holdshort.cli.plan.rules import RuleChange
+from holdshort.cli.plan.traffic import Shadow, Shift
+from holdshort.contracts.keys import Key
+
+T = TypeVar("T")
+
+_MOST_ITEMS = 25
+
+
+class Change(Struct, frozen=True):
+    action: str  # create, update or delete
+    kind: str
+    namespace: str
+    name: str
+    fields: list[str]
+
+
+class Plan(Struct, frozen=True):
+    changes: list[Change] = []
+    requests: list[Shift] = []
+    shadowed: list[Shadow] = []
+    unprotected: list[str] = []  # routes
+    rules: list[RuleChange] = []
+
+
+def show(plan: Plan) -> None:
+    exposed = [shift for shift in plan.requests if shift.unprotected]
+    others = [shift for shift in plan.requests if not shift.unprotected]
+    _section("Resources", plan.changes, _change)
+    _section("Requests that lose their protection", exposed, _shift)
+    _section("Requests that go another way", others, _shift)
+    _section("Routes that could no longer match", plan.shadowed, _shadow)
+    _section("Rules", plan.rules, _rules)
+    lost = f"; protection is lost on {some_of(plan.unprotected, 10)}" if plan.unprotected else ""
+    say(f"{plural(len(plan.changes), 'change')}{lost}. Nothing was applied.")
+
+
+def _section(heading: str, items: Sequence[T], lines: Callable[[T], Iterator[str]]) -> None:
+    if not items:
+        return
+    say(heading)
+    for item in items[:_MOST_ITEMS]:
+        for line in lines(item):
+            say(f"  {line}")
+    if len(items) > _MOST_ITEMS:
+        say(f"  and {len(items) - _MOST_ITEMS} more; -o json has them all")
+    say()
+
+
+def _change(change: Change) -> Iterator[str]:
+    fields = f": {some_of(change.fields)}" if change.fields else ""
+    path = Key(change.kind, change.namespace, change.name).path
+    yield f"{change.action}  {change.kind} {path}{fields}"
+
+
+def _shift(shift: Shift) -> Iterator[str]:
+    doubt = "" if shift.certain else "; a regular expression leaves this open"
+    yield f"{shift.request}  (Gateway {shift.gateway}{doubt})"
+    yield f"  now   {_outcome(shift.before)}"
+    yield f"  then  {_outcome(shift.after)}"
+
+
+def _outcome(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "no route"
+    guard = f"protected by {outcome.bundle}" if outcome.bundle else "public"
+    return f"{outcome.route}, {guard}: {outcome.action}"
+
+
+def _shadow(shadow: Shadow) -> Iterator[str]:
+    yield f"{shadow.route}, as {shadow.by} takes all its requests for the host {shadow.host}"
+
+
+def _rules(change: RuleChange) -> Iterator[str]:
+    yield f"{change.policy_type} of {some_of(change.proxies)}, for {some_of(change.destinations)}"
+    for one in change.fields:
+        yield f"  {one.field}: {_value(one.before)} -> {_value(one.after)}"
+
+
+def _value(value: object) -> str:
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

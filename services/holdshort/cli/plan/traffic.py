@@ -1,0 +1,156 @@
+"""The requests that would go another way, and the routes that would get none."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from holdshort.cli.plan import examples
+from holdshort.cli.plan.routing import Outcome, Routing, Table
+from holdshort.contracts.kinds.httproute import Match
+from holdshort.xds.core import matching, overlap, rivals
+from holdshort.xds.core.matching import Request
+from holdshort.xds.core.route_plan import Entry
+
+
+class Shift(Struct, frozen=True):
+    """An example of the requests that go from one outcome to another. None is a 404."""
+
+    gateway: str
+    request: str
+    before: Outcome | None
+    after: Outcome | None
+    unprotected: bool
+    certain: bool = True  # or a regular expression leaves it open, and `request` describes them
+
+
+class Shadow(Struct, frozen=True, order=True):
+    route: str
+    by: str
+    gateway: str
+    host: str
+
+
+@dataclass
+class Traffic:
+    shifts: list[Shift] = field(default_factory=list)
+    shadowed: list[Shadow] = field(default_factory=list)
+    unprotected: list[str] = field(default_factory=list)
+
+
+def compare(before: Routing, after: Routing) -> Traffic:
+    shifts: dict[object, Shift] = {}
+    shadowed = set()
+    for socket, host in sorted(before.hosts() | after.hosts()):
+        old, new = before.table(socket, host), after.table(socket, host)
+        if not (changed := _changed(old, new)):
+            continue
+        origin = after.origin(socket, host) or before.origin(socket, host) or ""
+        for identity, shift in _Host(socket[0].path, origin, old, new, changed).shifts():
+            if identity not in shifts or shift.certain > shifts[identity].certain:
+                shifts[identity] = shift
+        already = overlap.shadowed(old.entries)
+        shadowed |= {
+            Shadow(route.path, taker.path, socket[0].path, host)
+            for route, taker in overlap.shadowed(new.entries).items()
+            if route not in already and after.is_at_home(route, socket, host)
+        }
+    exposed = {
+        shift.before.route for shift in shifts.values() if shift.before and shift.unprotected
+    }
+    # Also where no request shows it yet, as when the route moves or is not attached.
+    kept = before.routes & after.routes
+    exposed |= {key.path for key in kept if before.enforced(key) and not after.enforced(key)}
+    ordered = sorted(shifts.values(), key=lambda s: (not s.unprotected, not s.before, s.request))
+    return Traffic(ordered, sorted(shadowed), sorted(exposed))
+
+
+def _changed(old: Table, new: Table) -> set[int]:
+    """The ids of the entries that differ. Two that stay as they are can pass no request."""
+    signs = [[(e.match, table.outcome(e)) for e in table.entries] for table in (old, new)]
+    common = set(signs[0]) & set(signs[1])
+    if [sign for sign in signs[0] if sign in common] != [s for s in signs[1] if s in common]:
+        common = set()  # their order has changed
+    pairs = zip([*old.entries, *new.entries], [*signs[0], *signs[1]], strict=True)
+    return {id(entry) for entry, sign in pairs if sign not in common}
+
+
+@dataclass
+class _Host:
+    gateway: str
+    origin: str
+    old: Table
+    new: Table
+    changed: set[int]
+
+    def shifts(self) -> Iterator[tuple[object, Shift]]:
+        """Each comes with what tells it from the same shift on another host."""
+        for was, now in self._pairs():
+            matches = [entry.match for entry in (was, now) if entry]
+            for request in examples.shared_requests(matches[0], matches[-1]):
+                yield from self._try(request)
+            if was and now and self._may_expose(was, now):
+                both = dict.fromkeys(rivals.describe(entry.match) for entry in (was, now))
+                what = f"{self.origin}: any that match {' and '.join(both)}"
+                yield self._shift(what, was, now, certain=False)
+
+    def _pairs(self) -> Iterator[tuple[Entry | None, Entry | None]]:
+        """An old and a new winner that a request could have, of which at least one has changed."""
+        for entry in self.old.entries:
+            yield from ((entry, other) for other in self._near(entry, self.new))
+        for entry in self.new.entries:
+            yield from ((other, entry) for other in self._near(entry, self.old))
+
+    def _near(self, entry: Entry, other: Table) -> Iterator[Entry | None]:
+        path, has_changed = overlap.anchor_of(entry), id(entry) in self.changed
+        if has_changed:
+            yield None
+        # A literal path meets those above it. Those below it will find it in their turn.
+        for rival in (*other.path_regexes, *(() if path is None else other.above(path))):
+            if has_changed or id(rival) in self.changed:
+                yield rival
+
+    def _try(self, request: Request) -> Iterator[tuple[object, Shift]]:
+        was, now = winners = self._winners(request)
+        if self.old.outcome(was) != self.new.outcome(now):
+            fitting = (one for one in examples.readable(request) if self._winners(one) == winners)
+            yield self._shift(self._spell(next(fitting, request)), was, now, certain=True)
+
+    def _winners(self, request: Request) -> tuple[Entry | None, Entry | None]:
+        return self.old.winner(request), self.new.winner(request)
+
+    def _may_expose(self, was: Entry, now: Entry) -> bool:
+        """Whether regular expressions leave it open that protected requests become public."""
+        if not self.old.is_protected(was) or self.new.is_protected(now):
+            return False
+        involved: list[Entry | None] = [was, now]
+        if not any(matching.has_regex(entry.match) for entry in (was, now)):
+            # A third entry's regex may take the example, and yet not all that it stands for.
+            example = matching.plainest_request(was.match, now.match)
+            involved += self._winners(example) if example else ()
+        return (
+            any(matching.has_regex(entry.match) for entry in involved if entry)
+            and examples.may_share_requests(was.match, now.match)
+            and not _is_preceded(was, self.old, was.match, now.match)
+            and not _is_preceded(now, self.new, was.match, now.match)
+        )
+
+    def _shift(
+        self, request: str, was: Entry | None, now: Entry | None, certain: bool
+    ) -> tuple[object, Shift]:
+        before, after = self.old.outcome(was), self.new.outcome(now)
+        unprotected = bool(before and before.bundle and after and not after.bundle)
+        identity = self.gateway, before, after, was and was.match, now and now.match
+        return identity, Shift(self.gateway, request, before, after, unprotected, certain)
+
+    def _spell(self, request: Request) -> str:
+        query = "&".join(f"{name}={value}" for name, value in request.query.items())
+        headers = (f" -H {shlex.quote(f'{n}: {v}')}" for n, v in request.headers.items())
+        target = request.path + (f"?{query}" if query else "")
+        return f"{request.method} {self.origin}{target}{''.join(headers)}"
+
+
+def _is_preceded(entry: Entry, table: Table, *matches: Match) -> bool:
+    """Whether an earlier entry is one of those matches, and so takes all that they share."""
+    return any(other.match in matches for other in table.entries[: table.place(entry)])

@@ -1,0 +1,93 @@
+"""A client's request, as Envoy has it by the time that it matches routes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import quote, unquote, urlsplit
+
+from holdshort.contracts.authz import OUR_HEADERS
+from holdshort.xds.core.matching import Request
+
+_MAX_URL_LENGTH = 8192
+_TOKEN = re.compile(r"[-A-Za-z0-9!#$%&'*+.^_`|~]+")
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_ESCAPED_SLASH = re.compile(r"%2f|%5c", re.IGNORECASE)
+_SENT_AS_IS = "%/\\?:@!$&'()*+,;=[]"
+
+
+@dataclass(frozen=True)
+class Incoming:
+    scheme: str
+    host: str
+    port: int | None  # if the URL names one
+    query: str
+    request: Request
+    is_refused: bool  # with 400, before any route is tried
+
+    @classmethod
+    def parse(cls, url: str, method: str = "GET", headers: Mapping[str, str] = {}) -> Self:
+        """Raises ValueError. As with curl, the scheme may be left out and a Host header wins."""
+        if len(url) > _MAX_URL_LENGTH or not url.isprintable():
+            raise ValueError(f"the URL must be at most {_MAX_URL_LENGTH} printable characters")
+        parts = urlsplit(url if re.match(r"[A-Za-z]+://", url) else f"http://{url}")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("expected a URL such as http://shop.example/orders")
+        if not _TOKEN.fullmatch(method):
+            raise ValueError("expected a method such as GET or POST")
+        sent = _merged(headers)
+        authority = sent.get("host") or parts.netloc.rpartition("@")[2]
+        sent["host"] = re.sub(r"\.(?=(:[0-9]*)?\Z)", "", authority)
+        sent["x-forwarded-proto"] = parts.scheme
+        path, query = quote(parts.path, _SENT_AS_IS), quote(parts.query, _SENT_AS_IS)
+        return cls(
+            parts.scheme,
+            re.sub(r":[0-9]*\Z", "", sent["host"]).lower(),
+            parts.port,
+            query,
+            Request(normal_path(path), method, sent, _parameters(query)),
+            _ESCAPED_SLASH.search(path) is not None,
+        )
+
+    @property
+    def target(self) -> str:
+        return self.request.path + (f"?{self.query}" if self.query else "")
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.request.headers['host']}{self.target}"
+
+
+def normal_path(path: str) -> str:
+    """Decodes what needs no escape, resolves dot segments, and then merges slashes."""
+    kept: list[str] = []
+    segments = _ESCAPE.sub(_unescaped, path).replace("\\", "/").split("/")[1:]
+    for segment in segments:
+        if segment == "..":
+            del kept[-1:]
+        elif segment != ".":
+            kept.append(segment)
+    if segments and segments[-1] in (".", ".."):
+        kept.append("")
+    return re.sub("//+", "/", "/" + "/".join(kept))
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    character = unquote(escape[0])
+    return character if re.fullmatch(r"[-A-Za-z0-9._~]", character) else escape[0]
+
+
+def _parameters(query: str) -> dict[str, str]:
+    """Envoy matches the first value of each, and decodes nothing."""
+    pairs = (pair.partition("=") for pair in reversed(query.split("&")) if pair)
+    return {name: value for name, _, value in pairs}
+
+
+def _merged(headers: Mapping[str, str]) -> dict[str, str]:
+    merged: dict[str, str] = {}
+    for given, value in headers.items():
+        if not _TOKEN.fullmatch(given) or re.search(r"[\x00\r\n]", value):
+            raise ValueError(f"{given[:80]!r} cannot be sent as a header")
+        if not (name := given.lower()).startswith(OUR_HEADERS):
+            merged[name] = f"{merged[name]},{value.strip()}" if name in merged else value.strip()
+    return merged

@@ -1,0 +1,120 @@
+"""The messages of `query.explain`, and of `query.decision`, which it asks in turn."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from holdshort.contracts.authz import CheckOptions
+from holdshort.contracts.health import Cause
+
+
+class Question(Struct, frozen=True, forbid_unknown_fields=True):
+    url: str
+    method: str = "GET"
+    headers: dict[str, str] = {}
+    gateway: str | None = None  # NS/NAME
+    decide: bool = False  # asks the policy even without headers
+
+
+class Link(StrEnum):
+    """The chain behind a request, in order."""
+
+    LISTENER = "listener"
+    ROUTE = "route"
+    BUNDLE = "bundle"
+    BACKENDS = "backends"
+    PROXIES = "proxies"
+
+
+class Trial(Struct, frozen=True):
+    """A request that a policy is to judge, and that goes no further."""
+
+    bundle: str  # its key's tokens
+    method: str
+    scheme: str
+    host: str
+    target: str
+    headers: dict[str, str]
+    options: CheckOptions
+
+
+class Ruling(Struct, frozen=True):
+    allowed: bool | None = None  # None when there is an error
+    status: int | None = None
+    body: str = ""
+    headers: list[tuple[str, str]] = []
+    error: str | None = None
+
+
+class ListenerLink(Struct, frozen=True):
+    name: str
+    protocol: str
+    port: int
+    hostname: str | None
+
+
+class RuleLink(Struct, frozen=True):
+    index: int
+    name: str | None
+    match: str
+    filters: list[str]
+    timeouts: dict[str, str]
+
+
+class Rival(Struct, frozen=True):
+    route: str
+    rule: int
+    match: str
+    why: str
+
+
+class BundleLink(Struct):
+    name: str
+    revision: int | None  # the lowest that a loader serves
+    dry_run: bool
+    decision: Ruling | None = None
+
+
+class Setting(Struct):
+    """One field of a merged Kuma conf."""
+
+    policy_type: str
+    field: str
+    value: Any
+    set_by: list[str] = []
+
+
+class BackendLink(Struct, frozen=True):
+    kind: str
+    name: str
+    port: int | None
+    weight: int
+    revision: int | None
+    rules: list[Setting]
+    endpoints: list[str]
+
+
+class ProxyLink(Struct, frozen=True, order=True):
+    address: str
+    acknowledged: bool
+
+
+class Explanation(Struct):
+    """The links after `broken_link` are left empty."""
+
+    method: str
+    url: str  # as it is matched
+    gateway: str
+    ready: bool = False
+    cause: Cause | None = None
+    broken_link: Link | None = None
+    listener: ListenerLink | None = None
+    route: str | None = None
+    revision: int | None = None
+    held_revision: int | None = None  # a newer one that waits
+    rule: RuleLink | None = None
+    rivals: list[Rival] = []
+    bundle: BundleLink | None = None
+    backends: list[BackendLink] = []
+    proxies: list[ProxyLink] = []

@@ -1,0 +1,11 @@
+from enum import StrEnum
+
+
+class ExplainReason(StrEnum):
+    """Where a request ends although no resource is at fault."""
+
+    NO_GATEWAY = "NoGateway"
+    NO_LISTENER = "NoListener"
+    PATH_REFUSED = "PathRefused"
+    NO_ROUTE = "NoRoute"
+    NO_DECISION = "NoDecision"
