@@ -1,8 +1,10 @@
 """Bindings, and the services and workloads that they name."""
 
 import copy
+import functools
 
 from tests.support.documents import document
+from tests.support.waiting import eventually
 
 SECRET = {"apiVersion": "v1", "kind": "Secret"}
 DATABASE = {"apiVersion": "example.com/v1", "kind": "Database"}
@@ -47,3 +49,30 @@ def database(name="db", namespace="shop", secret=None, **fields):
     """A provisioned service, if it is given a Secret's name."""
     status = {"status": {"binding": {"name": secret}}} if secret else {}
     return document("example.com/v1", "Database", name, namespace, **status, **fields)
+
+
+async def open_watches(user):
+    """Every page of the binder's answer."""
+    found, start = [], 0
+    while start is not None:
+        ask = functools.partial(user.request, "holdshort.query.watches", b"%d" % start)
+        page = await eventually(ask)
+        found += page["watches"]
+        start = page["next"]
+    return found
+
+
+async def held_watches(user):
+    """The bindings that hold each watch, by its kind and what it selects."""
+    found = await open_watches(user)
+    return {(w["kind"], w["selects"]): w["bindings"] for w in found if w["bindings"]}
+
+
+async def counted(stack, metric, name="binder", **labels):
+    """The sum of one of a service's counters."""
+    _, text = await stack.probe(name, "/metrics")
+    return sum(
+        float(line.rpartition(" ")[2])
+        for line in text.splitlines()
+        if line.startswith(metric) and all(f'{k}="{v}"' in line for k, v in labels.items())
+    )

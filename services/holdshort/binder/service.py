@@ -1,16 +1,21 @@
 """Resolves service bindings and projects them, watching only what a binding names."""
 
+import os
 from collections.abc import Iterable
 
 import msgspec
 
 from holdshort.binder.bus import BusBinder
+from holdshort.binder.cluster import credentials
+from holdshort.binder.cluster.controller import ClusterBinder
 from holdshort.binder.core.rules import Rules
 from holdshort.binder.folders import Folders
 from holdshort.binder.results import Results
 from holdshort.binder.settings import Settings
 from holdshort.contracts import subjects
 from holdshort.contracts.records import OpenWatch, WatchPage
+from holdshort.runtime.connection import Message
+from holdshort.runtime.errors import StartupError
 from holdshort.runtime.service import Runtime
 
 _PAGE_BYTES = 256 * 1024
@@ -21,9 +26,34 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     folders = Folders(settings.bindings_root, int(settings.file_mode, 8), settings.file_group)
     results = Results(runtime)
     bus = BusBinder(runtime, rules, folders, results)
-    runtime.answer(subjects.query("watches"), lambda asked: _page(bus.open_watches(), asked.data))
+    cluster = _cluster_binder(runtime, settings, rules, results)
+
+    def watches(request: Message) -> WatchPage:
+        return _page(
+            [*bus.open_watches(), *(cluster.open_watches() if cluster else ())], request.data
+        )
+
+    runtime.answer(subjects.query("watches"), watches)
     await bus.shelves.survey()
+    await runtime.load()
+    if cluster:
+        cluster.carry_over()
+        runtime.spawn(cluster.run())
     await runtime.serve()
+
+
+def _cluster_binder(
+    runtime: Runtime, settings: Settings, rules: Rules, results: Results
+) -> ClusterBinder | None:
+    if settings.kubeconfig and settings.in_cluster:
+        raise StartupError("give --kubeconfig or --in-cluster, not both")
+    if settings.kubeconfig:
+        found = credentials.from_kubeconfig(settings.kubeconfig)
+    elif settings.in_cluster:
+        found = credentials.from_pod(os.environ)
+    else:
+        return None
+    return ClusterBinder(found, settings, rules, results, runtime.health)
 
 
 def _page(watches: Iterable[OpenWatch], request: bytes) -> WatchPage:

@@ -28,3 +28,14 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     follow: Annotated[
         bool, doc("whether a binding follows changes, unless its annotation says otherwise")
     ] = True
+    kubeconfig: Annotated[Path | None, doc("serve this file's current cluster as well")] = None
+    in_cluster: Annotated[bool, doc("serve the cluster that this pod runs in as well")] = False
+    max_watches: Annotated[
+        int, doc("the most connections that bindings' watches hold to the API server", ge=1)
+    ] = 256
+    cluster_wide_watches: Annotated[
+        bool, doc("at that limit, watch a kind's metadata across all namespaces")
+    ] = False
+    watch_seconds: Annotated[int, doc("the longest life of a watch before it is renewed", ge=2)] = (
+        600
+    )

@@ -35,7 +35,7 @@ _STORED, _ANNOUNCED = streams.ACCEPTED.republish
 _SEQUENCE_HEADER = "Nats-Sequence"
 _READS_AT_ONCE = 32
 
-_events = telemetry.meter.create_counter(
+events_received = telemetry.meter.create_counter(
     "holdshort.watch.events", description="Changes that on-demand watches received"
 )
 
@@ -168,7 +168,7 @@ class Watches(Generic[D, H]):
             self._tell(watch)
 
     def _announced(self, watch: _Watch[D, H], message: Message) -> None:
-        _events.add(1, {"source": "bus"})
+        events_received.add(1, {"source": "bus"})
         subject = _STORED + message.subject.removeprefix(_ANNOUNCED)
         if (entry := _entry(subject, message)) is None:
             return

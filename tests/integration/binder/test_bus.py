@@ -14,6 +14,7 @@ from tests.support.bindings import (
     binding,
     database,
     deployment,
+    held_watches,
     selecting,
 )
 from tests.support.documents import secret
@@ -40,11 +41,6 @@ async def becomes(user, document, **fields):
     return await user.readiness_becomes("binder", document, **fields)
 
 
-async def watches(user):
-    page = await eventually(lambda: user.request("holdshort.query.watches"))
-    return {(w["kind"], w["selects"]): w["bindings"] for w in page["watches"] if w["bindings"]}
-
-
 async def address(user):
     return await user.stored("output.binding.servicebinding.shop.db")
 
@@ -59,7 +55,7 @@ async def test_a_library_reads_the_folder_until_the_binding_is_deleted(user, roo
     ]
     assert (root / "shop/web/db.env").read_text() == "DB_PASSWORD=hunter2\n"
     assert stat.S_IMODE((root / "shop/web/db/password").stat().st_mode) == 0o600
-    assert await watches(user) == {
+    assert await held_watches(user) == {
         ("Secret", "db"): ["shop/db"],
         ("Deployment", "web"): ["shop/db"],
     }
@@ -71,7 +67,7 @@ async def test_a_library_reads_the_folder_until_the_binding_is_deleted(user, roo
     await user.delete(binding())
     await eventually(lambda: user.readiness("binder", binding()), lambda found: found is None)
     assert list((root / "shop/web").iterdir()) == []
-    assert await watches(user) == {}
+    assert await held_watches(user) == {}
 
 
 async def test_names_each_missing_piece_and_follows_a_provisioned_service(stack, user, root):
@@ -91,7 +87,7 @@ async def test_names_each_missing_piece_and_follows_a_provisioned_service(stack,
 
     await user.apply(secret("next", type="mysql"), database(secret="next"))
     await eventually(lambda: files(root / "shop/web/db") == {"type": "mysql"})
-    await eventually(lambda: watches(user), lambda found: ("Secret", "db") not in found)
+    await eventually(lambda: held_watches(user), lambda found: ("Secret", "db") not in found)
 
     await user.delete(database())
     await becomes(user, bound, state="not_ready", reason="ServiceNotFound")
@@ -188,7 +184,7 @@ async def test_binding_once_outlasts_a_restart_and_ends_with_an_edit(stack, user
 
     await user.apply(at("first"), deployment(), binding(annotations=ONCE))
     await becomes(user, binding(), state="ok", reason="BoundOnce")
-    assert await watches(user) == {}
+    assert await held_watches(user) == {}
     await user.apply(at("second"))
     await stack.stop("binder")
     await stack.start("binder")
@@ -208,6 +204,6 @@ async def test_the_administrators_rules(stack, user):
     await becomes(user, binding(namespace="bank"), state="error", reason="NotAllowed")
     await becomes(user, binding(), reason="BoundOnce")
     await becomes(user, followed, state="ok")
-    assert list((await watches(user)).values()) == [["shop/followed"]] * 2
+    assert list((await held_watches(user)).values()) == [["shop/followed"]] * 2
     password = stack.folder / "bindings/shop/web/db/password"
     assert stat.S_IMODE(password.stat().st_mode) == 0o640

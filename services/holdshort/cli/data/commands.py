@@ -166,10 +166,15 @@ def get(
     nats_url: NatsUrl = None,
     prefix: Prefix = None,
 ) -> None:
-    """List resources, or print their accepted documents. `get proxies` lists the Envoys."""
-    from holdshort.cli.data import getting, selection
+    """List resources, or print their accepted documents.
+
+    `get proxies` lists the Envoys, and `get watches` what the binder watches.
+    """
+    from holdshort.cli.data import getting, selection, watches
     from holdshort.cli.proxies import get_proxies
 
+    if kind == "watches":
+        raise typer.Exit(watches.get(common(nats_url=nats_url, prefix=prefix), output))
     if kind == "proxies":
         chosen = common(nats_url=nats_url, prefix=prefix)
         raise typer.Exit(get_proxies(chosen, output is DocumentFormat.JSON))

@@ -1,0 +1,170 @@
+# The two kinds of the Service Binding specification (servicebinding.io).
+# Skip this file if the cluster has them already: the binder works with the specification's own.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: servicebindings.servicebinding.io
+spec:
+  group: servicebinding.io
+  scope: Namespaced
+  names: {kind: ServiceBinding, listKind: ServiceBindingList, plural: servicebindings, singular: servicebinding}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns: &columns
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema: &binding
+        openAPIV3Schema:
+          description: Gives workloads what they need to reach a service in the same namespace.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [service, workload]
+              properties:
+                name:
+                  description: The folder under SERVICE_BINDING_ROOT. The binding's own name by default.
+                  type: string
+                type:
+                  description: Replaces the Secret's type entry.
+                  type: string
+                provider:
+                  description: Replaces the Secret's provider entry.
+                  type: string
+                service:
+                  description: A Secret, a provisioned service, or an object with service.binding annotations.
+                  type: object
+                  required: [apiVersion, kind, name]
+                  properties:
+                    apiVersion: {type: string}
+                    kind: {type: string}
+                    name: {type: string}
+                workload:
+                  description: The workloads to bind, by name or by selector.
+                  type: object
+                  required: [apiVersion, kind]
+                  properties:
+                    apiVersion: {type: string}
+                    kind: {type: string}
+                    name: {type: string}
+                    containers:
+                      description: The containers to bind. All of them by default.
+                      type: array
+                      items: {type: string}
+                    selector:
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties: {type: string}
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            required: [key, operator]
+                            properties:
+                              key: {type: string}
+                              operator: {type: string}
+                              values:
+                                type: array
+                                items: {type: string}
+                env:
+                  description: Entries that also become environment variables.
+                  type: array
+                  items:
+                    type: object
+                    required: [name, key]
+                    properties:
+                      name: {type: string}
+                      key: {type: string}
+            status:
+              type: object
+              properties:
+                observedGeneration: {type: integer, format: int64}
+                binding:
+                  description: The Secret that is projected.
+                  type: object
+                  required: [name]
+                  properties:
+                    name: {type: string}
+                conditions:
+                  description: Ready and ServiceAvailable.
+                  type: array
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {type: string, maxLength: 316}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string, minLength: 1, maxLength: 1024}
+                      message: {type: string, maxLength: 32768}
+                      observedGeneration: {type: integer, format: int64, minimum: 0}
+                      lastTransitionTime: {type: string, format: date-time}
+    - name: v1beta1
+      served: true
+      storage: false
+      subresources: {status: {}}
+      additionalPrinterColumns: *columns
+      schema: *binding
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterworkloadresourcemappings.servicebinding.io
+spec:
+  group: servicebinding.io
+  scope: Cluster
+  names:
+    kind: ClusterWorkloadResourceMapping
+    listKind: ClusterWorkloadResourceMappingList
+    plural: clusterworkloadresourcemappings
+    singular: clusterworkloadresourcemapping
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: &mapping
+        openAPIV3Schema:
+          description: Says where a kind of workload keeps the parts of a pod. Its name is <plural>.<group>.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                versions:
+                  type: array
+                  items:
+                    type: object
+                    required: [version]
+                    properties:
+                      version:
+                        description: A version of the kind, or * for all others.
+                        type: string
+                      annotations:
+                        description: The path of the pod's annotations.
+                        type: string
+                      volumes:
+                        description: The path of the pod's volumes.
+                        type: string
+                      containers:
+                        type: array
+                        items:
+                          type: object
+                          required: [path]
+                          properties:
+                            path:
+                              description: A JSONPath that matches containers. The other paths start from each match.
+                              type: string
+                            name: {type: string}
+                            env: {type: string}
+                            volumeMounts: {type: string}
+    - name: v1beta1
+      served: true
+      storage: false
+      schema: *mapping

@@ -1,0 +1,14 @@
+# Needed only for services with service.binding annotations, whose data the binder gathers into a
+# Secret of its own. RBAC cannot narrow these rights to those Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdshort-binder-annotations
+  labels: {servicebinding.io/controller: "true"}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [get, list, watch]

@@ -1,0 +1,68 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: holdshort
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: binder
+  namespace: holdshort
+---
+# The specification's aggregated role. To let the binder use another kind, add a ClusterRole with
+# this label: get, list and watch for a service, and patch as well for a workload.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdshort-binder
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {servicebinding.io/controller: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: holdshort-binder
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holdshort-binder}
+subjects:
+  - {kind: ServiceAccount, name: binder, namespace: holdshort}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdshort-binder-core
+  labels: {servicebinding.io/controller: "true"}
+rules:
+  - apiGroups: [servicebinding.io]
+    resources: [servicebindings]
+    verbs: [list, watch, patch]
+  - apiGroups: [servicebinding.io]
+    resources: [servicebindings/status]
+    verbs: [patch]
+  - apiGroups: [servicebinding.io]
+    resources: [clusterworkloadresourcemappings]
+    verbs: [list, watch]
+  # To see that a binding's Secret exists, and has the entries that the binding needs.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  # To notice a kind that is installed later, and to read its service.binding annotations.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdshort-binder-workloads
+  labels: {servicebinding.io/controller: "true"}
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get, list, watch, patch]

@@ -1,0 +1,1 @@
+"""Serves the bindings of a Kubernetes cluster, by patching its workloads."""

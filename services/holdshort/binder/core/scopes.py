@@ -1,0 +1,107 @@
+"""What bindings want watched in a cluster, and the connections that will serve it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+
+from msgspec import Struct
+
+from holdshort.contracts.kinds.base import LabelSelector, Requirement
+
+# A namespace's watches on one kind become one above the first count, and part below the second.
+MERGE_ABOVE = 16
+SPLIT_BELOW = 8
+
+
+class Resource(Struct, frozen=True, gc=False, cache_hash=True):
+    """A kind, as the API server's paths name it."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def full_name(self) -> str:
+        """`deployments.apps`: what its definition and its mapping are called."""
+        return f"{self.plural}.{self.api_version.rpartition('/')[0]}".removesuffix(".")
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        steps = (f"namespaces/{namespace}" if namespace else "", self.plural, name)
+        return "/".join([api_path(self.api_version), *filter(None, steps)])
+
+
+def api_path(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+class Scope(Struct, frozen=True, gc=False, cache_hash=True):
+    """Some objects of a kind. An empty field does not narrow them."""
+
+    resource: Resource
+    namespace: str = ""
+    name: str = ""
+    labels: tuple[Requirement, ...] = ()
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return all(requirement.holds(labels) for requirement in self.labels)
+
+    @property
+    def label_selector(self) -> str:
+        return ",".join(map(_term, self.labels))
+
+
+def requirements(selector: LabelSelector) -> tuple[Requirement, ...]:
+    equal = (Requirement(key, "In", (text,)) for key, text in sorted(selector.match_labels.items()))
+    return (*equal, *selector.match_expressions)
+
+
+def _term(requirement: Requirement) -> str:
+    key, operator, values = requirement.key, requirement.operator, requirement.values
+    if not values:
+        return key if operator == "Exists" else f"!{key}"
+    if len(values) == 1:
+        return f"{key}{'=' if operator == 'In' else '!='}{values[0]}"
+    return f"{key} {operator.lower()} ({','.join(sorted(values))})"
+
+
+def plan(
+    wanted: Collection[Scope],
+    previous: Mapping[Scope, Scope],
+    refused: Collection[Scope],
+    budget: int,
+    cluster_wide: bool = False,
+) -> dict[Scope, Scope]:
+    """The connection that serves each wanted scope, widening no more than the budget demands.
+
+    `refused` are wide scopes that we may not watch. A scope that does not fit is left out, and
+    those that were served before go first.
+    """
+    routes = {scope: scope for scope in wanted}
+    was_open = set(previous.values())
+
+    def widen(wider: Callable[[Scope], Scope], crowded: bool) -> None:
+        groups: defaultdict[Scope, set[Scope]] = defaultdict(set)
+        for scope in set(routes.values()):
+            groups[wider(scope)].add(scope)
+        count = sum(map(len, groups.values()))
+        merged = {}
+
+        def is_due(wide: Scope) -> bool:
+            least = SPLIT_BELOW if wide in was_open else MERGE_ABOVE + 1
+            return wide in groups[wide] or (crowded and len(groups[wide]) >= least)
+
+        for wide in sorted(
+            groups, key=lambda w: (not is_due(w), w not in was_open, -len(groups[w]))
+        ):
+            if wide not in refused and len(groups[wide]) > 1 and (is_due(wide) or count > budget):
+                merged.update(dict.fromkeys(groups[wide], wide))
+                count -= len(groups[wide]) - 1
+        routes.update({scope: merged[route] for scope, route in routes.items() if route in merged})
+
+    widen(lambda scope: Scope(scope.resource, scope.namespace), crowded=True)
+    if cluster_wide:
+        widen(lambda scope: Scope(scope.resource), crowded=False)
+
+    by_age = sorted(routes, key=lambda scope: scope not in previous)
+    admitted = set(list(dict.fromkeys(routes[scope] for scope in by_age))[:budget])
+    return {scope: route for scope, route in routes.items() if route in admitted}

@@ -1,0 +1,322 @@
+"""Puts a projection into a workload's pod template, and takes exactly that out again.
+
+A ledger in one annotation of the workload says what we added. Entries are changed where they
+stand, so binding twice changes nothing and two bindings never reorder each other.
+"""
+
+import contextlib
+import copy
+import hashlib
+import hmac
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from holdshort.binder.core import paths as jsonpath
+from holdshort.binder.core.objects import Object, dig
+from holdshort.binder.core.outcome import BindingError
+from holdshort.binder.core.projection import Projection
+from holdshort.contracts.kinds.binding import ContainerPaths, WorkloadPaths
+from holdshort.contracts.reasons.binder import BinderReason
+
+LEDGER = "holdshort.dev/bindings"
+
+_ROOT = {"name": "SERVICE_BINDING_ROOT", "value": "/bindings"}
+_POD = ".spec.template"
+_CONTAINERS = tuple(
+    ContainerPaths(f"{_POD}.spec.{field}[*]", ".name") for field in ("initContainers", "containers")
+)
+_NOTES = ("type", "provider", "digest")
+_WORKLOAD = "."  # where a container's name would stand, for what belongs to no container
+
+Steps = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Mount:
+    """What one binding wants in a workload. A new `digest` restarts its pods."""
+
+    projection: Projection
+    secret: str
+    containers: tuple[str, ...] | None = None
+    digest: str = ""
+
+
+class _Added(msgspec.Struct, omit_defaults=True):
+    paths: WorkloadPaths
+    env: dict[str, list[Object]] = {}  # by container
+
+
+class _Ledger(msgspec.Struct, omit_defaults=True):
+    bindings: dict[str, _Added] = {}
+    roots: list[str] = []  # the containers in which we set SERVICE_BINDING_ROOT
+    made: list[tuple[str, Steps]] = []  # the lists and maps that were not there before
+
+
+def tag(binding: str) -> str:
+    """Short whatever the binding's name, and the same for a binding that is made again."""
+    return hashlib.sha256(binding.encode()).hexdigest()[:16]
+
+
+def own_name(binding: str) -> str:
+    """The name of a binding's volume, and of the Secret that annotations fill."""
+    return f"servicebinding-{tag(binding)}"
+
+
+def digest(projection: Projection, secret_uid: str) -> str:
+    """Keyed by the Secret's uid, so that a reader of the pod cannot test guesses against it."""
+    content = msgspec.msgpack.encode(sorted(projection.source.entries.items()))
+    return hmac.new(secret_uid.encode(), content, "sha256").hexdigest()[:32]
+
+
+def bind(workload: Object, binding: str, mount: Mount | None, paths: WorkloadPaths) -> Object:
+    """The workload as it should be; without a mount, unbound. The original is not changed."""
+    editor = _Editor(copy.deepcopy(workload), binding)
+    earlier = editor.ledger.bindings.get(binding)
+    if mount is None or (earlier and earlier.paths != paths):
+        editor.apply(None, earlier.paths if earlier else paths)
+    if mount:
+        editor.apply(mount, paths)
+    return editor.finish()
+
+
+def merge_patch(before: Object, after: Object) -> Object:
+    """RFC 7386: what turns one into the other."""
+    patch: Object = dict.fromkeys(before.keys() - after.keys())
+    for name, value in after.items():
+        if value != before.get(name):
+            nested = isinstance(value, dict) and isinstance(before.get(name), dict)
+            patch[name] = merge_patch(before[name], value) if nested else value
+    return patch
+
+
+@dataclass
+class _Container:
+    id: str
+    name: str | None  # None where the mapping gives containers no names
+    fields: Object
+    env: Steps
+    mounts: Steps
+
+
+class _Editor:
+    def __init__(self, workload: Object, binding: str) -> None:
+        self._workload = workload
+        self._binding = binding
+        self._volume = own_name(binding)
+        try:
+            text = dig(workload, "metadata", "annotations", LEDGER) or "{}"
+            self.ledger = msgspec.json.decode(text, type=_Ledger)
+        except (msgspec.DecodeError, RecursionError):
+            self.ledger = _Ledger()
+
+    def apply(self, mount: Mount | None, paths: WorkloadPaths) -> None:
+        earlier = self.ledger.bindings.pop(self._binding, _Added(paths))
+        added = _Added(paths)
+        containers = list(self._containers(paths, strict=mount is not None))
+        if mount and not containers:
+            raise _unbindable("has no containers where its mapping, or the default one, looks")
+        mounted = False
+        for container in containers:
+            chosen = mount if mount and _chooses(mount, container) else None
+            mounted |= chosen is not None
+            self._set_mount(container, chosen)
+            if env := self._set_env(container, chosen, earlier.env.get(container.id, [])):
+                added.env[container.id] = env
+            self._prune(container.id, container.fields)
+
+        used = mount if mounted else None
+        volumes = jsonpath.fields(paths.volumes or f"{_POD}.spec.volumes")
+        wanted = [self._volume_for(used)] if used else []
+        self._set_items(_WORKLOAD, self._workload, volumes, self._is_our_volume, wanted)
+        self._set_notes(jsonpath.fields(paths.annotations or f"{_POD}.metadata.annotations"), used)
+        self._prune(_WORKLOAD, self._workload)
+        if used:
+            self.ledger.bindings[self._binding] = added
+
+    def finish(self) -> Object:
+        metadata = self._workload["metadata"]
+        if self.ledger.bindings:
+            text = msgspec.json.encode(self.ledger, order="sorted").decode()
+            metadata["annotations"] = (metadata.get("annotations") or {}) | {LEDGER: text}
+        elif (metadata.get("annotations") or {}).pop(LEDGER, None) and not metadata["annotations"]:
+            del metadata["annotations"]
+        return self._workload
+
+    def _containers(self, paths: WorkloadPaths, strict: bool) -> Iterator[_Container]:
+        seen: Counter[str] = Counter()
+        visited = set()
+        for where in paths.containers or _CONTAINERS:
+            try:
+                found = jsonpath.find(where.path, self._workload)
+            except ValueError as error:
+                if strict:
+                    message = f"has a mapping that cannot be used: {error}"
+                    raise BindingError(BinderReason.INVALID_MAPPING, message) from None
+                continue
+            for fields in found:
+                if not isinstance(fields, dict) or id(fields) in visited:
+                    continue
+                visited.add(id(fields))
+                name = str(dig(fields, *jsonpath.fields(where.name)) or "") if where.name else None
+                seen[name or ""] += 1
+                number = seen[name or ""]
+                yield _Container(
+                    name if name and number == 1 else f"{name or ''}#{number}",
+                    name,
+                    fields,
+                    jsonpath.fields(where.env or ".env"),
+                    jsonpath.fields(where.volume_mounts or ".volumeMounts"),
+                )
+
+    def _set_mount(self, container: _Container, mount: Mount | None) -> None:
+        wanted = []
+        others = [
+            m for m in _items(container.fields, container.mounts) if not self._is_our_volume(m)
+        ]
+        if mount:
+            path = posixpath.join(self._root_of(container), mount.projection.folder)
+            if any(posixpath.normpath(str(other.get("mountPath"))) == path for other in others):
+                message = f"already mounts another volume at {path}; set another spec.name"
+                raise BindingError(BinderReason.CONFLICT, message)
+            wanted.append({"name": self._volume, "mountPath": path, "readOnly": True})
+        elif container.id in self.ledger.roots:
+            volumes = [own_name(binding) for binding in self.ledger.bindings]
+            if not any(other.get("name") in volumes for other in others):
+                self.ledger.roots.remove(container.id)
+                self._set_items(container.id, container.fields, container.env, _is_our_root, [])
+        self._set_items(
+            container.id, container.fields, container.mounts, self._is_our_volume, wanted
+        )
+
+    def _root_of(self, container: _Container) -> str:
+        """Sets SERVICE_BINDING_ROOT where the container has none."""
+        given = [
+            v for v in _items(container.fields, container.env) if v.get("name") == _ROOT["name"]
+        ]
+        if not given:
+            given = [dict(_ROOT)]
+            self._set_items(container.id, container.fields, container.env, _is_our_root, given)
+            if container.id not in self.ledger.roots:
+                self.ledger.roots.append(container.id)
+        root = given[-1].get("value")
+        if not (isinstance(root, str) and root.startswith("/") and "$(" not in root):
+            raise _unbindable("must give SERVICE_BINDING_ROOT as a literal, absolute path")
+        return posixpath.normpath(root)
+
+    def _set_env(
+        self, container: _Container, mount: Mount | None, ours: list[Object]
+    ) -> list[Object]:
+        """Returns the variables that are ours now. One that the workload has already is not."""
+        theirs = [v for v in _items(container.fields, container.env) if v not in ours]
+        wanted = [variable for variable in _variables(mount) if variable not in theirs]
+        for variable in wanted:
+            if any(other.get("name") == variable["name"] for other in theirs):
+                message = f"already sets the variable {variable['name']}; rename one of the two"
+                raise BindingError(BinderReason.CONFLICT, message)
+        self._set_items(container.id, container.fields, container.env, ours.__contains__, wanted)
+        return wanted
+
+    def _set_notes(self, steps: Steps, mount: Mount | None) -> None:
+        """Pod annotations: the downward API makes files of them, so that no Secret is copied."""
+        values = mount.projection.overrides | {"digest": mount.digest} if mount else {}
+        for note in _NOTES:
+            if values.get(note):
+                self._ensure(_WORKLOAD, self._workload, steps, {})[self._note(note)] = values[note]
+            elif isinstance(notes := dig(self._workload, *steps), dict):
+                notes.pop(self._note(note), None)
+
+    def _note(self, note: str) -> str:
+        return f"holdshort.dev/{note}-{tag(self._binding)}"
+
+    def _volume_for(self, mount: Mount) -> Object:
+        # With the server's defaults written out, what we send equals what we read back.
+        sources: list[Object] = [{"secret": {"name": mount.secret}}]
+        items = [
+            {
+                "path": key,
+                "fieldRef": {
+                    "apiVersion": "v1",
+                    "fieldPath": f"metadata.annotations['{self._note(key)}']",
+                },
+            }
+            for key in mount.projection.overrides
+        ]
+        if items:
+            sources.append({"downwardAPI": {"items": items}})
+        return {"name": self._volume, "projected": {"defaultMode": 0o644, "sources": sources}}
+
+    def _is_our_volume(self, item: Object) -> bool:
+        return item.get("name") == self._volume
+
+    def _set_items(
+        self,
+        owner: str,
+        fields: Object,
+        steps: Steps,
+        is_ours: Callable[[Object], bool],
+        wanted: list[Object],
+    ) -> None:
+        """Makes `wanted` our items of a list, each in the place of its namesake."""
+        items = self._ensure(owner, fields, steps, []) if wanted else dig(fields, *steps)
+        if not isinstance(items, list):
+            return
+        unplaced = {item["name"]: item for item in wanted}
+        kept = []
+        for item in items:
+            if not (isinstance(item, dict) and is_ours(item)):
+                kept.append(item)
+            elif item.get("name") in unplaced:
+                kept.append(unplaced.pop(item["name"]))
+        items[:] = [*kept, *unplaced.values()]
+
+    def _ensure(self, owner: str, fields: Any, steps: Steps, empty: object) -> Any:
+        for depth, step in enumerate(steps, 1):
+            expected = empty if depth == len(steps) else {}
+            if fields.get(step) is None:
+                fields[step] = expected
+                if (owner, steps[:depth]) not in self.ledger.made:
+                    self.ledger.made.append((owner, steps[:depth]))
+            elif not isinstance(fields[step], type(expected)):
+                raise _unbindable(f"has something else at .{'.'.join(steps[:depth])}")
+            fields = fields[step]
+        return fields
+
+    def _prune(self, owner: str, fields: Object) -> None:
+        for made in sorted(self.ledger.made, key=lambda made: -len(made[1])):
+            if made[0] == owner and made[1] and not dig(fields, *made[1]):
+                self.ledger.made.remove(made)
+                with contextlib.suppress(KeyError, TypeError):
+                    del dig(fields, *made[1][:-1])[made[1][-1]]
+
+
+def _chooses(mount: Mount, container: _Container) -> bool:
+    return mount.containers is None or container.name is None or container.name in mount.containers
+
+
+def _is_our_root(variable: Object) -> bool:
+    return variable == _ROOT
+
+
+def _items(fields: Object, steps: Steps) -> list[Object]:
+    found = dig(fields, *steps)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def _variables(mount: Mount | None) -> Iterator[Object]:
+    if mount is None:
+        return
+    for variable in mount.projection.env:
+        if text := mount.projection.overrides.get(variable.key):
+            yield {"name": variable.name, "value": text.replace("$", "$$")}
+        else:
+            source = {"secretKeyRef": {"name": mount.secret, "key": variable.key}}
+            yield {"name": variable.name, "valueFrom": source}
+
+
+def _unbindable(predicate: str) -> BindingError:
+    return BindingError(BinderReason.WORKLOAD_NOT_BINDABLE, predicate)

@@ -1,0 +1,295 @@
+"""What the binder watches in a cluster, how it signs in, and what its watches survive."""
+
+import asyncio
+import base64
+import json
+import sys
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from holdshort.binder.cluster import credentials
+from holdshort.binder.cluster.api import Api
+from tests.support.bindings import (
+    ROUTE,
+    binding,
+    counted,
+    deployment,
+    held_watches,
+    open_watches,
+    selecting,
+)
+from tests.support.documents import document, secret
+from tests.support.kubernetes import BINDER, definition, opt_in
+from tests.support.ports import free_port
+from tests.support.waiting import eventually, has
+
+DB = secret("db", type="postgresql", host="first", port="80")
+EVENTS, REQUESTS = "holdshort_watch_events", "holdshort_binder_api_requests"
+
+
+def for_route(name):
+    """A binding that needs one watch."""
+    return binding(name, service=name, workload=ROUTE | {"name": "r"})
+
+
+async def follows(admin, user, host, name="db"):
+    await admin.apply(secret(name, type="postgresql", host=host, port="80"))
+    subject = f"output.binding.servicebinding.{admin.namespace}.{name}"
+    await eventually(lambda: user.stored(subject), has(host=host))
+
+
+async def watches_become(user, expected):
+    await eventually(lambda: held_watches(user), lambda found: set(found) == expected)
+
+
+def report(user):
+    return user.stored("report.binder.test")
+
+
+async def test_watches_only_what_bindings_name(stack, admin, user, start_binder):
+    await start_binder()
+    standing = {"ServiceBinding", "ClusterWorkloadResourceMapping"}
+    assert {watch["kind"] for watch in await open_watches(user)} == standing
+
+    selected = binding("b", workload=selecting(uses="db"))
+    await admin.apply(DB, deployment(), binding(), selected)
+    await admin.settles(binding())
+    await admin.settles(selected, "NoWorkloads")
+    a, b = (f"{admin.namespace}/{name}" for name in ("db", "b"))
+    assert await held_watches(user) == {
+        ("Secret", "db"): [b, a],
+        ("Deployment", "web"): [a],
+        ("Deployment", "uses=db"): [b],
+    }
+    await follows(admin, user, "second")
+    before = await counted(stack, EVENTS)
+    await admin.apply(secret("other", a="b"), deployment("other"))
+    await follows(admin, user, "third")
+    assert await counted(stack, EVENTS) == before + 1
+
+    await admin.delete(binding())
+    await watches_become(user, {("Secret", "db"), ("Deployment", "uses=db")})
+    await admin.delete(selected)
+    await eventually(lambda: open_watches(user), lambda found: len(found) == 2)
+
+
+async def test_many_names_share_one_watch_and_part_again(admin, user, start_binder):
+    await start_binder()
+    bindings = [for_route(f"s{number}") for number in range(20)]
+    await admin.apply_many(bindings)
+    await watches_become(user, {("Secret", "*")})
+    await follows(admin, user, "first", "s0")
+    await asyncio.gather(*map(admin.delete, bindings[2:]))
+    await watches_become(user, {("Secret", "s0"), ("Secret", "s1")})
+    await follows(admin, user, "second", "s0")
+
+
+async def test_a_binding_over_the_budget_waits_for_room(admin, user, start_binder):
+    await start_binder(max_watches=1)
+    await admin.apply(DB, deployment(), binding())
+    await admin.settles(binding(), "TooManyWatches")
+    await admin.apply(for_route("db"), for_route("other"))
+    await admin.settles(binding())
+    await watches_become(user, {("Secret", "*")})
+    await follows(admin, user, "first", "other")
+
+
+async def test_rights_to_single_names_are_enough(cluster, admin, user, start_binder):
+    names = [f"s{number}" for number in range(18)]
+    rbac = "rbac.authorization.k8s.io"
+    account = document("v1", "ServiceAccount", "narrow")
+    rule = {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"]}
+    own = {"apiGroups": ["servicebinding.io"], "resources": ["*"], "verbs": ["*"]}
+    subjects = [{"kind": "ServiceAccount", "name": "narrow", "namespace": admin.namespace}]
+    role = {"apiGroup": rbac, "kind": "ClusterRole", "name": "narrow"}
+    rules = [own, rule | {"resourceNames": names}]
+    await admin.apply(
+        account,
+        document(f"{rbac}/v1", "ClusterRole", "narrow", None, rules=rules),
+        document(f"{rbac}/v1", "ClusterRoleBinding", "n", None, roleRef=role, subjects=subjects),
+    )
+    await admin.apply_many([for_route(name) for name in names])
+    _, issued = await admin.call("POST", admin.path(account) + "/token", {"spec": {}})
+    await start_binder(kubeconfig=cluster.kubeconfig("narrow", token=issued["status"]["token"]))
+    await watches_become(user, {("Secret", name) for name in names})
+    await follows(admin, user, "first", "s17")
+
+
+async def test_a_kind_and_the_right_to_it_may_come_later_and_go(admin, user, start_binder):
+    await start_binder()
+    cache = document("late.test/v1", "Cache", "c", status={"binding": {"name": "db"}})
+    bound = binding(service={"apiVersion": "late.test/v1", "kind": "Cache", "name": "c"})
+    await admin.apply(DB, deployment(), bound)
+    await admin.settles(bound, "KindNotFound")
+    await admin.apply(definition("Cache", "late.test"), cache)
+    await admin.settles(bound, "Forbidden")
+    await admin.apply(opt_in("late.test", "caches"))
+    await admin.settles(bound)
+    await watches_become(user, {("Cache", "c"), ("Secret", "db"), ("Deployment", "web")})
+    await admin.delete(definition("Cache", "late.test"))
+    await admin.settles(bound, "KindNotFound")
+    await admin.delete(bound)
+
+
+async def test_failed_bindings_ask_for_nothing_at_rest(stack, admin, start_binder):
+    async def requests():
+        return await counted(stack, REQUESTS) - await counted(stack, REQUESTS, verb="watch")
+
+    await start_binder(watch_seconds=2)
+    unknown = binding("b", service={"apiVersion": "never.test/v1", "kind": "Nothing", "name": "x"})
+    await admin.apply(deployment(), binding(), unknown)
+    await admin.settles(binding(), "SecretNotFound")
+    await admin.settles(unknown, "KindNotFound")
+    before, opened = await requests(), await counted(stack, REQUESTS, verb="watch")
+    await eventually(lambda: counted(stack, REQUESTS, verb="watch"), lambda n: n >= opened + 5)
+    assert await requests() == before
+
+
+async def test_what_changed_while_the_binder_was_away(stack, admin, user, start_binder):
+    await start_binder()
+    selected = binding(workload=selecting(uses="db"))
+    await admin.apply(DB, deployment(labels={"uses": "db"}), selected, for_route("gone"))
+    await admin.settles(selected)
+    for name in ("db", "gone"):
+        await follows(admin, user, "first", name)
+    await stack.kill("binder")
+    await admin.apply(deployment(labels={"uses": "nothing"}))
+    await admin.delete(for_route("gone"))
+    addresses = f"output.binding.servicebinding.{admin.namespace}"
+    said = await user.record(f"holdshort.{addresses}.db")
+    await start_binder()
+    await admin.settles(selected, "NoWorkloads")
+    assert await admin.pod_view(deployment()) == {}
+    await eventually(lambda: user.stored(f"{addresses}.gone"), lambda found: found is None)
+    assert said == []
+
+
+async def test_survives_a_restart_of_the_api_server(cluster, admin, user, start_binder):
+    await start_binder()
+    await admin.apply(DB, deployment(), binding())
+    await admin.settles(binding())
+    await follows(admin, user, "second")
+    said = await user.record(f"holdshort.readiness.binder.test.servicebinding.{admin.namespace}.db")
+    cluster.kill_server()
+    try:
+        await eventually(lambda: report(user), has(state="warn", reason="ClusterUnavailable"))
+    finally:
+        await cluster.start_server()
+    await follows(admin, user, "third")
+    await eventually(lambda: report(user), has(state="ok"))
+    assert [readiness for _, readiness in said if readiness["state"] != "ok"] == []
+
+
+class Relay:
+    """Stands before the API server, and spoils the next watch on Secrets as it is told to."""
+
+    def __init__(self, session):
+        self.faults = []
+        self._session = session
+
+    async def handle(self, request):
+        query = dict(request.query)
+        spoil = self.faults and "watch" in query and request.path.endswith("/secrets")
+        fault = self.faults.pop() if spoil else None
+        if fault == "429":
+            return web.Response(status=429, headers={"Retry-After": "1"})
+        if fault == "410":
+            query["resourceVersion"] = "1"
+        names = ("Authorization", "Accept", "Content-Type")
+        async with self._session.request(
+            request.method,
+            request.path,
+            params=query,
+            data=await request.read() or None,
+            headers={name: request.headers[name] for name in names if name in request.headers},
+        ) as answer:
+            response = web.StreamResponse(status=answer.status)
+            await response.prepare(request)
+            if fault == "silence":
+                await asyncio.Future()
+            async for chunk in answer.content.iter_any():
+                await response.write(chunk)
+        return response
+
+
+@pytest.fixture
+async def relay(cluster):
+    connector = aiohttp.TCPConnector(ssl=cluster.tls())
+    async with aiohttp.ClientSession(cluster.url, connector=connector) as session:
+        relay, port = Relay(session), free_port()
+        runner = web.ServerRunner(
+            web.Server(relay.handle, handler_cancellation=True), shutdown_timeout=0.01
+        )
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", port).start()
+        relay.kubeconfig = cluster.kubeconfig("relayed", server=f"http://127.0.0.1:{port}")
+        yield relay
+        await runner.cleanup()
+
+
+@pytest.mark.parametrize("fault", ["410", "429", "silence"])
+async def test_a_watch_survives(admin, user, start_binder, relay, fault):
+    relay.faults.append(fault)
+    await start_binder(kubeconfig=relay.kubeconfig, watch_seconds=2)
+    await admin.apply(DB, for_route("db"))
+    await eventually(lambda: not relay.faults)
+    await follows(admin, user, "second")
+
+
+async def test_an_absent_cluster_does_not_hold_up_the_bus(cluster, stack, user):
+    nowhere = cluster.kubeconfig("nowhere", server=f"https://127.0.0.1:{free_port()}")
+    await stack.start("intake", "binder", kubeconfig=nowhere)
+    await user.apply(DB, deployment(), binding())
+    await user.readiness_becomes("binder", binding(), state="ok")
+    await eventually(lambda: report(user), has(state="warn", reason="ClusterUnavailable"))
+
+
+async def who_am_i(found):
+    client = Api(found)
+    try:
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        answer = await eventually(lambda: attempt(client.write("POST", path, {})), seconds=15)
+        return json.loads(answer)["status"]["userInfo"]["username"]
+    finally:
+        await client.close()
+
+
+async def attempt(request):
+    (answer,) = await asyncio.gather(request, return_exceptions=True)
+    return None if isinstance(answer, Exception) else answer
+
+
+async def test_signs_in_with_a_client_certificate(cluster):
+    key = base64.b64encode((cluster.folder / "client.key").read_bytes()).decode()
+    user = {"client-certificate": "client.crt", "client-key-data": key}
+    assert await who_am_i(credentials.from_kubeconfig(cluster.kubeconfig("c", **user))) == BINDER
+
+
+async def test_runs_a_plugin_again_when_its_token_is_refused(cluster, tmp_path):
+    script = (
+        "import json, os, pathlib, sys; ran = pathlib.Path(sys.argv[1]);"
+        "assert json.loads(os.environ['KUBERNETES_EXEC_INFO'])['spec']['cluster']['server'];"
+        "token = os.environ['TOKEN'] if ran.exists() else 'expired'; ran.touch();"
+        "print(json.dumps({'status': {'token': token}}))"
+    )
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": sys.executable,
+        "args": ["-c", script, str(tmp_path / "ran")],
+        "env": [{"name": "TOKEN", "value": cluster.binder_token}],
+        "provideClusterInfo": True,
+    }
+    assert (
+        await who_am_i(credentials.from_kubeconfig(cluster.kubeconfig("e", exec=plugin))) == BINDER
+    )
+
+
+async def test_signs_in_as_a_pod_and_reads_a_rotated_token(cluster, tmp_path):
+    (tmp_path / "ca.crt").write_bytes(cluster.authority.read_bytes())
+    (tmp_path / "token").write_text("expired")
+    address = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(cluster.port)}
+    found = credentials.from_pod(address, tmp_path)
+    (tmp_path / "token").write_text(cluster.binder_token + "\n")
+    assert await who_am_i(found) == BINDER
