@@ -18,9 +18,9 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
 )
-app.command()(up)
+app.command(epilog=data.examples("holdshort up", "holdshort up --dir try --free-ports"))(up)
 app.add_typer(data.app)
 app.add_typer(operate.app)
 app.add_typer(rules.app)

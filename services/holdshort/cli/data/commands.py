@@ -24,6 +24,13 @@ class DocumentFormat(StrEnum):
     YAML = "yaml"
 
 
+def kinds() -> list[str]:
+    """For shell completion."""
+    from holdshort.contracts.kinds.catalog import KINDS
+
+    return sorted(KINDS)
+
+
 _FILES = typer.Option(
     "--file", "-f", metavar="PATH", help="A file, a folder, or - for standard input. Repeatable."
 )
@@ -32,7 +39,9 @@ _OUTPUT = typer.Option("--output", "-o", help="How to print.")
 Files = Annotated[list[str], _FILES]
 OptionalFiles = Annotated[list[str] | None, _FILES]
 Output = Annotated[Format, _OUTPUT]
-KindWord = Annotated[str | None, typer.Argument(metavar="[KIND]", help="Such as httproute.")]
+KindWord = Annotated[
+    str | None, typer.Argument(metavar="[KIND]", help="Such as httproute.", autocompletion=kinds)
+]
 NameWord = Annotated[str | None, typer.Argument(metavar="[NS/NAME]", help="Such as shop/orders.")]
 Timeout = Annotated[str, typer.Option(metavar="DURATION", help="How long --wait waits.")]
 NatsUrl = Annotated[str | None, typer.Option(metavar="URL", help="The bus (NATS_URL).")]

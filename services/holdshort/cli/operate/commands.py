@@ -19,13 +19,16 @@ from holdshort.cli.data.commands import (
     Zone,
     common,
     examples,
+    kinds,
     patience,
 )
 from holdshort.runtime.errors import UsageError
 
 app = typer.Typer()
 
-Kind = Annotated[str, typer.Argument(metavar="KIND", help="Such as httproute.")]
+Kind = Annotated[
+    str, typer.Argument(metavar="KIND", help="Such as httproute.", autocompletion=kinds)
+]
 Name = Annotated[str, typer.Argument(metavar="NS/NAME", help="Such as shop/orders.")]
 
 

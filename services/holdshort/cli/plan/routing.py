@@ -101,8 +101,10 @@ class Routing:
         bundle = rule.bundle(key.namespace)
         if bundle and bundle not in self._records:
             return Outcome(key.path, bundle.path, "503, as the bundle does not exist")
-        is_dry_run = CheckOptions.from_annotations(route.metadata.annotations).dry_run
-        enforced = bundle.path if bundle and not is_dry_run else None
+        options = CheckOptions.from_annotations(route.metadata.annotations)
+        enforced = bundle.path if bundle and not options.dry_run else None
+        if bundle and options.serve_response:
+            return Outcome(key.path, enforced, "the policy's own response")
         for candidate in rule.filters:
             if candidate.request_redirect:
                 return Outcome(key.path, enforced, _redirect(candidate.request_redirect))

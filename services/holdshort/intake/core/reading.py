@@ -11,7 +11,13 @@ import msgspec
 import yaml
 
 from holdshort.contracts.problems import FieldPath, InvalidError, Problem
-from holdshort.intake.core.text import as_yaml, decode, from_next_document, syntax_error
+from holdshort.intake.core.text import (
+    as_yaml,
+    decode,
+    from_next_document,
+    syntax_error,
+    without_controls,
+)
 
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000  # in one document, which may be a list of many resources
@@ -21,7 +27,7 @@ MAX_PROBLEMS = 50
 _MAX_UNREADABLE_DOCUMENTS = 20
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 
 
 @dataclass(slots=True)
@@ -113,7 +119,9 @@ def read_documents(content: bytes) -> Iterator[Source]:
 
     One that cannot be read is a Source with problems, and reading goes on with the next.
     """
-    text = as_yaml(decode(content))
+    text, problem = without_controls(as_yaml(decode(content)))
+    if problem:
+        yield Source(None, problems=(problem,))
     composer = _Composer(MAX_ALIASED_VALUES + len(text))
     first_line = 1
     for _ in range(_MAX_UNREADABLE_DOCUMENTS):
@@ -124,8 +132,10 @@ def read_documents(content: bytes) -> Iterator[Source]:
         except InvalidError as error:  # past a limit, so the rest is not read
             yield Source(None, problems=error.problems)
             return
-        except (yaml.MarkedYAMLError, yaml.reader.ReaderError) as error:
+        except yaml.MarkedYAMLError as error:
             line, message = syntax_error(error, text)
+        if "nesting depth" in message:  # the parser looks ahead, and met its own limit first
+            message = str(_too_deep(None))
         place = first_line + line - 1
         problem = Problem((), f"not JSON or YAML (line {place}): {message}", place)
         yield Source(None, problems=(*composer.problems, problem))

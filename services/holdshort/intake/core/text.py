@@ -62,13 +62,18 @@ def _yaml_string(found: re.Match[str]) -> str:
     return _SPECIAL_IN_YAML.sub(lambda special: f"\\u{ord(special[0]):04x}", text)
 
 
-def syntax_error(error: yaml.YAMLError, text: str) -> tuple[int, str]:
+def without_controls(text: str) -> tuple[str, Problem | None]:
+    """The parser reads ahead, and would give up on the documents before one of them."""
+    if (control := _CONTROL.search(text)) is None:
+        return text, None
+    line = 1 + len(_LINE_END.findall(text, 0, control.start()))
+    message = "not JSON or YAML: it holds control characters; save it as UTF-8 text"
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text), Problem((), message, line)
+
+
+def syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     """Its line, and what to do. It quotes nothing of the text, which may be a secret."""
-    if not (isinstance(error, yaml.MarkedYAMLError) and error.problem_mark):
-        control = _CONTROL.search(text)
-        line = 1 + len(_LINE_END.findall(text, 0, control.start() if control else 0))
-        return line, "it holds control characters; save it as UTF-8 text"
-    line = error.problem_mark.line + 1
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
     if re.match(r"[ -]*\t", text[_start_of(line, text) :]):
         return line, "it is indented with a tab; use spaces"
     return line, str(error.problem)

@@ -140,7 +140,9 @@ class Trace:
             self._break(Link.ROUTE, entry.route, XdsReason.PROXY_REFUSED, message)
         elif entry.is_closed:
             self._trouble(Link.ROUTE, entry.route, rules_not_ready("this route"))
-        if not any(one.request_redirect for one in rule.filters):
+        options = CheckOptions.from_annotations(route.metadata.annotations)
+        is_answered = options.serve_response and rule.bundle(entry.route.namespace)
+        if not (is_answered or any(one.request_redirect for one in rule.filters)):
             found.backends = [self._backend(entry, ref) for ref in rule.backend_refs if ref.weight]
             if not found.backends:
                 message = "the rule has no backend, and answers 500; give it backendRefs"
