@@ -39,6 +39,7 @@ async def test_the_main_job(stand_ins, tmp_path):
     async with Compose(tmp_path, stand_ins) as stack:
         await check_the_containers(stack)
         await MainJob(stack).play()
+        assert "overall" in await stack.compose("exec", "-T", "intake", "holdshort", "status")
 
 
 async def check_the_containers(stack):

@@ -10,7 +10,7 @@ import aiohttp
 import psutil
 import pytest
 
-from holdshort.cli.up.plan import nats_settings
+from holdshort.cli.up.plan import Choices, make_plan, nats_settings
 from holdshort.runtime.programs import ENVOY, NATS, OPA
 from holdshort.runtime.settings import loopback
 from tests.e2e.main_job import COMPONENTS
@@ -165,6 +165,11 @@ def test_a_service_that_cannot_start_is_quoted(tmp_path):
     line = refusal(tmp_path, HOLDSHORT_FILE_GROUP="no-such-group")
     assert "binder exited" in line
     assert "no-such-group" in line
+
+
+def test_the_binder_is_given_the_kubeconfig(tmp_path):
+    plan = make_plan(Choices(tmp_path, free_ports=True, kubeconfig=tmp_path / "cluster"), {})
+    assert plan.launches["binder"].variables["HOLDSHORT_KUBECONFIG"] == str(tmp_path / "cluster")
 
 
 def test_nats_syncs_each_write_where_it_can():
