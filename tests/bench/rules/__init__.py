@@ -1,0 +1,1 @@
+"""The shared rule structure beside a build for each proxy."""
