@@ -132,7 +132,7 @@ class Engine:
         self.changes.routes.clear()
         self.changes.gateways.clear()
         progressed, self._progressed = self._progressed, set()
-        self.mesh.push(progressed)
+        await self.mesh.push(progressed)
         for node in progressed:
             to_judge |= self.progress.delivered(node, self.fleet.delivery(node))
         async for key in _with_pauses(to_judge):

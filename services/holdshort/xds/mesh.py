@@ -21,6 +21,7 @@ from holdshort.xds.fleet import Fleet
 _RECONNECTING_SECONDS = 1.5
 # Thousands of proxies answer one edit, and the bus need not hear of each.
 _REPORT_EVERY_SECONDS = 0.25
+_BETWEEN_PAUSES = 200
 
 
 class Mesh:
@@ -68,15 +69,17 @@ class Mesh:
                 self._sidecars.disconnect(node)
                 self._look_at(node)
 
-    def push(self, progressed: Iterable[Key]) -> None:
+    async def push(self, progressed: Iterable[Key]) -> None:
         """Call it after each commit, with the nodes whose proxies came, went or answered."""
         nodes = {*progressed, *self._planner.gateways}
-        for node, changes in self._sidecars.commit():
+        for count, (node, changes) in enumerate(self._sidecars.commit(), 1):
             nodes.add(node)
             if changes:
                 self._fleet.offer(node, changes)
             if node in self._unreleased and self._sidecars.connected[node].is_released:
                 self._unreleased.pop(node).set()
+            if count % _BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)  # for heartbeats, and the answers of those already served
         for node in nodes:
             self._acknowledgements.note(node, self._position(node))
             if node.kind == DATAPLANE.token:

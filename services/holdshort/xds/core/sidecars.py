@@ -1,9 +1,12 @@
 """The configuration of each connected Dataplane: a listener for each of its outbounds."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from holdshort.contracts.health import State
@@ -69,49 +72,27 @@ class Sidecars:
     def commit(self) -> Iterator[tuple[Key, Changes]]:
         """Yields each Dataplane that was touched, with what its proxies are to be sent."""
         stale, self._stale = self._stale, set()
-        resolved: dict[tuple[kuma.ServiceTag, str], _Resolved] = {}
+        builder = _Builder(self._inputs)
         for key in stale:
             sidecar = self.connected.get(key)
-            yield key, self._rebuild(key, sidecar, resolved) if sidecar else {}
+            yield key, self._rebuild(key, sidecar, builder) if sidecar else {}
 
-    def _rebuild(
-        self, key: Key, sidecar: Sidecar, resolved: dict[tuple[kuma.ServiceTag, str], _Resolved]
-    ) -> Changes:
+    def _rebuild(self, key: Key, sidecar: Sidecar, builder: "_Builder") -> Changes:
         newest, proxy_class = self.dataplanes.get(key), self._inputs.rulebook.classes.get(key)
         compiled = proxy_class.revision if proxy_class else None
         # Only a revision whose rules are stored can be served. With none, nothing changes.
-        record = next((r for r in (newest, sidecar.serving) if r and r.revision == compiled), None)
-        if newest is None:
-            record = None
+        candidates = (newest, sidecar.serving) if newest else ()
+        record = next((one for one in candidates if one and one.revision == compiled), None)
         sidecar.awaits_rules = newest is not None and record is None
-        reads: set[Hashable] = {key}
+        built = builder.build(key, record.document) if record else _Built([], None, set())
+        self._reindex(key, sidecar, {key, *built.reads})
         if sidecar.awaits_rules:
-            self._reindex(key, sidecar, reads)
             return {}
-
-        made: list[Resource] = []
-        troubles: list[Trouble] = []
-        class_name = self._inputs.rulebook.class_name(key)
-        for outbound, service, mesh in _outbounds(record.document) if record else ():
-            reads |= {class_name, service.key, (class_name, service.key)}
-            if (service, mesh) not in resolved:
-                resolved[service, mesh] = _resolve(service, mesh, self._inputs)
-            if isinstance(found := resolved[service, mesh], Trouble):
-                message = f"the outbound on port {outbound.port} is closed: {found.message}"
-                troubles.append(replace(found, message=message))
-                continue
-            target, section = found
-            confs = self._inputs.rulebook.confs(key, service.key, section)
-            made += outbounds.build(outbound.address, outbound.port, target, confs)
-            if not target.endpoints:
-                message = f"the Service {service.key.path} has no ready endpoint"
-                troubles.append(Trouble(State.NOT_READY, XdsReason.NO_ENDPOINTS, message))
-        self._reindex(key, sidecar, reads)
-        sidecar.config.stage("outbounds", made)
+        sidecar.config.stage("outbounds", built.resources)
         changes = sidecar.config.commit()
-        if (record, worst(troubles)) != (sidecar.serving, sidecar.trouble):
+        if record is not sidecar.serving or built.trouble != sidecar.trouble:
             sidecar.since = sidecar.config.generation
-        sidecar.serving, sidecar.trouble, sidecar.is_released = record, worst(troubles), True
+        sidecar.serving, sidecar.trouble, sidecar.is_released = record, built.trouble, True
         return changes
 
     def _reindex(self, key: Key, sidecar: Sidecar, reads: set[Hashable]) -> None:
@@ -124,10 +105,46 @@ class Sidecars:
         sidecar.reads = reads
 
 
-def _outbounds(dataplane: Dataplane) -> Iterator[tuple[kuma.Outbound, kuma.ServiceTag, str]]:
-    for outbound in dataplane.network.outbound:
-        if service := outbound.service(dataplane.namespace or dataplane.mesh_name):
-            yield outbound, service, dataplane.mesh_name
+class _Built(NamedTuple):
+    resources: list[Resource]
+    trouble: Trouble | None
+    reads: set[Hashable]
+
+
+class _Builder:
+    """For one batch. Replicas have the same class and outbounds, so they are built for once."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._built: dict[tuple[str, str, bytes], _Built] = {}
+        self._resolve = functools.cache(functools.partial(_resolve, inputs=inputs))
+
+    def build(self, key: Key, dataplane: Dataplane) -> _Built:
+        class_name = self._inputs.rulebook.class_name(key)
+        same = class_name, key.namespace, msgspec.json.encode(dataplane.network.outbound)
+        if same not in self._built:
+            self._built[same] = self._build(key, dataplane, class_name)
+        return self._built[same]
+
+    def _build(self, key: Key, dataplane: Dataplane, class_name: str) -> _Built:
+        made: list[Resource] = []
+        troubles: list[Trouble] = []
+        reads: set[Hashable] = {class_name}
+        for outbound in dataplane.network.outbound:
+            service = outbound.service(key.namespace)
+            assert service is not None  # admission saw to that
+            reads |= {service.key, (class_name, service.key)}
+            if isinstance(found := self._resolve(service, dataplane.mesh_name), Trouble):
+                message = f"the outbound on port {outbound.port} is closed: {found.message}"
+                troubles.append(replace(found, message=message))
+                continue
+            target, section = found
+            confs = self._inputs.rulebook.confs(key, service.key, section)
+            made += outbounds.build(outbound.address, outbound.port, target, confs)
+            if not target.endpoints:
+                message = f"the Service {service.key.path} has no ready endpoint"
+                troubles.append(Trouble(State.NOT_READY, XdsReason.NO_ENDPOINTS, message))
+        return _Built(made, worst(troubles), reads)
 
 
 def _resolve(named: kuma.ServiceTag, mesh: str, inputs: Inputs) -> _Resolved:
