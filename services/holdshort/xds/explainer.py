@@ -72,7 +72,7 @@ class Explainer:
                 "proxy": f"{trace.gateway.name}.{trace.gateway.namespace}",
                 "destination": service if section else {"kind": "Mesh"},
             }
-            origins = await self._ask(subjects.query("rules"), query, _Origins) or _Origins()
+            origins = await self._ask(subjects.RULES_QUERY, query, _Origins) or _Origins()
             for setting in settings:
                 setting.set_by = origins.set_by.get(setting.field, [])
 

@@ -11,12 +11,12 @@ DECISION = "decision"
 
 OVERALL = f"{HEALTH}.overall"
 PROXIES_QUERY = f"{QUERY}.proxies"
+RULES_QUERY = f"{QUERY}.rules"
 EXPLAIN_QUERY = f"{QUERY}.explain"
 DECISION_QUERY = f"{QUERY}.decision"
 
 # A change event with this header counts only while that revision is the accepted one; 0 is none.
 IF_REVISION_HEADER = "Holdshort-If-Revision"
-RULES_QUERY = f"{QUERY}.rules"
 
 
 def apply(key: Key) -> str:
