@@ -103,7 +103,7 @@ def test_releases_replace_what_is_missing_or_too_old_and_are_fetched_once(machin
     machine.put_on_path("opa", program("0.70.0"))
     machine.publish("nats-server", listing="0" * 64 + "  {asset}.sbom\n{digest}  {asset}\n")
     machine.publish("opa", listing="{digest} *{asset}\r\n")
-    signed = "-----BEGIN PGP SIGNED MESSAGE-----\n\n{digest}  /tmp/x/bin/{asset}\n-----BEGIN"
+    signed = "-----BEGIN PGP SIGNED MESSAGE-----\n\n{digest}  /build/bin/{asset}\n-----BEGIN"
     machine.publish("envoy", listing=signed)
     assert machine.install().returncode == 0
     assert machine.cached() == NAMES
