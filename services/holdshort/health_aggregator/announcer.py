@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import OrderedDict
 
 import msgspec
 
 from holdshort.contracts import subjects
-from holdshort.contracts.health import HEARTBEAT_SECONDS, OverallVerdict
+from holdshort.contracts.health import HEARTBEAT_SECONDS, OverallVerdict, State
 from holdshort.contracts.keys import Key, is_token
 from holdshort.health_aggregator.core.causes import is_component
 from holdshort.health_aggregator.core.resources import Transition
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 QUERIES = subjects.query(f"{subjects.HEALTH}.>")
 
 _BATCH_SIZE = 256
+_MOST_OPEN_TRACES = 10_000
 _OVERALL_PAUSE_SECONDS = 0.1
 
 
@@ -30,6 +32,7 @@ class Announcer:
     def __init__(self, view: View, timer: PropagationTimer) -> None:
         self._view = view
         self._timer = timer
+        self._open_traces: OrderedDict[Key, str] = OrderedDict()
         self._work = asyncio.Event()
         self._news = asyncio.Event()
 
@@ -97,12 +100,24 @@ class Announcer:
         for transition, trace in list(self._view.resources.settle(time.time(), _BATCH_SIZE)):
             self._news.set()
             self._timer.observe(transition)
+            trace = self._carry_on(transition, trace)
             if trace is None:
                 await _announce(connection, transition)
             else:
-                with telemetry.span("verdict", trace, transition.key):
+                state = transition.judgement.status.state
+                with telemetry.span("verdict", trace, transition.key, state=state):
                     await _announce(connection, transition)
         await asyncio.sleep(0)
+
+    def _carry_on(self, transition: Transition, trace: telemetry.Trace) -> telemetry.Trace:
+        """A trace lasts until its resource is ok, even if the last step has none of its own."""
+        earlier = self._open_traces.pop(transition.key, None)
+        trace = trace or earlier
+        if trace and transition.judgement.status.state not in (State.OK, State.GONE):
+            self._open_traces[transition.key] = trace
+            if len(self._open_traces) > _MOST_OPEN_TRACES:
+                self._open_traces.popitem(last=False)
+        return trace
 
     async def _announce_components(self, connection: Connection, names: set[str]) -> None:
         view, now = self._view, time.time()

@@ -45,14 +45,14 @@ def continuing(parent: Trace) -> Iterator[None]:
 
 
 @contextmanager
-def span(name: str, parent: Trace, resource: object) -> Iterator[None]:
+def span(name: str, parent: Trace, resource: object, **details: str) -> Iterator[None]:
     """Like `continuing`, and records the work as a span when traces are exported."""
     if _tracer is None:
         with continuing(parent):
             yield
         return
     context = _propagator.extract({TRACE_HEADER: parent or ""})
-    attributes = {"holdshort.resource": str(resource)}
+    attributes = {f"holdshort.{k}": str(v) for k, v in {"resource": resource, **details}.items()}
     with _tracer.start_as_current_span(name, context, attributes=attributes):
         carrier: dict[str, str] = {}
         _propagator.inject(carrier)

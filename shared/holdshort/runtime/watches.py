@@ -13,8 +13,10 @@ connection. While the bus is away, a loaded watch keeps its last answer.
 
 import asyncio
 import itertools
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 import msgspec
 
@@ -38,6 +40,16 @@ _READS_AT_ONCE = 32
 events_received = telemetry.meter.create_counter(
     "holdshort.watch.events", description="Changes that on-demand watches received"
 )
+
+
+_everyone: "WeakSet[Watches[Any, Any]]" = WeakSet()
+
+
+def _count_by_kind() -> dict[str, float]:
+    return dict(Counter(target.kind for watches in _everyone for target in watches._watches))
+
+
+telemetry.gauge("holdshort.watch.open", "On-demand watches that are open", "kind", _count_by_kind)
 
 
 class KindIn(msgspec.Struct, frozen=True, gc=False):
@@ -80,6 +92,7 @@ class Watches(Generic[D, H]):
         self._unsettled: dict[Target, None] = {}  # to be opened or closed, oldest first
         self._wanted = asyncio.Event()
         runtime.on_connection(self._run)
+        _everyone.add(self)
 
     def hold(self, holder: H, targets: Iterable[Target]) -> None:
         """Makes these, and no others, the holder's watches. A bad key raises ValueError."""

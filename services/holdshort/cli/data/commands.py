@@ -2,6 +2,7 @@
 
 import os
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -227,3 +228,11 @@ def watch(
 
     selected = selection.select(kind, name, files, health=True)
     watching.watch(common(nats_url=nats_url, prefix=prefix), selected, output)
+
+
+@app.command(epilog=examples("holdshort schemas docs/api"))
+def schemas(folder: Annotated[Path, typer.Argument(help="It is made if missing.")]) -> None:
+    """Write the AsyncAPI document and the JSON Schemas of the public subjects."""
+    from holdshort.cli.schemas import write
+
+    write(folder)

@@ -4,26 +4,26 @@ import functools
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from holdshort.contracts.health import Dependency, Readiness, Role, State, component_key
+from holdshort.contracts.health import Cause, Dependency, Readiness, Role, State, component_key
 from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.health_aggregator.core.causes import Judgement, Lookup, is_component, judge
 from holdshort.health_aggregator.core.folding import Finding, Word, fold
 from holdshort.health_aggregator.core.roster import Roster
-from holdshort.health_aggregator.core.status import MAX_MESSAGE_LENGTH, OK, clip
+from holdshort.health_aggregator.core.status import MAX_MESSAGE_LENGTH, Status, clip
 
 MAX_GRAVES = 10_000
 MAX_TRANSITIONS = 10_000
 
 Trace = str | None
+_Trouble = tuple[Status, Key | None, Cause | None]
 
 
-@dataclass(slots=True)
-class Record:
+class Record(Struct, gc=False):
     key: Key
     words: tuple[Word, ...] = ()
     judgement: Judgement | None = None  # None until it is first settled, and while it is gone
@@ -64,6 +64,8 @@ class Resources:
         grave = self._graves.get(record.key)
         if grave and said.owner and (speaker == grave.speaker or _after(said, grave)):
             del self._graves[record.key]
+        if said.owner:  # if the owner was quicker, its word is further along the same trace
+            trace = self.unsettled.get(record.key) or trace
         word = _word(speaker, said)
         words = [held for held in record.words if held.speaker != speaker]
         self._rewrite(record, sorted([*words, word], key=lambda held: held.speaker), trace)
@@ -205,7 +207,13 @@ def _shared_key(key: Key) -> Key:
 
 
 def _shared(judgement: Judgement) -> Judgement:
-    return replace(judgement, status=OK) if judgement.status == OK else judgement
+    status, root, cause = _first_equal((judgement.status, judgement.root, judgement.cause))
+    return replace(judgement, status=status, root=root, cause=cause)
+
+
+@functools.lru_cache(1024)
+def _first_equal(trouble: _Trouble) -> _Trouble:
+    return trouble
 
 
 def _one_copy(text: str | None) -> str | None:

@@ -76,6 +76,8 @@ def syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     if re.match(r"[ -]*\t", text[_start_of(line, text) :]):
         return line, "it is indented with a tab; use spaces"
+    if text.startswith("```", _start_of(line, text)):
+        return line, "it is a Markdown fence; remove it"
     return line, str(error.problem)
 
 

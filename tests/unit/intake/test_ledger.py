@@ -1,0 +1,61 @@
+import json
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import Site
+from holdshort.intake.core.admission import admit
+from holdshort.intake.core.ledger import Ledger
+from holdshort.intake.core.reading import read_event
+from tests.support.documents import route, service
+from tests.support.kuma import MESH, timeout
+
+ROUTE = Key("httproute", "shop", "web")
+POLICY = timeout("slow", "shop", MESH, "5s")
+
+
+def accept(ledger, document, revision):
+    return ledger.accept(admit(read_event(json.dumps(document).encode()), Site()), revision)
+
+
+def said(ledger):
+    readiness = ledger.readiness(ROUTE)
+    return readiness.state, readiness.revision, readiness.active_revision
+
+
+def test_a_rejection_stands_beside_the_last_good_revision_until_the_next():
+    ledger = Ledger()
+    ledger.reject(ROUTE, 1, "no")
+    assert said(ledger) == ("error", 1, None)
+    accept(ledger, route("web"), 2)
+    ledger.reject(ROUTE, 3, "no")
+    assert (said(ledger), ledger.newest(ROUTE)) == (("warn", 3, 2), 3)
+    accept(ledger, route("web"), 4)
+    assert said(ledger) == ("ok", 4, 4)
+
+
+def test_age_survives_an_edit_but_not_a_deletion():
+    ledger = Ledger()
+    accept(ledger, route("web"), 1)
+    assert accept(ledger, route("web"), 2).created == 1
+    farewell = ledger.delete(ROUTE, 3)
+    assert (farewell.state, farewell.revision, farewell.owner) == ("gone", 3, "xds")
+    assert ledger.resources() == set()
+    assert accept(ledger, route("web"), 4).created == 4
+
+
+def test_a_route_waits_for_the_rules_only_while_there_is_a_policy():
+    ledger = Ledger()
+    accept(ledger, service("web"), 1)
+    assert accept(ledger, route("web"), 2).rules_revision == 0
+    accept(ledger, POLICY, 3)
+    assert accept(ledger, route("web"), 4).rules_revision == 3
+
+    restarted = Ledger(dict(ledger.accepted), {}, ledger.rules_mark)
+    assert accept(restarted, route("web"), 5).rules_revision == 3
+    restarted.delete(Key("meshtimeout", "shop", "slow"), 6)
+    assert (restarted.rules_mark, accept(restarted, route("web"), 7).rules_revision) == (6, 0)
+
+
+def test_a_service_waits_for_its_rules_only_when_it_is_new():
+    ledger = Ledger()
+    accept(ledger, POLICY, 1)
+    assert [accept(ledger, service("web"), n).rules_revision for n in (2, 3)] == [2, 2]
