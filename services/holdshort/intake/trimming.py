@@ -17,7 +17,7 @@ class LogTrimmer:
     def __init__(self, connection: Connection, history_bytes: int = HISTORY_BYTES) -> None:
         self._connection = connection
         self._history_bytes = history_bytes
-        self._secrets: dict[str, int] = {}
+        self._secrets: list[int] = []
         self._newest = 0
         self._bytes_since_look = _LOOK_EVERY_BYTES
 
@@ -27,13 +27,12 @@ class LogTrimmer:
         size = len(event.subject) + len(event.data) + headers
         self._bytes_since_look += size + _BYTES_AROUND_AN_EVENT
         if key and key.kind.lower() == SECRET.token:
-            self._secrets[event.subject] = event.sequence
+            self._secrets.append(event.sequence)
 
     async def trim(self) -> None:
         """Call it once the outcome of every noted event is stored."""
-        while self._secrets:  # they keep no history
-            subject, sequence = self._secrets.popitem()
-            await jetstream.purge(self._connection, LOG, sequence + 1, subject)
+        await jetstream.remove(self._connection, LOG, self._secrets)  # they keep no history
+        self._secrets.clear()
         if self._bytes_since_look >= _LOOK_EVERY_BYTES:
             self._bytes_since_look = 0
             await self._drop_oldest()

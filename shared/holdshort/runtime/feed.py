@@ -60,7 +60,7 @@ class Follower(Generic[K, V]):
         for subject in seen:
             del self._sequences[subject]
         self.absent.difference_update(seen)
-        await jetstream.purge(connection, self.table.stream, max(stored, default=0) + 1, pattern)
+        await jetstream.remove(connection, self.table.stream, stored)
 
     def begin_replay(self, new_epoch: bool) -> None:
         self.absent = set(self._sequences)

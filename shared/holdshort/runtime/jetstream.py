@@ -1,7 +1,8 @@
 """The JetStream calls that we use, made on the core API: streams, stores and purges."""
 
+import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -13,6 +14,9 @@ from holdshort.runtime.errors import RefusedError, StartupError
 TOMBSTONE_HEADER = "Holdshort-Deleted"
 
 _NO_SUCH_STREAM = 10059
+_REMOVALS_AT_ONCE = 256
+# One error code covers these and real failures, so only the words tell them apart.
+_ALREADY_GONE = re.compile("not found|no message found|EOF")
 
 
 class _Description(msgspec.Struct):
@@ -116,16 +120,33 @@ def _sequence(ack: Message) -> int | RefusedError:
         return refusal
 
 
-async def purge(
-    connection: Connection, stream: Stream, before: int, subject: str | None = None
-) -> None:
-    """Removes the messages with a lower sequence than `before`, on one subject or on all."""
-    request: dict[str, object] = {"seq": before}
-    if subject is not None:
-        request["filter"] = f"{connection.prefix}.{subject}"
+async def purge(connection: Connection, stream: Stream, before: int) -> None:
+    """Removes every message with a lower sequence than `before`."""
     # The server reads a sequence of 1 as "everything".
     if before > 1:
-        await call(connection, f"STREAM.PURGE.{stream_name(connection, stream)}", request)
+        await call(connection, f"STREAM.PURGE.{stream_name(connection, stream)}", {"seq": before})
+
+
+async def remove(connection: Connection, stream: Stream, sequences: Sequence[int]) -> None:
+    """Removes these messages, where they still exist.
+
+    Never purge by subject instead: many server versions then move every consumer of the stream
+    past messages that it has not been sent, and nothing shows the gap.
+    """
+    api = f"$JS.API.STREAM.MSG.DELETE.{stream_name(connection, stream)}"
+    for start in range(0, len(sequences), _REMOVALS_AT_ONCE):
+        sent = [
+            await connection.send(api, msgspec.json.encode({"seq": sequence, "no_erase": True}))
+            for sequence in sequences[start : start + _REMOVALS_AT_ONCE]
+        ]
+        for answer in await connection.answers(sent):
+            if not answer.data:
+                raise RefusedError("JetStream does not answer")
+            try:
+                _checked(answer.data)
+            except RefusedError as refusal:
+                if not _ALREADY_GONE.search(str(refusal)):
+                    raise
 
 
 async def usage(connection: Connection, stream: Stream) -> tuple[int, int]:

@@ -44,7 +44,7 @@ class Writer:
         self._epoch: str | None = None
         self._wanted = asyncio.Event()
         self._progress = asyncio.Event()
-        self._tombstones: deque[tuple[float, str, int]] = deque()
+        self._tombstones: deque[tuple[float, int]] = deque()
 
     def put(self, table: Table[K, V], key: K, value: V) -> None:
         self.write(table.subject(key), msgspec.json.encode(value))
@@ -74,7 +74,7 @@ class Writer:
         entries = await consumer.scan(connection, self.stream, prefix)
         for subject, entry in list(entries.items()):
             if entry.is_tombstone:
-                self._expire_later(subject, entries.pop(subject).sequence)
+                self._expire_later(entries.pop(subject).sequence)
         return entries
 
     async def load(self, connection: Connection, table: Table[K, V]) -> dict[K, V]:
@@ -94,8 +94,8 @@ class Writer:
                     async with asyncio.timeout(0 if self._expired() else TOMBSTONE_SECONDS):
                         await self._wanted.wait()
             if self._expired():
-                _, subject, sequence = self._tombstones.popleft()
-                await jetstream.purge(connection, self.stream, sequence + 1, subject)
+                _, sequence = self._tombstones.popleft()
+                await jetstream.remove(connection, self.stream, [sequence])
 
     async def _store_batch(self, connection: Connection) -> None:
         batch = list(itertools.islice(self._unacknowledged.items(), _BATCH_SIZE))
@@ -114,7 +114,7 @@ class Writer:
             else:
                 self._unacknowledged[subject] = newest._replace(number=count + 1)
             if jetstream.TOMBSTONE_HEADER in write.headers:
-                self._expire_later(subject, outcome)
+                self._expire_later(outcome)
         self._progress.set()
         if refusal is None:
             self._health.clear(self)
@@ -122,8 +122,8 @@ class Writer:
             self._health.set(self, State.ERROR, RuntimeReason.WRITE_REFUSED, refusal)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def _expire_later(self, subject: str, sequence: int) -> None:
-        self._tombstones.append((time.monotonic() + TOMBSTONE_SECONDS, subject, sequence))
+    def _expire_later(self, sequence: int) -> None:
+        self._tombstones.append((time.monotonic() + TOMBSTONE_SECONDS, sequence))
 
     def _expired(self) -> bool:
         return bool(self._tombstones) and self._tombstones[0][0] <= time.monotonic()

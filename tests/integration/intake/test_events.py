@@ -113,6 +113,20 @@ async def test_a_secrets_events_leave_the_log(user):
     assert await user.stored("apply.service.shop.web") == service("web")
 
 
+async def test_removing_secrets_from_a_long_backlog_skips_no_event(stack, user):
+    await stack.stop("intake")
+    backlog = [secret(f"s{number}", value="x" * 100_000) for number in range(600)]
+    await user.apply(*backlog)
+    await stack.start("intake")
+
+    async def count():
+        wanted = "holdshort.accepted.resource.>"
+        info = await user.nats.jetstream().stream_info("HOLDSHORT_ACCEPTED", wanted)
+        return len(info.state.subjects or ())
+
+    await eventually(count, lambda found: found == len(backlog), seconds=20)
+
+
 async def test_trimming_drops_old_history_and_nothing_unjudged(stack, user):
     await stack.stop("intake")
     await user.apply(*(service(f"s{number}") for number in range(100)))

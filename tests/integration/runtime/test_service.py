@@ -124,7 +124,10 @@ async def test_a_key_that_vanished_while_disconnected_counts_as_deleted(stack):
     async with doubler(stack) as runtime:
         await ready(runtime)
         async with connected(stack) as connection:
-            await jetstream.purge(connection, streams.OUTPUT, 100, NUMBERS.subject("b"))
+            stored = await scan(connection, streams.OUTPUT, NUMBERS.prefix)
+            sequence = stored[NUMBERS.subject("b")].sequence
+            # The second is gone by then, and the third never was.
+            await jetstream.remove(connection, streams.OUTPUT, [sequence, sequence, 100])
         await stack.stop("nats")
         await stack.start_nats()
         await eventually(lambda: doubles(stack), lambda found: found == {"a": 2})
