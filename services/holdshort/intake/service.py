@@ -58,6 +58,8 @@ class Intake:
             await self._store.load(connection, tables.REJECTIONS),
             rules_mark.revision,
         )
+        if self._ledger.rules_mark != rules_mark.revision:
+            self._store.put(tables.RULES_MARK, tables.LATEST, Mark(self._ledger.rules_mark))
         for key in known - self._ledger.resources():
             self._runtime.retract(key)
         for key in self._ledger.resources():
@@ -70,6 +72,8 @@ class Intake:
             key = _resource_of(event)
             trimmer.note(event, key)
             if key and event.sequence > self._ledger.newest(key):
+                if key in outcomes:
+                    await self._store.flush()  # or its first revision would lose its place
                 with telemetry.span("intake", event.headers.get(telemetry.TRACE_HEADER), key):
                     outcomes[key] = self._judge(key, event), telemetry.current_trace()
         await self._store.flush()

@@ -43,23 +43,22 @@ class Engine:
         self.fleet = Fleet(self._look_at)
         self.mesh = Mesh(runtime, self.planner, self.changes.sidecars, self.fleet, self._look_at)
         self.restored = asyncio.Event()
+        self.planned = asyncio.Event()
         self._runtime = runtime
         self._store = runtime.writer(streams.SERVING)
         self.progress = Progress(self.planner)
         self._certificates = CertificateWatch(
             runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
         )
-        self._inbox: dict[_Item, object] = {}
+        self._inbox: dict[_Item, tuple[object, telemetry.Trace]] = {}
         self._progressed: set[Key] = set()
         self._traces: dict[Key, telemetry.Trace] = {}
-        # A batch is all that has arrived, so that no proxy sees a public route without the
-        # protected one that was published before it.
         self._queue = runtime.queue(BatchQueue[_Item]("xds", self._work, batch_size=2**31))
         self.submit(self._note_progress, settings.default_gateway, None)
 
     def submit(self, apply: Callable[[K, V | None], None], key: K, value: V | None) -> None:
         """Has a change applied when the next batch begins."""
-        self._inbox[apply, key] = value
+        self._inbox[apply, key] = value, telemetry.current_trace()
         self._queue.add((apply, key))
 
     async def restore(self, connection: Connection) -> None:
@@ -118,17 +117,20 @@ class Engine:
     def _note_progress(self, node: Key, _: None) -> None:
         self._progressed.add(node)
 
-    async def _work(self, batch: dict[_Item, telemetry.Trace]) -> None:
-        for item, trace in batch.items():
-            apply, key = item
-            if item in self._inbox:
-                with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
-                    apply(key, self._inbox.pop(item))
-                    if trace and apply == self.changes.route:
-                        self._traces[key] = telemetry.current_trace()
+    async def _work(self, _: dict[_Item, telemetry.Trace]) -> None:
+        # All that has been stored is taken together, so that no proxy sees a public route without
+        # the protected one that was published before it.
+        await self._runtime.drained()
+        for item in list(self._inbox):
+            (apply, key), (value, trace) = item, self._inbox.pop(item)
+            with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
+                apply(key, value)
+                if trace and apply == self.changes.route:
+                    self._traces[key] = telemetry.current_trace()
         routes, gateways = await self._plan()
         await self._store_what_will_serve()
         to_judge = self._push(routes, gateways)
+        self.planned.set()
         self.changes.routes.clear()
         self.changes.gateways.clear()
         progressed, self._progressed = self._progressed, set()
@@ -159,6 +161,8 @@ class Engine:
 
     def _push(self, routes: set[Key], gateways: set[Key]) -> set[Key]:
         """Returns the resources whose standing may have changed."""
+        # A route is waiting again when its listener opens.
+        routes = routes.union(*(self.planner.gateways[key].routes for key in gateways))
         affected = routes | gateways
         for key, gateway in self.planner.gateways.items():
             affected |= gateway.stage()
@@ -168,7 +172,6 @@ class Engine:
             self.progress.route_planned(key)
         for key in gateways:
             self.progress.gateway_planned(key)
-            affected |= self.planner.gateways[key].routes
         return affected
 
     def _judge(self, key: Key) -> None:

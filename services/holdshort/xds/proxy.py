@@ -1,7 +1,6 @@
 """Brings one connected Envoy to its Gateway's configuration, making before breaking."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import groupby
@@ -47,6 +46,7 @@ class Proxy:
         self._stream = DeltaStream()
         self._backlog: Changes = dict(config.resources)
         self._offered = True
+        self._retry: asyncio.TimerHandle | None = None
         self._stirred = asyncio.Event()
 
     def receive(self, request: Any) -> None:
@@ -79,16 +79,15 @@ class Proxy:
                 await self._find_culprits(table, entries_of_table(table), on_refused_route)
 
     async def _wait_for_work(self) -> None:
-        """What was refused is tried again after a while: a busy port, for one, may come free."""
-        deadline = time.monotonic() + (_RETRY_SECONDS if self._stream.refusals else math.inf)
-        if self._stream.refusals:
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS + 0.01, self._stirred.set)
-        await self._until(lambda: self._offered or time.monotonic() >= deadline)
-        if self._offered:
-            return
-        for refused in list(self._stream.refusals):
-            if (resource := self.config.resources.get(refused)) is not None:
-                self._backlog.setdefault(refused, resource)
+        if self._stream.refusals and self._retry is None:
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._offer_refused)
+        await self._until(lambda: self._offered)
+
+    def _offer_refused(self) -> None:
+        """A busy port, for one, may have come free."""
+        self._retry = None
+        current = self.config.resources
+        self.offer({key: current[key] for key in self._stream.refusals if key in current})
 
     async def _deliver(self, changes: Changes) -> bool:
         """False if a route table was refused, in which case nothing has been taken away."""

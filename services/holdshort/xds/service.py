@@ -48,6 +48,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     await runtime.load()
     await engine.restored.wait()
     await runtime.start()
+    await engine.planned.wait()
     # Only now, so that no proxy is ever given part of its configuration.
     async with server.serving(settings.grpc, engine.serve_proxy):
         runtime.spawn(engine.mesh.report())

@@ -109,6 +109,7 @@ class Consumer:
             await self._connection.publish(resume)
         elif last := message.headers.get("Nats-Last-Consumer"):
             self._expect(int(last))
+            self.behind = 0
             self.caught_up = True  # the server sends heartbeats only when it has nothing else
 
     def _expect(self, delivered: int) -> None:

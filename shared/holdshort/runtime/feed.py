@@ -104,6 +104,7 @@ class Feed:
         self.stream = stream
         self.followers: list[Follower[Any, Any]] = []
         self.caught_up = asyncio.Event()
+        self.drained = asyncio.Event()  # its tables are as the stream was at one moment
         self._epoch = ""
 
     async def run(self, connection: Connection, epoch: str) -> None:
@@ -119,6 +120,10 @@ class Feed:
                         for follower in self.followers:
                             follower.end_replay()
                         self.caught_up.set()
+                    if consumer.caught_up and not consumer.behind:
+                        self.drained.set()
+                    elif batch:
+                        self.drained.clear()
         finally:
             self.caught_up.clear()
 

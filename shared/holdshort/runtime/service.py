@@ -152,6 +152,14 @@ class Runtime:
         while lagging := [feed for feed in self._feeds.values() if not feed.caught_up.is_set()]:
             await lagging[0].caught_up.wait()
 
+    async def drained(self) -> None:
+        """Returns when no input has more on its way.
+
+        Until then a reader may hold a later write and lack an earlier, since rewritten.
+        """
+        while lagging := [feed for feed in self._feeds.values() if not feed.drained.is_set()]:
+            await lagging[0].drained.wait()
+
     async def start(self) -> None:
         """Loads, gives each waiting key its first look, and publishes the outputs."""
         if self._worked_through.is_set():

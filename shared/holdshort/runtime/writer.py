@@ -34,7 +34,10 @@ class _Write(NamedTuple):
 
 
 class Writer:
-    """Keeps only the newest unsent write of each subject, so the keys bound its memory."""
+    """Keeps only the newest unsent write of each subject, so the keys bound its memory.
+
+    That write takes the newest place in the order. Where the older one's place matters, flush.
+    """
 
     def __init__(self, stream: Stream, health: Reporter) -> None:
         self.stream = stream

@@ -137,3 +137,13 @@ async def test_trimming_drops_old_history_and_nothing_unjudged(stack, user):
         await trimmer.trim()
 
         assert (await jetstream.usage(connection, LOG))[1] == 60
+
+
+async def test_a_rules_mark_that_a_crash_left_behind_is_raised(stack, user):
+    revision = await user.apply(service("web"))
+    await user.readiness_becomes("intake", service("web"), state="ok")
+    await stack.stop("intake")
+    await user.request("holdshort.accepted.rules.latest", b'{"revision": 0}')
+    await stack.start("intake")
+
+    assert await user.stored("accepted.rules.latest") == {"revision": revision}

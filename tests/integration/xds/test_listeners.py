@@ -1,5 +1,6 @@
 """Gateways, their listeners, and TLS."""
 
+import signal
 import socket
 import ssl
 
@@ -80,6 +81,8 @@ async def test_hostnames_intersect_and_a_request_belongs_to_one_listener(edge, s
     )
     await settle(on_edge("any", sectionName="any"))
     await settle(on_edge("wild", "api", hostnames=["*.example", "b.other"], sectionName="wild"))
+    hidden = on_edge("hidden", hostnames=["pay.shop.example"], sectionName="any")
+    await settle(hidden, state="error", reason="NoMatchingListenerHostname")
     stray = on_edge("stray", hostnames=["a.other"], sectionName="exact")
     await settle(stray, state="error", reason="NoMatchingListenerHostname")
 
@@ -111,6 +114,9 @@ async def test_a_busy_port_fails_its_own_listener_until_it_is_free(edge, user, s
         assert "already in use" in said["message"]
         await settle(on_edge("stuck", sectionName="busy"), reason="ListenerNotReady")
         await settle(on_edge("fine", sectionName="free"))
+        await settle(
+            on_edge("both", hostnames=["a.example"]), state="warn", reason="ListenerNotReady"
+        )
         assert await backend_at(free) == "web"
 
     await user.readiness_becomes("xds", on_edge("stuck"), state="ok")
@@ -161,6 +167,10 @@ async def test_sni_picks_the_certificate_and_a_missing_one_closes_only_its_liste
     await user.readiness_becomes("xds", on_edge("b"), state="ok")
     assert await secure_backend_at(port, "x.b.example", theirs) == "api"
 
+    misdirected = {"ssl": trusting(ours), "server_hostname": "a.example"}
+    assert await backend_at(port, "x.b.example", **misdirected) == 421
+    assert await backend_at(port, "unknown.example", **misdirected) == 404
+
     await user.delete(secret("a"))
     said = await user.readiness_becomes("xds", entrance, reason="InvalidCertificateRef")
     assert said["depends_on"][0]["name"] == "a"
@@ -195,3 +205,25 @@ async def test_a_certificate_rotates_without_dropping_a_connection(stack, edge, 
         await connection.send_str("still here")
         assert await connection.receive_str() == "web: still here"
     assert await edge.stat("listener_manager.listener_(modified|removed)") == 0
+
+
+async def test_a_route_is_not_ok_before_its_new_listener_is_acknowledged(stack, edge, user, settle):
+    await settle(gateway("edge", listener(free_port())))
+    await settle(on_edge("web"))
+    stack.processes["edge"].process.send_signal(signal.SIGSTOP)
+    await user.apply(gateway("edge", listener(port := free_port())))
+    await user.readiness_becomes("xds", on_edge("web"), reason="AwaitingProxy")
+
+    stack.processes["edge"].process.send_signal(signal.SIGCONT)
+    await user.readiness_becomes("xds", on_edge("web"), state="ok")
+    assert await backend_at(port) == "web"
+
+
+async def test_a_route_does_not_wait_for_a_gateway_that_it_has_left(stack, edge, settle):
+    await settle(gateway("edge", listener(free_port())))
+    await settle(on_edge("web"))
+    await settle(route("web"))
+    stack.processes["edge"].process.send_signal(signal.SIGSTOP)
+    await settle(on_edge("other"), reason="AwaitingProxy")
+
+    await settle(route("web", rule("/edited")))

@@ -193,3 +193,44 @@ async def test_a_public_route_never_outruns_the_protected_one_published_before_i
             await in_one_batch(user.delete, public, admin)
             await eventually(lambda: user.readiness("xds", admin), lambda said: said is None)
     assert set(statuses) == {404, 503}
+
+
+async def test_other_spellings_of_a_protected_path_reach_no_broader_route(envoy, settle, web):
+    await settle(route("public"))
+    protected = (rule(path, bundle="b") for path in ("/a/admin", "/x:delete", "/caf%C3%A9"))
+    await settle(route("admin", *protected), **WAITING)
+
+    spellings = "/a;x/admin /a/admin;x/y /;x/a/admin /x%3Adelete /caf%c3%a9/menu"
+    assert {await envoy.status(path) for path in spellings.split()} == {400}
+    # Envoy 1.40 resolves this one itself, and so finds the protected rule.
+    assert await envoy.status("/b/..;/a/admin") in (400, 503)
+    assert web.requests == []
+    assert {await envoy.status(path) for path in ("/a;x/other", "/other?next=/..;/")} == {200}
+
+
+async def test_a_protected_route_keeps_its_place_when_it_is_rewritten_in_a_burst(
+    stack, envoy, user
+):
+    admin, public = route("admin", rule("/admin", bundle="b")), route("public")
+    others = [route(f"r{n}", rule(f"/r{n}"), hostnames=[f"h{n}.example"]) for n in range(240)]
+    intake = stack.processes["intake"].process
+
+    async with traffic(lambda: envoy.status("/admin"), clients=4) as statuses:
+        for _ in range(4):
+            intake.send_signal(signal.SIGSTOP)
+            revision = await user.apply(admin, public, *others, admin)
+            intake.send_signal(signal.SIGCONT)
+            await user.readiness_becomes("xds", admin, revision=revision, **WAITING)
+            for document in (public, admin):
+                await user.delete(document)
+                await eventually(lambda d=document: user.readiness("xds", d), lambda said: not said)
+    assert set(statuses) == {404, 503}
+
+
+async def test_a_mirror_that_waits_holds_nothing_back(envoy, settle):
+    mirror = {"type": "RequestMirror", "requestMirror": {"backendRef": BINDING}}
+    said = await settle(
+        route("web", rule(filters=[mirror])), state="warn", reason="BindingNotReady"
+    )
+    assert said["active_revision"] == said["revision"]
+    assert await envoy.status() == 200

@@ -4,7 +4,7 @@ from holdshort.contracts.kinds.base import Site
 from holdshort.contracts.problems import InvalidError
 from holdshort.intake.core.admission import admit
 from holdshort.intake.core.reading import Source
-from tests.support.documents import gateway, listener, route, rule
+from tests.support.documents import gateway, listener, route, rule, secret
 
 PREFIX = {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/x"}
 REWRITE = {"type": "URLRewrite", "urlRewrite": {"path": PREFIX}}
@@ -36,6 +36,7 @@ def sets(name, value="1"):
             {"matches": [{"headers": [{"name": "X-Holdshort-A", "value": "1"}]}]},
             "matches[0].headers[0].name",
         ),
+        ({"matches": [{"path": {"value": "/%7Eops"}}]}, "matches[0].path.value"),
         (sets("Host"), "filters[0].requestHeaderModifier.set[0]"),
         (sets("x-holdshort-shard"), "filters[0].requestHeaderModifier.set[0]"),
         (sets("a", "1\r\nb: 2"), "filters[0].requestHeaderModifier.set[0].value"),
@@ -73,3 +74,8 @@ def test_a_rule_is_refused_with_its_field(fields, field):
 def test_a_listener_is_refused_with_its_field(second, field):
     document = gateway("edge", listener(80, "a"), second)
     assert refused_fields(document) == [f"spec.listeners[1].{field}"]
+
+
+def test_a_tls_secret_needs_both_halves():
+    half = secret("a", **{"tls.crt": "BEGIN CERTIFICATE"}) | {"type": "kubernetes.io/tls"}
+    assert refused_fields(half) == ["data.tls.key"]

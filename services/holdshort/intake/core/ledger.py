@@ -22,6 +22,9 @@ class Ledger:
 
     def __post_init__(self) -> None:
         self._policies = {key for key in self.accepted if _is_policy(key)}
+        # A crash can come between storing a resource and storing the mark.
+        revisions = (record.revision for key, record in self.accepted.items() if _feeds_rules(key))
+        self.rules_mark = max(self.rules_mark, max(revisions, default=0))
 
     def resources(self) -> set[Key]:
         return self.accepted.keys() | self.rejections.keys()
@@ -57,7 +60,7 @@ class Ledger:
         record = self.accepted.pop(key, None)
         self.rejections.pop(key, None)
         self._policies.discard(key)
-        if record and key.kind in KINDS and KINDS[key.kind].feeds_rules:
+        if _feeds_rules(key):
             self.rules_mark = revision
         kind = record.kind if record else None
         return Readiness(
@@ -81,6 +84,10 @@ class Ledger:
         return replace(
             readiness, state=state, reason=IntakeReason.INVALID, message=rejection.message
         )
+
+
+def _feeds_rules(key: Key) -> bool:
+    return key.kind in KINDS and KINDS[key.kind].feeds_rules
 
 
 def _is_policy(key: Key) -> bool:

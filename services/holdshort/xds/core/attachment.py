@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import State, component_key
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway import GATEWAY, GROUP, Listener
+from holdshort.contracts.kinds.gateway import GATEWAY, GROUP, Gateway, Listener
 from holdshort.contracts.kinds.httproute import HTTPRoute, ParentRef
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.xds.core.inputs import Inputs, namespace_key
-from holdshort.xds.core.matching import ANY_HOST, narrower_host
+from holdshort.xds.core.matching import ANY_HOST, narrower_host, patterns_covering
 from holdshort.xds.core.trouble import Trouble
 
 RULES = component_key(Component.RULES_COMPILER)
@@ -83,11 +83,24 @@ def _attach_to(
     if not shared:
         message = f"no listener of the Gateway {key.path} serves any of the route's hostnames"
         return Trouble(State.ERROR, XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
+    shared = [(listener, host) for listener, host in shared if _owns(listener, host, gateway)]
+    if not shared:
+        message = (
+            f"on the Gateway {key.path}, a more specific listener has all the route's hostnames"
+        )
+        return Trouble(State.ERROR, XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
     for listener, host in shared:
         attachment.slots[key, listener.port].add((listener.hostname or ANY_HOST, host))
         if listener.tls:
             attachment.secure.add((key, listener.port))
     return None
+
+
+def _owns(listener: Listener, host: str, gateway: Gateway) -> bool:
+    """Whether it is the most specific listener for the host on its port."""
+    on_port = {o.hostname or ANY_HOST for o in gateway.spec.listeners if o.port == listener.port}
+    owner = next(pattern for pattern in patterns_covering(host) if pattern in on_port)
+    return owner == (listener.hostname or ANY_HOST)
 
 
 def _allows(listener: Listener, gateway: Key, namespace: str, inputs: Inputs) -> bool:

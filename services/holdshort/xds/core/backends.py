@@ -14,6 +14,8 @@ from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.policies import Protocol, protocol_of
 from holdshort.xds.core.trouble import Trouble
 
+_TLS_PROTOCOLS = ("https", "kubernetes.io/wss")
+
 
 class Upstream(Struct, frozen=True, gc=False, cache_hash=True):
     """What one cluster stands for: a Service's port, a binding, or a bundle's loaders."""
@@ -74,6 +76,9 @@ def _resolve_service(key: Key, number: int, inputs: Inputs) -> Backend:
         return Backend(key, None, Trouble(State.ERROR, XdsReason.BACKEND_NOT_FOUND, message))
     if port.protocol != "TCP":
         message = f"port {number} of the Service {key.path} is {port.protocol}, not TCP"
+        return Backend(key, None, Trouble(State.ERROR, XdsReason.UNSUPPORTED_PROTOCOL, message))
+    if port.app_protocol in _TLS_PROTOCOLS:
+        message = f"port {number} of the Service {key.path} wants TLS, which a Service is not sent"
         return Backend(key, None, Trouble(State.ERROR, XdsReason.UNSUPPORTED_PROTOCOL, message))
     trouble = None
     if record.document.spec.type != "ExternalName" and not inputs.endpoints(key, port):

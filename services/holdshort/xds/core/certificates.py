@@ -2,7 +2,7 @@
 
 from holdshort.contracts.health import State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.core import SECRET
+from holdshort.contracts.kinds.core import SECRET, check_key_pair
 from holdshort.contracts.kinds.gateway import GATEWAY, CertificateRef, Gateway
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.xds.core import resources
@@ -34,13 +34,12 @@ def resolve(ref: CertificateRef, namespace: str, inputs: Inputs) -> Resource | T
         return Trouble(State.ERROR, XdsReason.REF_NOT_PERMITTED, message)
     if (secret := inputs.certificates.get(key)) is None:
         return _invalid(f"the Secret {key.path} does not exist; apply it", key)
-    values = secret.values()
-    chain, private_key = values.get("tls.crt", b""), values.get("tls.key", b"")
-    if b"BEGIN CERTIFICATE" not in chain or b"PRIVATE KEY" not in private_key:
+    if any(check_key_pair(secret)):
         return _invalid(f"the Secret {key.path} needs tls.crt and tls.key, in PEM")
+    values = secret.values()
     certificate = {
-        "certificate_chain": {"inline_bytes": chain},
-        "private_key": {"inline_bytes": private_key},
+        "certificate_chain": {"inline_bytes": values["tls.crt"]},
+        "private_key": {"inline_bytes": values["tls.key"]},
     }
     return resources.build(Type.SECRET, {"name": key.path, "tls_certificate": certificate})
 

@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from holdshort.contracts import durations
-from holdshort.contracts.kinds.httproute import HTTPRoute, Match, Rule, Timeouts, ValueMatch
+from holdshort.contracts.kinds.httproute import (
+    HTTPRoute,
+    Match,
+    PathMatch,
+    Rule,
+    Timeouts,
+    ValueMatch,
+)
 from holdshort.contracts.kinds.httproute_filters import BackendObject, Redirect
-from holdshort.xds.core import authz, filters, policies, protos
+from holdshort.xds.core import authz, filters, policies, protos, spellings
 from holdshort.xds.core.backends import Backend
 from holdshort.xds.core.matching import prefix_of
 from holdshort.xds.core.protos import Fields
@@ -13,6 +22,7 @@ from holdshort.xds.core.rulebook import Confs
 
 # No such cluster exists, so Envoy answers its share of the requests with 500.
 _INVALID_BACKEND = "invalid-backend"
+_ENVOY_IDLE_SECONDS = 300
 _HOST_HAS_PORT = {"name": ":authority", "string_match": {"safe_regex": {"regex": ".*:[0-9]*"}}}
 
 
@@ -55,7 +65,19 @@ def encode(context: RuleContext, match: Match) -> bytes:
 
 def encode_closed(name: str, match: Match) -> bytes:
     """A route that keeps its requests from any other, and answers 503."""
-    route = {"name": name, "match": _match(match), "direct_response": {"status": 503}}
+    return _answering(503, name, match)
+
+
+def encode_guard(name: str, match: Match) -> bytes:
+    """Follows a protected match, and keeps its path's other spellings from any broader route."""
+    if (regex := spellings.pattern(match.path)) is None:
+        return b""
+    misspelt = replace(match, path=PathMatch("RegularExpression", regex))
+    return _answering(400, name, misspelt)
+
+
+def _answering(status: int, name: str, match: Match) -> bytes:
+    route = {"name": name, "match": _match(match), "direct_response": {"status": status}}
     return _as_field(route | {"typed_per_filter_config": authz.unchecked()})
 
 
@@ -140,6 +162,10 @@ def _forward(context: RuleContext, match: Match) -> Fields:
     return action | _timeouts(rule.timeouts, action.get("retry_policy", {}))
 
 
+def _seconds(duration: Fields) -> float:
+    return float(duration.get("seconds", 0) + duration.get("nanos", 0) / durations.SECOND)
+
+
 def _timeouts(timeouts: Timeouts, retry_policy: Fields) -> Fields:
     fields: Fields = {}
     if timeouts.request:
@@ -151,4 +177,6 @@ def _timeouts(timeouts: Timeouts, retry_policy: Fields) -> Fields:
             fields.setdefault("timeout", {})
         elif any(each_try.values()) or not timeouts.request:
             fields["timeout"] = each_try
+    if "timeout" in fields and not 0 < _seconds(fields["timeout"]) <= _ENVOY_IDLE_SECONDS:
+        fields["idle_timeout"] = fields["timeout"]  # or a silent backend would be cut off sooner
     return fields

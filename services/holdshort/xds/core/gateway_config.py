@@ -133,4 +133,6 @@ class GatewayConfig:
         if not secrets:
             return []
         names = {hostname: [secret.name for secret in its] for hostname, its in secrets.items()}
-        return [listeners.secure(self._address, port, names, confs), *chain(*secrets.values())]
+        hostnames = sorted(listener.hostname or ANY_HOST for listener in sharing)
+        secure = listeners.secure(self._address, port, hostnames, names, confs)
+        return [secure, *chain(*secrets.values())]

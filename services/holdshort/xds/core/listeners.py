@@ -28,16 +28,19 @@ def name_of(port: int) -> str:
 
 
 def plain(address: str, port: int, confs: Confs) -> Resource:
-    return _listener(address, port, {"filter_chains": [{"filters": [_manager(port, confs)]}]}, [])
+    chain = {"filters": [_manager(port, shards.http_filter(port), confs)]}
+    return _listener(address, port, {"filter_chains": [chain]}, [])
 
 
-def secure(address: str, port: int, certificates: dict[str, list[str]], confs: Confs) -> Resource:
-    """`certificates` has the names of the secrets for each listener hostname."""
+def secure(
+    address: str, port: int, hostnames: list[str], certificates: dict[str, list[str]], confs: Confs
+) -> Resource:
+    """`certificates` has the names of the secrets for those of the hostnames that are open."""
     chains = [
         {
             "filter_chain_match": {"server_names": [] if hostname == ANY_HOST else [hostname]},
             "transport_socket": _termination(secrets),
-            "filters": [_manager(port, confs)],
+            "filters": [_manager(port, shards.http_filter(port, hostname, hostnames), confs)],
         }
         for hostname, secrets in sorted(certificates.items())
     ]
@@ -76,8 +79,7 @@ def _termination(secrets: list[str]) -> Fields:
     return protos.extension("envoy.transport_sockets.tls", config_type, fields)
 
 
-def connection_manager(port: int) -> Fields:
-    """All of its fields but the source of routes."""
+def _manager(port: int, sharding: Fields, confs: Confs) -> Fields:
     drop_our_headers = protos.extension(
         "holdshort.drop-our-headers",
         "extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation",
@@ -88,8 +90,9 @@ def connection_manager(port: int) -> Fields:
         "extensions.access_loggers.stream.v3.StdoutAccessLog",
         {"log_format": {"json_format": _ACCESS_LOG}},
     )
-    return {
+    fields = {
         "stat_prefix": f"port_{port}",
+        "scoped_routes": shards.scoped_routes(),
         "use_remote_address": {"value": True},
         "normalize_path": {"value": True},
         "merge_slashes": True,
@@ -99,7 +102,7 @@ def connection_manager(port: int) -> Fields:
         "upgrade_configs": [{"upgrade_type": "websocket"}],
         "access_log": [access_log],
         "http_filters": [
-            shards.http_filter(port),
+            sharding,
             protos.extension(filters.CORS_FILTER, "extensions.filters.http.cors.v3.Cors", {}),
             *authz.http_filters(),
             protos.extension(
@@ -109,9 +112,5 @@ def connection_manager(port: int) -> Fields:
             ),
         ],
     }
-
-
-def _manager(port: int, confs: Confs) -> Fields:
-    fields = connection_manager(port) | {"scoped_routes": shards.scoped_routes()}
     fields |= policies.connection_manager(confs)
     return protos.extension("envoy.filters.network.http_connection_manager", _MANAGER, fields)

@@ -11,7 +11,7 @@ from holdshort.xds.core import overlap
 from holdshort.xds.core.attachment import Socket
 from holdshort.xds.core.gateway_config import GatewayConfig
 from holdshort.xds.core.inputs import Inputs
-from holdshort.xds.core.port_table import PortTable
+from holdshort.xds.core.matching import covers_host
 from holdshort.xds.core.route_plan import Entry, Exposure, Placement, RoutePlan, plan_route
 from holdshort.xds.core.trouble import Trouble
 
@@ -79,7 +79,8 @@ class Planner:
 
     def replan(self, keys: Iterable[Key]) -> Iterator[Key]:
         """Yields each route as it is dealt with, so that the caller can let other work in."""
-        for key in keys:
+        replanned = set(keys)
+        for key in replanned:
             state = self.routes.setdefault(key, RouteState())
             before = state.reads()
             self._replan(key, state)
@@ -88,7 +89,7 @@ class Planner:
         # Last, and for all of them: what is public depends on every other route.
         for key in list(self._held):
             state, before = self.routes[key], self.routes[key].reads()
-            if self._would_protect_public_requests(key, state):
+            if self._would_protect_public_requests(key, state, everywhere=key in replanned):
                 self._serve(key, state, self.inputs.routes[key], placeholder=False)
                 self._reindex(key, before, state.reads())
                 yield key
@@ -153,21 +154,19 @@ class Planner:
         # A new route never serves without its rules, yet nothing else may take what it protects.
         return Exposure.CLOSED if serving.placeholder and lacks_rules else Exposure.WHOLE
 
-    def _would_protect_public_requests(self, key: Key, state: RouteState) -> bool:
-        old, new = state.plan, state.waiting
-        hosts: dict[PortTable, set[str]] = defaultdict(set)
-        for plan in filter(None, (old, new)):
-            for gateway in plan.gateways:
-                for table, placement in self.gateway(gateway).placements(plan):
-                    hosts[table] |= table.hosts_under(host for _, host in placement.slots)
-        places = [(table, host) for table in hosts for host in hosts[table]]
-        before = [table.entries(host) for table, host in places]
-        self._install(key, state, new)
-        after = [table.entries(host) for table, host in places]
-        self._install(key, state, old)
-        return any(
-            overlap.protects_public_requests(key, *pair) for pair in zip(before, after, strict=True)
-        )
+    def _would_protect_public_requests(self, key: Key, state: RouteState, everywhere: bool) -> bool:
+        """Unless asked to look `everywhere`, it looks only at the hosts that have just changed."""
+        old, new = (plan.placements if plan else {} for plan in (state.plan, state.waiting))
+        for socket in old.keys() | new.keys():
+            if (table := self.gateway(socket[0]).ports.get(socket[1])) is None:
+                continue
+            patterns = {host for p in (old, new) if socket in p for _, host in p[socket].slots}
+            for host in table.hosts_under(patterns) if everywhere else table.changed_hosts():
+                if any(covers_host(pattern, host) for pattern in patterns):
+                    before, after = table.entries(host), table.entries(host, (key, new.get(socket)))
+                    if overlap.protects_public_requests(key, before, after):
+                        return True
+        return False
 
     def _save(self, key: Key, state: RouteState, serving: Serving[HTTPRoute] | None) -> None:
         if serving != state.serving:

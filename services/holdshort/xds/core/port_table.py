@@ -38,11 +38,14 @@ class PortTable:
                 del self._routes[slot]
             self._changed.add(slot[1])
 
-    def entries(self, host: str) -> list[Entry]:
+    def entries(
+        self, host: str, supposing: tuple[Key, Placement | None] | None = None
+    ) -> list[Entry]:
         """All that could take a request for the host, in the order in which they are tried.
 
         Only the most specific listener counts. Envoy never falls back from one virtual host to
-        another, so the routes of broader patterns are included.
+        another, so the routes of broader patterns are included. `supposing` puts another
+        placement, or none, in the place of one route's.
         """
         patterns = list(patterns_covering(host))
         listener = next((pattern for pattern in patterns if pattern in self._listeners), None)
@@ -50,6 +53,11 @@ class PortTable:
         seen: set[Key] = set()
         for pattern in patterns if listener else ():
             routes = self._routes.get((listener or "", pattern), {})
+            if supposing:
+                route, placement = supposing
+                routes = {key: entries for key, entries in routes.items() if key != route}
+                if placement and (listener, pattern) in placement.slots:
+                    routes[route] = placement.entries
             own = (entry for route in routes.keys() - seen for entry in routes[route])
             found += sorted(own, key=lambda entry: entry.rank)
             seen.update(routes)
@@ -63,6 +71,10 @@ class PortTable:
             hosts |= {host for host in known if any(covers_host(w, host) for w in wildcards)}
         return hosts
 
+    def changed_hosts(self) -> set[str]:
+        """Those that have changed since the last stage."""
+        return self.hosts_under(self._changed)
+
     def entries_of_table(self, name: str) -> list[Entry]:
         number = name.rpartition("/")[2]
         hosts = [*self._encoded[None], *(self._encoded[int(number)] if number.isdigit() else ())]
@@ -70,7 +82,7 @@ class PortTable:
 
     def stage(self, config: ProxyConfig) -> dict[str, list[Entry]]:
         """Stages the tables that changed. Returns each changed host's entries."""
-        changed = {host: self.entries(host) for host in self.hosts_under(self._changed)}
+        changed = {host: self.entries(host) for host in self.changed_hosts()}
         self._changed = set()
         dirty = {self._encode(host, entries) for host, entries in changed.items()}
         wildcards = list(_in_order(self._encoded[None]))

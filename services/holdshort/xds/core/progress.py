@@ -1,5 +1,6 @@
 """Follows each route and Gateway from its plan to the proxies' answer, and says how it stands."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from holdshort.contracts.health import Dependency, Readiness, Role, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.xds import XdsReason
-from holdshort.xds.core.attachment import rules_not_ready
+from holdshort.xds.core.attachment import Slot, Socket, rules_not_ready
 from holdshort.xds.core.planner import Planner, RouteState
 from holdshort.xds.core.resources import ResourceId, Type
 from holdshort.xds.core.route_plan import RoutePlan
@@ -27,6 +28,7 @@ class Delivery(Struct, frozen=True):
 @dataclass(slots=True)
 class _Track:
     generations: dict[Key, int] = field(default_factory=dict)  # what each Gateway must reach
+    gateways: frozenset[Key] = frozenset()  # of those, the ones that it has not left
     stage: object = None  # what those generations deliver
     newest: int = 0
     active: int | None = None
@@ -43,7 +45,7 @@ class Progress:
     def route_planned(self, key: Key) -> None:
         """Call it after the commit."""
         plan = self._planner.routes[key].plan
-        stage = (plan.revision, plan.trouble, plan.gateways) if plan else None
+        stage = (plan.revision, plan.trouble, *self._listeners(plan)) if plan else None
         self._expect(key, stage, plan.gateways if plan else ())
 
     def gateway_planned(self, key: Key) -> None:
@@ -91,8 +93,8 @@ class Progress:
         # A change of rules alone is no new stage: the route keeps working meanwhile.
         track = self._tracks[key]
         if stage != track.stage:
-            track.stage = stage
-            for gateway in {*gateways, *track.generations} & self._planner.gateways.keys():
+            track.stage, track.gateways = stage, _interned(frozenset(gateways))
+            for gateway in {*track.gateways, *track.generations} & self._planner.gateways.keys():
                 track.generations[gateway] = self._planner.gateways[gateway].config.generation
 
     def _awaiting(self, key: Key, track: _Track) -> Trouble | None:
@@ -103,6 +105,8 @@ class Progress:
         ]
         for gateway in behind:
             self._unacknowledged[gateway].add(key)
+        for left in track.generations.keys() - track.gateways - {*behind}:
+            del track.generations[left]
         if not behind:
             return None
         message = (
@@ -119,7 +123,7 @@ class Progress:
         if awaiting:
             still_works = is_ready and track.was_ready
             return replace(awaiting, state=State.WARN) if still_works else awaiting
-        if any(gateway in self._deliveries for gateway in track.generations):
+        if not track.gateways or any(gateway in self._deliveries for gateway in track.gateways):
             track.active = active
         track.was_ready = is_ready
         return trouble
@@ -140,21 +144,29 @@ class Progress:
         track.newest = (state.waiting or plan).revision
         return _readiness(trouble, track.newest, track.active, plan.dependencies)
 
+    def _listeners(self, plan: RoutePlan) -> Iterator[tuple[Socket, Slot, list[ResourceId] | None]]:
+        """Each place of a route, with the parts of the listener there if that is open."""
+        for socket, placement in plan.placements.items():
+            open_listeners = self._planner.gateways[socket[0]].open_listeners
+            for slot in placement.slots:
+                yield socket, slot, open_listeners.get((socket[1], slot[0]))
+
     def _at_gateways(self, key: Key, plan: RoutePlan) -> Iterator[Trouble | None]:
         takers: list[Key | None] = []
-        for (gateway, port), placement in plan.placements.items():
-            config, delivery = self._planner.gateways[gateway], self._deliveries.get(gateway)
-            takers += (config.taker(key, port, slot) for slot in placement.slots)
-            if delivery is None:
-                yield _no_proxy(gateway)
+        unreachable: list[Trouble | None] = []
+        for (gateway, port), slot, parts in self._listeners(plan):
+            takers.append(self._planner.gateways[gateway].taker(key, port, slot))
+            if (delivery := self._deliveries.get(gateway)) is None:
+                unreachable.append(_no_proxy(gateway))
                 continue
             for upstream in plan.upstreams if delivery.refusals else ():
-                if message := delivery.refusals.get((Type.CLUSTER, upstream.cluster)):
-                    yield _proxy_refused(message)
-            listeners = [config.open_listeners.get((port, name)) for name, _ in placement.slots]
-            if any(not parts or delivery.refusals.keys() & parts for parts in listeners):
-                message = f"its listener on port {port} of the Gateway {gateway.path} is not open"
-                yield Trouble(State.NOT_READY, XdsReason.LISTENER_NOT_READY, message, gateway)
+                for kind in (Type.CLUSTER, Type.ENDPOINTS):
+                    if message := delivery.refusals.get((kind, upstream.cluster)):
+                        yield _proxy_refused(message)
+            is_sound = parts and not delivery.refusals.keys() & parts
+            unreachable.append(None if is_sound else _listener_not_ready(gateway, port))
+        if trouble := worst(unreachable):
+            yield trouble if all(unreachable) else replace(trouble, state=State.WARN)
         if takers and all(takers) and (taker := takers[0]):
             message = f"it can never match, as the HTTPRoute {taker.path} takes all its requests"
             yield Trouble(State.WARN, XdsReason.SHADOWED, message)
@@ -181,6 +193,16 @@ def _refused(state: RouteState, plan: RoutePlan) -> Trouble | None:
 
 def _proxy_refused(message: str) -> Trouble:
     return Trouble(State.ERROR, XdsReason.PROXY_REFUSED, f"Envoy refused it: {message}")
+
+
+def _listener_not_ready(gateway: Key, port: int) -> Trouble:
+    message = f"its listener on port {port} of the Gateway {gateway.path} is closed or was refused"
+    return Trouble(State.NOT_READY, XdsReason.LISTENER_NOT_READY, message, gateway)
+
+
+@functools.lru_cache(maxsize=256)
+def _interned(gateways: frozenset[Key]) -> frozenset[Key]:
+    return gateways
 
 
 def _no_proxy(gateway: Key) -> Trouble:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.health import Dependency, Role, State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.binding import SERVICE_BINDING
 from holdshort.contracts.kinds.httproute import HTTPRoute, Match, Rule
 from holdshort.contracts.kinds.httproute_filters import BackendObject
 from holdshort.contracts.reasons.xds import XdsReason
@@ -95,11 +94,11 @@ def plan_route(
     bundles = route.bundles()
     named = {backend.key for backend in backends.values() if backend.key}
     upstreams = {backend.upstream for backend in backends.values() if backend.upstream}
-    needed = {
-        *bundles,
-        *(u.resource for u in upstreams if u.resource.kind == SERVICE_BINDING.token),
-    }
-    awaited = tuple(trouble for trouble in troubles if trouble.reason in _AWAITED)
+    forwarded = (
+        backends[ref] for rule in route.spec.rules for ref in rule.backend_refs if ref.weight
+    )
+    needed = bundles | {b.key for b in forwarded if b.upstream and b.key in route.bindings()}
+    awaited = tuple(t for t in troubles if t.reason in _AWAITED and not t.state.ready)
     return RoutePlan(
         record.revision,
         placements,
@@ -116,7 +115,7 @@ def plan_route(
             *named,
             *bundles,
             *{grants_key(other.namespace) for other in named if other.namespace != key.namespace},
-            *{trouble.cause for trouble in awaited if trouble.cause == RULES},
+            *{trouble.cause for trouble in troubles if trouble.cause == RULES},
         ),
     )
 
@@ -165,12 +164,14 @@ def _entries(
         )
         for position, match in enumerate(rule.matches or (Match(),)):
             rank = (matching.precedence(match), record.created, key.path, index, position)
+            guarded = protected and exposure is not Exposure.CLOSED_WITHOUT_REGEXES
+            guard = envoy_routes.encode_guard(name, match) if guarded else b""
             if exposure is Exposure.WHOLE:
-                encoded = envoy_routes.encode(context, match)
+                encoded = envoy_routes.encode(context, match) + guard
                 yield Entry(rank, key, record.revision, index, match, protected, encoded)
             elif protected:
                 closed = match if exposure is Exposure.CLOSED else matching.without_regexes(match)
-                encoded = envoy_routes.encode_closed(name, closed)
+                encoded = envoy_routes.encode_closed(name, closed) + guard
                 yield Entry(rank, key, record.revision, index, closed, True, encoded, True)
 
 

@@ -6,9 +6,11 @@ are not copied into every shard. Each shard's table is also held by a standby sc
 request can pick: the proxy has then loaded it by the time that the real scope is pointed at it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from string import Template
 
 from holdshort.xds.core import protos, resources
+from holdshort.xds.core.matching import ANY_HOST, covers_host
 from holdshort.xds.core.protos import Fields
 from holdshort.xds.core.resources import Resource, ResourceId, Turn, Type
 
@@ -16,14 +18,19 @@ SHARDS = 64
 HEADER = "x-holdshort-shard"
 
 # It must drop the port exactly as Envoy does, or a host could be sought in the wrong table.
+# Servlet backends read `/a/..;/b` as `/b`, which no route could foresee.
 _LUA = f"""
 function envoy_on_request(handle)
   local headers = handle:headers()
+  if string.find(headers:get(":path") or "", "^[^?]*/%.?%.?;") then
+    return handle:respond({{[":status"] = "400"}})
+  end
   local host = string.lower(headers:get(":authority") or "")
   host = string.match(host, "^(.*):[^:%]]*$") or host
+  $misdirected
   local hash = 0
   for i = 1, #host do hash = (hash * 31 + string.byte(host, i)) % 65521 end
-  headers:replace("{HEADER}", "PORT/" .. hash % {SHARDS})
+  headers:replace("{HEADER}", "$port/" .. hash % {SHARDS})
 end
 """
 
@@ -39,9 +46,23 @@ def table_name(port: int, shard: int | str) -> str:
     return f"{port}/{shard}"
 
 
-def http_filter(port: int) -> Fields:
-    source = {"default_source_code": {"inline_string": _LUA.replace("PORT", str(port))}}
+def http_filter(port: int, own: str = ANY_HOST, siblings: Collection[str] = ()) -> Fields:
+    """`own` is the hostname of the listener that SNI picked, among those that share the port."""
+    # A host that belongs to a sibling must come on a connection with that one's certificate.
+    narrower = [_is_host(other) for other in siblings if other != own and covers_host(own, other)]
+    outside = " or ".join(_is_host(other) for other in siblings if not covers_host(own, other))
+    tests = narrower + ([f"(not {_is_host(own)} and ({outside}))"] if outside else [])
+    refusal = f'if {" or ".join(tests)} then return handle:respond({{[":status"] = "421"}}) end'
+    script = Template(_LUA).safe_substitute(port=port, misdirected=refusal if tests else "")
+    source = {"default_source_code": {"inline_string": script}}
     return protos.extension("holdshort.shard", "extensions.filters.http.lua.v3.Lua", source)
+
+
+def _is_host(pattern: str) -> str:
+    """A Lua expression. Validation leaves nothing in a hostname that would need quoting."""
+    if pattern.startswith("*."):
+        return f'(string.sub(host, {1 - len(pattern)}) == "{pattern[1:]}")'
+    return "true" if pattern == ANY_HOST else f'(host == "{pattern}")'
 
 
 def scoped_routes() -> Fields:

@@ -109,6 +109,16 @@ def _check_secret(secret: Secret, site: Site) -> Iterator[Problem]:
             _from_base64(text)
         except ValueError:
             yield Problem(("data", key), "must be base64; plain text belongs in stringData")
+            return
+    if secret.type == "kubernetes.io/tls":
+        yield from check_key_pair(secret)
+
+
+def check_key_pair(secret: Secret) -> Iterator[Problem]:
+    values = secret.values()
+    for key, marker in (("tls.crt", b"BEGIN CERTIFICATE"), ("tls.key", b"PRIVATE KEY")):
+        if marker not in values.get(key, b""):
+            yield Problem(("data", key), "is required, in PEM")
 
 
 class ConfigMap(Document, frozen=True):

@@ -25,8 +25,12 @@ MAX_MATCHES = 128
 
 _PATH = re.compile(r"/(?:[-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*")
 _NOT_A_PATH = "must begin with '/' and hold only URL path characters"
-_NEVER_IN_A_NORMAL_PATH = re.compile(r"//|/\.\.?(?:/|\Z)|%2[fF]")
+_NEVER_IN_A_NORMAL_PATH = re.compile(
+    # The escapes are those of a slash and of the characters that need none.
+    r"//|/\.\.?(?:/|\Z)|/\.{0,2};|(?i:%(?:2[d-f]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e))"
+)
 _FILTER_FIELDS = [field for field in msgspec.structs.fields(Filter) if field.name != "type"]
+_NO_REDIRECT = {"URLRewrite", "CORS"}  # Envoy skips both on a redirect
 _BACKEND_FILTERS = ("RequestHeaderModifier", "ResponseHeaderModifier")
 
 
@@ -124,8 +128,10 @@ def _check_filters(filters: tuple[Filter, ...], rule: Rule) -> Iterator[Problem]
         yield from within(("filters", index), _check_filter(candidate, rule))
         if candidate.type in types[:index] and candidate.type != "RequestMirror":
             yield Problem(("filters", index), f"only one {candidate.type} filter is allowed")
-        if candidate.type == "RequestRedirect" and (rule.backend_refs or "URLRewrite" in types):
-            yield Problem(("filters", index), "a redirect goes with no backendRefs or URLRewrite")
+        if candidate.type == "RequestRedirect" and (rule.backend_refs or _NO_REDIRECT & {*types}):
+            yield Problem(
+                ("filters", index), "a redirect goes with no backendRefs, URLRewrite or CORS"
+            )
 
 
 def _check_timeouts(timeouts: Timeouts) -> Iterator[Problem]:

@@ -57,6 +57,16 @@ table 8080/27:
         holdshort.decision:
           '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.LuaPerRoute
           name: holdshort.decision
+    - direct_response:
+        status: 400
+      match:
+        safe_regex:
+          regex: /orders(?:;[^/]*)?(?:/.*)?
+      name: default/shop/orders
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
     - match:
         headers:
         - name: Version
