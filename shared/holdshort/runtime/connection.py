@@ -79,6 +79,13 @@ class Connection:
     ) -> None:
         await self._publish(self._absolute(subject), data, headers, reply)
 
+    async def flush(self) -> None:
+        """Returns once the server has all that was published."""
+        try:
+            await self._client.flush(REQUEST_SECONDS)
+        except nats.errors.Error as error:
+            raise BusError(_describe(error)) from error
+
     async def respond(self, request: Message, data: bytes) -> None:
         await self._publish(request.reply, data, None, "")
 
