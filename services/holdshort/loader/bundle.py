@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_LONG_POLL_SECONDS = 1  # keeps a server that does not wait from being hammered
 _STEADY_SECONDS = 60  # after this long, a crash or a timed-out decision is forgotten
+_AGE_RETOLD_SECONDS = 60  # a failure's message holds the bundle's age, and polls may be far apart
+_SLOW_CONTENT_SECONDS = 300  # each try at content that timed out holds up all other activations
 
 _refreshes = telemetry.meter.create_counter(
     "holdshort.loader.refreshes", description="Looks at a bundle's source, by what they came to"
@@ -47,6 +49,14 @@ class Workshop:
     engines: Engines
     spawn: Callable[[Coroutine[Any, Any, object]], asyncio.Task[object]]
     changed: Callable[[Key], None]
+
+
+class _Refusal(NamedTuple):
+    """Content that is not worth giving to OPA again."""
+
+    digest: str
+    error: BundleError
+    until: float
 
 
 class Bundle:
@@ -69,7 +79,7 @@ class Bundle:
         self._long_polls = False
         self._failure: BundleError | None = None
         self._failures = 0
-        self._refused: tuple[str, BundleError] | None = None  # by digest
+        self._refused: _Refusal | None = None
 
         self._keeper: asyncio.Task[object] | None = None
         self._outage: BundleError | None = None
@@ -121,6 +131,7 @@ class Bundle:
         waits = (
             self._confirmed_at + self._max_staleness - time.time(),
             self._timed_out_at + _STEADY_SECONDS - now,
+            _AGE_RETOLD_SECONDS if self._failure else math.inf,
             math.inf if self._refresher else self._refresh_at - now,
         )
         return min(wait for wait in (*waits, math.inf) if wait > 0)
@@ -177,12 +188,15 @@ class Bundle:
                 self._shelf.note(self._copy, self._confirmed_at)
                 return "Unchanged"
             assert digest is not None  # an ETag was sent only for a current copy
-            if self._refused and self._refused[0] == digest:
-                raise self._refused[1].detached()
+            refused = self._refused
+            if refused and refused.digest == digest and time.monotonic() < refused.until:
+                raise refused.error.detached()
             try:
                 await self._activate(path, digest, fetched.etag)
             except BundleError as error:
-                self._refused = (digest, error.detached()) if error.in_the_content else None
+                slow = _SLOW_CONTENT_SECONDS if error.reason is Reason.ACTIVATION_TIMED_OUT else 0
+                until = math.inf if error.in_the_content else time.monotonic() + slow
+                self._refused = _Refusal(digest, error.detached(), until)
                 raise
             return "Activated"
 

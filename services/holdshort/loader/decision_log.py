@@ -60,12 +60,16 @@ class DecisionLog:
         self._wanted.set()
 
     async def publish(self, connection: Connection) -> None:
+        """An entry waits until the bus has it, or a silent bus would fill the client's buffer."""
         while True:
-            while self._waiting:
-                try:
-                    await connection.publish(*self._waiting[0])
-                except RefusedError:
-                    _dropped.add(1)
-                self._bytes -= len(self._waiting.popleft()[1])
+            while batch := list(self._waiting):
+                for subject, data in batch:
+                    try:
+                        await connection.publish(subject, data)
+                    except RefusedError:
+                        _dropped.add(1)
+                await connection.flush()
+                for _ in batch:
+                    self._bytes -= len(self._waiting.popleft()[1])
             self._wanted.clear()
             await self._wanted.wait()

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import logging
 import random
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from opentelemetry.metrics import Observation
 
 from holdshort.contracts.explanation import Ruling, Trial
@@ -15,7 +17,7 @@ from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core.bodies import BadRequestError
 from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
-from holdshort.loader.core.dialects import Answer, Dialect, Envoy
+from holdshort.loader.core.dialects import Answer, Dialect
 from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.request import Request, input_document, merge_headers
 from holdshort.loader.decision_log import DecisionLog
@@ -25,12 +27,22 @@ from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
 
 _MAX_HELD_BODY_BYTES = 32 * MIB
+_MAX_HELD_BY_ONE_BUNDLE = 16 * MIB  # so that one slow policy leaves room for the others
 _BODY_SECONDS = 10
 _MAX_HEADER_BYTES = 96 * 1024  # all that Envoy can be set to accept
 _NOT_LOADED = "the policy bundle is not ready, or is not in use"
 _PASS = Decision(allowed=True)
 
 _encode = msgspec.json.Encoder().encode
+
+
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    """aiohttp's complaint of a malformed request holds the line at fault, credentials and all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_server_log = logging.getLogger(__name__)
+_server_log.addFilter(_quotes_no_request)
 
 
 class UnavailableError(Exception):
@@ -49,7 +61,7 @@ class Judge:
         self._bundles = bundles
         self._log = decision_log
         self._seconds = seconds
-        self._held_body_bytes = 0
+        self._held_body_bytes: Counter[Key] = Counter()
         # Counting through the SDK would slow every check.
         telemetry.meter.create_observable_counter(
             "holdshort.loader.checks",
@@ -65,7 +77,7 @@ class Judge:
             headers = merge_headers(check.raw_headers)
             request = dialect.read(check.method, rest, headers, check.remote or "")
             if check.body_exists:
-                async with self._holding_body(check, request):
+                async with self._holding_body(key, check, request):
                     decision = await self._decide(bundle, request, dialect)
             else:
                 decision = await self._decide(bundle, request, dialect)
@@ -86,7 +98,7 @@ class Judge:
         request = Request(
             trial.method, trial.scheme, trial.host, trial.target, "", trial.headers, trial.options
         )
-        request.truncated = not Envoy().saw_whole_body(request)
+        request.truncated = request.announces_body()
         try:
             if (bundle := self._bundles.get(Key.parse(trial.bundle))) is None:
                 raise UnavailableError(_NOT_LOADED)
@@ -101,12 +113,19 @@ class Judge:
         return Answer(status, [], f"{message}\n")
 
     @contextlib.asynccontextmanager
-    async def _holding_body(self, check: web.BaseRequest, request: Request) -> AsyncIterator[None]:
+    async def _holding_body(
+        self, key: Key, check: web.BaseRequest, request: Request
+    ) -> AsyncIterator[None]:
         cap = request.options.max_body_bytes
         wanted = min(cap + 1, check.content_length or cap + 1)
-        if self._held_body_bytes + wanted > _MAX_HELD_BODY_BYTES:
-            raise UnavailableError("too many request bodies are being checked")
-        self._held_body_bytes += wanted
+        held = self._held_body_bytes
+        if wanted > min(_MAX_HELD_BODY_BYTES - held.total(), _MAX_HELD_BY_ONE_BUNDLE - held[key]):
+            if not request.options.dry_run:
+                raise UnavailableError("too many request bodies are being checked")
+            request.truncated = True
+            yield
+            return
+        held[key] += wanted
         try:
             try:
                 async with asyncio.timeout(_BODY_SECONDS):
@@ -118,7 +137,7 @@ class Judge:
             request.body, request.truncated = body[:cap], len(body) > cap
             yield
         finally:
-            self._held_body_bytes -= wanted
+            held -= Counter({key: wanted})  # in place, and it forgets a bundle that holds nothing
 
     async def _decide(self, bundle: Bundle, request: Request, dialect: Dialect) -> Decision:
         request.truncated = request.truncated or not dialect.saw_whole_body(request)
@@ -127,6 +146,7 @@ class Judge:
         outcome: Decision | Exception
         try:
             document = input_document(request, decision_id)
+            document["parsed_body"] = request.parsed_body()
             outcome = await self._ask(bundle, _encode({"input": document}))
         except (BadRequestError, UnavailableError, UndecidedError) as error:
             outcome = error
@@ -184,6 +204,7 @@ async def serving(judge: Judge, dialect: Dialect, address: Address) -> AsyncIter
 
     server = web.Server(
         handle,
+        logger=_server_log,
         access_log=None,
         auto_decompress=False,
         max_line_size=_MAX_HEADER_BYTES,

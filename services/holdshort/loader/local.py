@@ -1,5 +1,6 @@
 """Bundles from a folder or a tarball under the configured root. All of this blocks."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,6 +13,13 @@ from holdshort.loader.core.failures import MIB, BundleError
 from holdshort.loader.core.source import Fetched, fingerprint
 from holdshort.loader.download import download_too_large
 from holdshort.loader.settings import Settings
+
+_OF_WRITING = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EROFS,
+)  # the cache's, not the source's
 
 
 def fetch(path: str, settings: Settings, etag: str | None, target: BinaryIO) -> Fetched:
@@ -28,6 +36,8 @@ def fetch(path: str, settings: Settings, etag: str | None, target: BinaryIO) -> 
         if _version(_list(root, path)) != version:
             raise BundleError(Reason.DOWNLOAD_FAILED, f"{path} changed while it was being read")
     except OSError as error:
+        if error.errno in _OF_WRITING:
+            raise
         raise BundleError(
             Reason.DOWNLOAD_FAILED, f"cannot read {path}: {error.strerror}"
         ) from error

@@ -19,6 +19,7 @@ OUR_HEADERS = "x-holdshort-"
 SCHEME_HEADER = "x-holdshort-scheme"
 CLIENT_HEADER = "x-holdshort-client"
 LENGTH_HEADER = "x-holdshort-length"  # the client's Content-Length, which Envoy overwrites
+BODILESS_HEADER = "x-holdshort-bodiless"  # `=yes` if the request ended with its headers
 OPTIONS_HEADER = "x-holdshort-options"
 
 # From the loader, for what Envoy cannot take from an answer as it stands.

@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import gzip
 import json
+import tempfile
+from pathlib import Path
 
 from aiohttp import web
 
@@ -34,6 +36,12 @@ def stream(chunk, pause):
         return response
 
     return handle
+
+
+def engines_folder(temporary):
+    """It changes whenever OPA is started."""
+    (capabilities,) = Path(temporary).glob("*/capabilities.json")
+    return capabilities.parent
 
 
 async def cut_short(request):
@@ -135,6 +143,19 @@ async def test_a_bundle_that_loads_too_slowly_is_given_up(loader):
     await loader.start(activation_seconds=0.001)
     assert (await loader.load("slow", ALLOW))["reason"] == "ActivationTimedOut"
     assert 'part="taken"} 0.0' in (await loader.stack.probe("loader", "/metrics"))[1]
+
+
+async def test_content_that_loads_too_slowly_does_not_take_a_turn_at_each_poll(loader, server):
+    with tempfile.TemporaryDirectory() as temporary:
+        await loader.start(activation_seconds=0.001, env={"TMPDIR": temporary})
+        await loader.load("slow", url=server.put("slow", ALLOW), pollInterval="100ms")
+        engines = engines_folder(temporary)
+        last_start, polls = engines.stat().st_mtime_ns, len(server.requests)
+        await eventually(lambda: len(server.requests) > polls + 3)
+        assert engines.stat().st_mtime_ns == last_start
+        server.put("slow", rego("allow := false"))
+        await eventually(lambda: engines.stat().st_mtime_ns > last_start)
+        await loader.stack.stop("loader")
 
 
 async def test_policies_have_no_environment_and_no_network_unless_allowed(stack, loader, server):

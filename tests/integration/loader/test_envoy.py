@@ -182,11 +182,17 @@ async def test_a_decision_can_be_the_response(gateway, backend):
 
 async def test_a_dry_run_logs_and_changes_nothing(gateway):
     entries = await gateway.user.record("holdshort.decision.shop.dry")
-    send = await gateway.protect("dry", OBEDIENT, dry_run=True)
+    send = await gateway.protect("dry", OBEDIENT, dry_run=True, max_body_bytes=100)
     for headers in (deciding(allowed=False), {}, deciding(allowed=True, headers={"x-new": "1"})):
         assert "x-new" not in (await send(headers=headers)).echo["headers"]
-    await eventually(lambda: len(entries) == 3)
-    denied, undefined, _ = (entry for _, entry in entries)
+    as_json = {"content-type": "application/json"}
+    assert (await send("/broken", method="POST", headers=as_json, data="{")).echo["body"] == "{"
+    await eventually(lambda: len(entries) == 4)
+    denied, undefined, _, refused = (entry for _, entry in entries)
+    assert (refused["input"]["parsed_path"], refused["error"]) == (
+        ["broken"],
+        "the body is not valid JSON",
+    )
     assert (denied["dry_run"], denied["result"]) == (True, {"allowed": False})
     assert "undefined" in undefined["error"]
 
@@ -209,6 +215,18 @@ async def test_truncated_body_is_true_whenever_the_policy_saw_less_than_all(gate
             assert len(echo["body"]) == total
 
 
+@pytest.mark.parametrize("method", ["GET", "DELETE", "POST"])
+async def test_a_body_that_no_header_announces_is_still_known_of(gateway, method):
+    send = await gateway.protect(f"unannounced-{method.lower()}", BODY_FACTS)
+    for options, truncated in (({"data": chunks(1, 1)}, True), ({}, False)):
+        headers = {"x-holdshort-bodiless": "=yes"}
+        untyped = {"skip_auto_headers": ["content-type"], "headers": headers}
+        echo = (await send(method=method, **untyped, **options)).echo
+        assert json.loads(echo["headers"]["x-seen"]) == [0, truncated]
+        assert echo["body"] == ("xx" if truncated else "")
+    assert "script log" not in gateway.stack.log("envoy")
+
+
 async def test_a_body_is_parsed_or_refused(gateway):
     send = await gateway.protect("parsed", MIRROR, max_body_bytes=1000)
     assert (await send(method="POST", json={"a": 1})).echo["parsed_body"] == {"a": 1}
@@ -217,12 +235,13 @@ async def test_a_body_is_parsed_or_refused(gateway):
     as_json = {"content-type": "application/json"}
     assert (await send(method="POST", headers=as_json, data="{")).status == 400
     assert (await send(method="POST", json={"a": 1}, compress="gzip")).status == 400
+    assert (await send(method="POST", data={"a": "1"}, compress="gzip")).status == 400
     upgrade = {"connection": "upgrade", "upgrade": "websocket"}
     assert (await send(method="POST", headers=upgrade, json={"a": 1})).echo["truncated_body"]
 
 
 async def test_a_websocket_is_checked(gateway):
-    send = await gateway.protect("socket", only("ada"))
+    send = await gateway.protect("socket", only("ada") + "allow := false if input.truncated_body")
     url = f"http://127.0.0.1:{gateway.stack.gateway_port}/ws"
     async with aiohttp.ClientSession(headers={"host": "socket.test"}) as session:
         with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):

@@ -47,6 +47,7 @@ http {
       proxy_set_header X-Forwarded-Host $host;
       proxy_set_header X-Forwarded-Uri $request_uri;
       proxy_set_header X-Forwarded-For $remote_addr;
+      proxy_set_header X-Original-Framing $content_length$http_transfer_encoding;
     }
   }
 }
@@ -102,6 +103,12 @@ async def test_behind_a_real_proxy(stack, loader, server, configure):
     assert seen["attributes"]["source"]["address"]["socketAddress"]["address"] == "127.0.0.1"
     assert seen["attributes"]["contextExtensions"] == {"team": "a"}
     assert seen["truncated_body"]
+    assert not (await fetch(f"{base}/public/a%20b")).json["truncated_body"]
+    if configure is nginx:
+        for chunked in (True, None):
+            untyped = {"data": b"x", "chunked": chunked, "skip_auto_headers": ["content-type"]}
+            assert (await fetch(f"{base}/public/a%20b", "DELETE", **untyped)).json["truncated_body"]
+    reached = len(server.requests)
 
     for name in ("x-forwarded-uri", "x-original-uri"):
         assert (await fetch(f"{base}/admin", headers={name: "/public"})).status in (401, 403)
@@ -109,7 +116,7 @@ async def test_behind_a_real_proxy(stack, loader, server, configure):
         assert (await fetch(base + path)).status in (400, 401, 403), path
     await stack.stop("loader")
     assert (await fetch(f"{base}/public/a%20b")).status >= 500
-    assert len(server.requests) == 1
+    assert len(server.requests) == reached
 
 
 async def test_statuses(stack, loader):

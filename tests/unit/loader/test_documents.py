@@ -19,7 +19,8 @@ def document(target="/", headers=None, **fields):
     request = Request(
         "GET", "https", "a.test", target, "::1", headers or {}, CheckOptions(), **fields
     )
-    return json.loads(msgspec.json.encode(input_document(request, "id")))
+    made = input_document(request, "id") | {"parsed_body": request.parsed_body()}
+    return json.loads(msgspec.json.encode(made))
 
 
 def part(name, content, extra=""):
@@ -89,6 +90,12 @@ def test_a_truncated_body_is_not_parsed():
         ("application/json", b"[" * 100_000),
         ("text/plain,application/json", b"{}"),
         ("application/x-www-form-urlencoded", b"a&" * 20_000),
+        ("application/json; charset=utf-7", b'"+AGE-"'),
+        ('application/x-www-form-urlencoded; Charset="ibm037"', b"a=1"),
+        (
+            MULTIPART,
+            (part("a", "YQ==", "\r\nContent-Transfer-Encoding: base64") + "--B--").encode(),
+        ),
         ("multipart/form-data", b"--B--"),
         (MULTIPART, part("a", "x").encode()),
         (MULTIPART, (part("a", "x\n" + part("b", "y")) + "--B--").encode()),
@@ -99,7 +106,7 @@ def test_a_truncated_body_is_not_parsed():
 )
 def test_a_body_in_doubt_is_refused(content_type, body):
     with pytest.raises(BadRequestError):
-        parse_body(content_type, body)
+        parse_body({"content-type": content_type}, body)
 
 
 def test_headers_come_as_an_object_or_a_list_and_never_touch_framing():
@@ -150,3 +157,27 @@ def test_masking_covers_headers_urls_and_bodies():
     assert "hush" not in masked
     assert "page=2" in masked
     assert '":authority": "a.test"' in masked
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "/?next=/back?token=hush",
+        "/?next=%2Fback%3Ftoken%3Dhush",
+        "/?next=https://ada:hush@a.test/",
+        "/?next=/back%23access_token=hush",
+        "/?pwd=hush",
+        "/a;jsessionid=hush",
+        "/reset/eyJhbGciOiJIUzI1NiJ9.eyJhush.hush",
+    ],
+)
+def test_masking_finds_credentials_inside_values(target):
+    assert "hush" not in json.dumps(masked_input(document(target, {"referer": target})))
+
+
+def test_masking_covers_context_extensions_and_tokens_under_any_name():
+    made = document(headers={"x-id": "Bearer hush", "x-amzn-oidc-data": "eyJhush.eyJhush.hush"})
+    made["attributes"]["contextExtensions"] = {"api-key": "hush", "team": "shop"}
+    masked = masked_input(made)
+    assert "hush" not in json.dumps(masked)
+    assert masked["attributes"]["contextExtensions"]["team"] == "shop"

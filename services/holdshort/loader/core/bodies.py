@@ -1,5 +1,7 @@
 """`parsed_body`. A body that a backend might read differently is refused, never guessed at."""
 
+import re
+from collections.abc import Mapping
 from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
@@ -10,6 +12,11 @@ import msgspec
 _MAX_FIELDS = 10_000
 _MAX_PARTS = 200
 _MAX_PART_HEAD_BYTES = 2048
+_FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_UNENCODED = ("", "identity", "7bit", "8bit", "binary")
+_OTHER_CHARSET = re.compile(
+    r';\s*charset(?!\s*=\s*"?(?:utf-?8|us-ascii|iso-8859-1)"?\s*(?:;|$))', re.IGNORECASE
+)
 
 
 class BadRequestError(Exception):
@@ -27,18 +34,26 @@ def parse_form(text: str) -> dict[str, list[str]]:
         raise BadRequestError(f"the request has over {_MAX_FIELDS} fields") from None
 
 
-def parse_body(content_type: str, body: bytes) -> object:
+def parse_body(headers: Mapping[str, str], body: bytes) -> object:
     """None for a type that is not JSON, a form or multipart."""
+    content_type = headers.get("content-type", "")
     media_type = content_type.partition(";")[0].strip().lower()
     if "," in content_type:
         raise BadRequestError("the request has more than one Content-Type")
-    if _is_json(media_type):
-        return _json(body)
-    if media_type == "application/x-www-form-urlencoded":
+    if not (_is_json(media_type) or media_type in (_FORM, _MULTIPART)):
+        return None
+    _check_plain(content_type, headers.get("content-encoding", ""))
+    if media_type == _FORM:
         return parse_form(body.decode(errors="replace"))
-    if media_type == "multipart/form-data":
-        return _multipart(content_type, body)
-    return None
+    return _multipart(content_type, body) if media_type == _MULTIPART else _json(body)
+
+
+def _check_plain(content_type: str, encoding: str) -> None:
+    """A backend would decode these first, and so read other values than the policy did."""
+    if encoding.strip().lower() not in _UNENCODED:
+        raise BadRequestError("the body must not be compressed or encoded")
+    if _OTHER_CHARSET.search(content_type):
+        raise BadRequestError("the body's charset must be UTF-8, US-ASCII or ISO-8859-1")
 
 
 def _is_json(media_type: str) -> bool:
@@ -72,6 +87,9 @@ def _multipart(content_type: str, body: bytes) -> dict[str, list[object]]:
             raise malformed
         headers = HeaderParser().parsestr(head[2:].decode(errors="replace"))
         if name := headers.get_param("name", header="content-disposition"):
+            _check_plain(
+                headers.get("content-type", ""), headers.get("content-transfer-encoding", "")
+            )
             is_json = _is_json(headers.get_content_type())
             value = _json(content) if is_json else content.decode(errors="replace")
             fields.setdefault(collapse_rfc2231_value(name), []).append(value)

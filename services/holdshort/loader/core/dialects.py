@@ -15,6 +15,8 @@ from holdshort.loader.core.request import Request
 
 _NO_OPTIONS = CheckOptions()
 _BUNDLE = POLICY_BUNDLE.token
+_BODILESS = "=yes"
+_FRAMING_HEADER = "x-original-framing"  # nginx can repeat Content-Length or Transfer-Encoding here
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 # They describe Envoy's check and not the client's request. Every check is marked as internal.
 _OF_THE_CHECK = ("content-length", "x-envoy-internal", "x-envoy-expected-rq-timeout-ms")
@@ -63,14 +65,15 @@ class Envoy:
             headers["content-length"] = length
         host = headers.pop("host", "")
         chosen = _options(options) if options else _NO_OPTIONS
-        return Request(method, scheme, host, rest, client, headers, chosen)
+        more = headers.pop(authz.BODILESS_HEADER, _BODILESS) != _BODILESS
+        return Request(method, scheme, host, rest, client, headers, chosen, has_more=more)
 
     def saw_whole_body(self, request: Request) -> bool:
         if length := request.headers.get("content-length"):
             return int(length) == len(request.body)
-        # Envoy never waits for the body of an upgrade.
-        waited = request.options.max_body_bytes and "upgrade" not in request.headers
-        return bool(waited) or not request.announces_body()
+        if "upgrade" in request.headers:  # it never ends, so Envoy does not wait for a body
+            return not request.announces_body()
+        return bool(request.options.max_body_bytes) or not request.has_more
 
     def answer(self, decision: Decision, options: CheckOptions) -> Answer:
         if decision.allowed and not options.serve_response:
@@ -129,6 +132,7 @@ class ForwardAuth:
             headers.get("x-forwarded-for", peer).rpartition(",")[2].strip(),
             headers,
             CheckOptions(dict(parse_qsl(rest)), authz.MAX_BODY_BYTES),
+            has_more=headers.pop(_FRAMING_HEADER, "0") != "0",
         )
 
     def saw_whole_body(self, request: Request) -> bool:
@@ -136,7 +140,7 @@ class ForwardAuth:
             return True
         if request.headers.get("content-length") == "0":
             del request.headers["content-length"]  # it may describe only the check
-        return not request.announces_body()
+        return not (request.has_more or request.announces_body())
 
     def answer(self, decision: Decision, options: CheckOptions) -> Answer:
         if decision.allowed:

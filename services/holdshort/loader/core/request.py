@@ -24,12 +24,17 @@ class Request(Struct, gc=False):
     options: CheckOptions
     body: bytes = b""
     truncated: bool = False
+    has_more: bool = False  # the proxy says that something follows the headers
 
     def announces_body(self) -> bool:
         """Judges by the head alone. When a request gives no length, it may well have a body."""
         if length := self.headers.get("content-length"):
             return length != "0"
         return self.method in _USUALLY_WITH_BODY or "content-type" in self.headers
+
+    def parsed_body(self) -> object:
+        """Raises BadRequestError for a body that is not what its type says."""
+        return parse_body(self.headers, self.body) if self.body and not self.truncated else None
 
 
 def merge_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
@@ -44,7 +49,7 @@ def merge_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
 
 
 def input_document(request: Request, decision_id: str) -> dict[str, Any]:
-    """Raises BadRequestError for a body that is not what its type says."""
+    """All but `parsed_body`, so that a request whose body is refused can still be logged."""
     headers = request.headers
     headers[":authority"] = request.host
     headers[":method"] = request.method
@@ -66,17 +71,14 @@ def input_document(request: Request, decision_id: str) -> dict[str, Any]:
     }
     if request.options.context_extensions:
         attributes["contextExtensions"] = request.options.context_extensions
-    parsed_body = None
     if request.body:
         http["body"] = request.body.decode(errors="replace")
-        if not request.truncated:
-            parsed_body = parse_body(headers.get("content-type", ""), request.body)
     path, _, query = request.target.partition("?")
     return {
         "attributes": attributes,
         "parsed_path": unquote(path).lstrip("/").split("/"),
         "parsed_query": parse_form(query) if query else {},
-        "parsed_body": parsed_body,
+        "parsed_body": None,
         "truncated_body": request.truncated,
         "version": _VERSION,
     }

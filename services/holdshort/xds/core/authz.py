@@ -51,7 +51,14 @@ _TRY_ANOTHER_LOADER = {
     "host_selection_retry_max_attempts": 5,
 }
 
+# A chunked or HTTP/2 request need not announce its body in any header that reaches a filter. The
+# loop ends at once only if there is none. Otherwise it waits, and the check goes ahead unmarked.
 _LUA = f"""
+function envoy_on_request(handle)
+  for _ in handle:bodyChunks() do return end
+  handle:streamInfo():dynamicMetadata():set("{_LUA_FILTER}", "bodiless", "yes")
+end
+
 function envoy_on_response(handle)
   local headers = handle:headers()
   local status = headers:get("{authz.STATUS_HEADER}")
@@ -109,6 +116,7 @@ def _checked_by(bundle: Key, options: str, max_body_bytes: int) -> Fields:
         authz.SCHEME_HEADER: "%REQ(X-FORWARDED-PROTO)%",  # an HTTP/2 client chooses its `:scheme`
         authz.CLIENT_HEADER: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
         authz.LENGTH_HEADER: "=%REQ(CONTENT-LENGTH)%",
+        authz.BODILESS_HEADER: f"=%DYNAMIC_METADATA({_LUA_FILTER}:bodiless)%",
         authz.OPTIONS_HEADER: options,
     }
     settings: Fields = {

@@ -56,12 +56,14 @@ listener port/8443:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             source_codes:
               holdshort.decision:
-                inline_string: "\nfunction envoy_on_response(handle)\n  local headers = handle:headers()\n  local status =\
-                  \ headers:get(\"x-holdshort-status\")\n  if status then\n    headers:remove(\"x-holdshort-status\")\n  \
-                  \  if string.match(status, \"^[2-5]%d%d$\") then headers:replace(\":status\", status) end\n  end\n  for\
-                  \ index = 0, headers:getNumValues(\"x-holdshort-response\") - 1 do\n    local wrapped = headers:getAtIndex(\"\
-                  x-holdshort-response\", index)\n    local name, value = string.match(wrapped, \"^([^:%s]+):(.*)$\")\n  \
-                  \  if name then headers:add(name, value) end\n  end\n  headers:remove(\"x-holdshort-response\")\nend\n"
+                inline_string: "\nfunction envoy_on_request(handle)\n  for _ in handle:bodyChunks() do return end\n  handle:streamInfo():dynamicMetadata():set(\"\
+                  holdshort.decision\", \"bodiless\", \"yes\")\nend\n\nfunction envoy_on_response(handle)\n  local headers\
+                  \ = handle:headers()\n  local status = headers:get(\"x-holdshort-status\")\n  if status then\n    headers:remove(\"\
+                  x-holdshort-status\")\n    if string.match(status, \"^[2-5]%d%d$\") then headers:replace(\":status\", status)\
+                  \ end\n  end\n  for index = 0, headers:getNumValues(\"x-holdshort-response\") - 1 do\n    local wrapped\
+                  \ = headers:getAtIndex(\"x-holdshort-response\", index)\n    local name, value = string.match(wrapped, \"\
+                  ^([^:%s]+):(.*)$\")\n    if name then headers:add(name, value) end\n  end\n  headers:remove(\"x-holdshort-response\"\
+                  )\nend\n"
         - name: envoy.filters.http.ext_authz
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz

@@ -28,6 +28,8 @@ table 8080/27:
                   value: '%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%'
                 - key: x-holdshort-length
                   value: =%REQ(CONTENT-LENGTH)%
+                - key: x-holdshort-bodiless
+                  value: =%DYNAMIC_METADATA(holdshort.decision:bodiless)%
                 - key: x-holdshort-options
                   value: e30=
               authorization_response:
