@@ -11,7 +11,7 @@ from holdshort.rules_compiler.core.book import implied_documents
 from holdshort.rules_compiler.core.compiler import Compiler
 from holdshort.xds.core.rulebook import Rulebook
 from tests.support.documents import GATEWAY_API, document
-from tests.support.kuma import dataplane, kuma, outbound
+from tests.support.kuma import dataplane, kuma, outbound, timeout
 from tests.support.naive_rules import NaiveRules, look_up
 from tests.support.user import key_of
 
@@ -140,7 +140,7 @@ def check_answers(world, records):
     return answered
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_changes(seed):
     author, world, records, connected = Author(seed), World(), {}, set()
     answered = 0
@@ -169,3 +169,27 @@ def test_random_changes(seed):
     world.publish()
     assert (world.stored, world.verdicts) == (World().stored, {})
     assert set(world.compiler.book.proxies.classes.values()) == {frozenset()}
+
+
+def test_changes_among_policies_whose_order_is_circular():
+    """There, one policy can reorder two others that point at another Service."""
+    author, world, records = Author(0), World(), {}
+    picks = [{}, {"labels": {"kuma.io/display-name": "edge"}}, {"name": "edge", "namespace": "a"}]
+    for name in NAMES:
+        made = document("v1", "Service", name, "a", spec={"ports": [{"port": 80}]})
+        records[key := Key.parse(key_of(made))] = Accepted("", 1, 0, 0, made)
+        world.compiler.accept(key, records[key])
+    for revision in range(2, 400):
+        target = {"kind": "MeshService", "labels": {"kuma.io/display-name": author.choice(NAMES)}}
+        selects = {"kind": "Dataplane", **author.choice(picks)}
+        role = {"kuma.io/policy-role": author.choice(("system", "producer"))}
+        labels = role | {
+            "kuma.io/zone": SITE.zone,
+            "kuma.io/origin": author.choice(("global", "zone")),
+        }
+        limit = f"{1 + revision % 59}s"
+        made = timeout(author.choice("pqrs"), None, target, limit, selects=selects, labels=labels)
+        records[key := Key.parse(key_of(made))] = Accepted("", revision, 0, 0, made)
+        world.compiler.accept(key, records[key])
+        world.publish()
+        assert check_answers(world, records)

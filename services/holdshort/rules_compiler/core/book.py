@@ -133,10 +133,8 @@ class Book:
             for selector in proxies.selectors:
                 changes.policies.update(policy.key for policy in table.policies.of(selector))
             for target in destinations.selectors:
-                for crossing, cell in table.cells.get(target, {}).items():
+                for cell in table.cells.get(target, {}).values():
                     changes.policies.update(entry.policy.key for entry in cell)
-                    if target.kind == "Mesh":
-                        changes.cells.add((crossing, target))
         return changes
 
     def _put_policy(self, key: Key, policy: Policy | None) -> None:
