@@ -149,6 +149,7 @@ metadata:
     [
         (JSON.replace('"rules"', '"rules": [], "rules"'), "spec.rules: is already given"),
         ('{"deleted": false, "deleted": true}', "deleted: is already given"),
+        (YAML.replace("apiVersion: ", "apiVersion:\u00a0"), "no-break spaces"),
         (f"{JSON}\n{JSON}", "several documents"),
         ('{"kind": "List", "items": []}', "the event is empty"),
     ],

@@ -78,6 +78,8 @@ def syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         return line, "it is indented with a tab; use spaces"
     if text.startswith("```", _start_of(line, text)):
         return line, "it is a Markdown fence; remove it"
+    if "\N{NO-BREAK SPACE}" in text:
+        return line, f"{error.problem}; if it was pasted, replace its no-break spaces"
     return line, str(error.problem)
 
 
