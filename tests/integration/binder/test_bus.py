@@ -193,6 +193,13 @@ async def test_binding_once_outlasts_a_restart_and_ends_with_an_edit(stack, user
     await eventually(lambda: files(root / "shop/web/db"), has(host="second"))
 
 
+async def test_many_watches_are_listed_in_pages(user, root):
+    names = [f"{number}".ljust(250, "x") for number in range(300)]
+    await user.apply(*(binding(name, service=name, workload=name) for name in names))
+    await eventually(lambda: held_watches(user), lambda found: len(found) == 2 * len(names))
+    assert (await user.request("holdshort.query.watches"))["next"] is not None
+
+
 async def test_the_administrators_rules(stack, user):
     await stack.start(
         "intake", "binder", kinds="Secret,*.apps", namespaces="shop", follow=False, file_mode="0640"

@@ -96,6 +96,19 @@ async def test_a_binding_over_the_budget_waits_for_room(admin, user, start_binde
     await follows(admin, user, "first", "other")
 
 
+async def test_at_the_budget_a_kind_may_be_watched_everywhere(cluster, stack, admin, user):
+    namespaces = [f"{admin.namespace}-{number}" for number in range(13)]
+    await asyncio.gather(*map(admin.add_namespace, namespaces))
+    route = ROUTE | {"name": "r"}
+    await admin.apply_many([for_route("db"), *(binding("db", n, "db", route) for n in namespaces)])
+    settings = {"max_watches": 12, "cluster_wide_watches": True}
+    await stack.start("binder", kubeconfig=cluster.kubeconfig(), **settings)
+    await follows(admin, user, "first")
+    await admin.settles(binding("db", namespaces[0]), "SecretNotFound")
+    watches = await open_watches(user)
+    assert [watch["namespace"] for watch in watches if watch["kind"] == "Secret"] == ["*"]
+
+
 async def test_rights_to_single_names_are_enough(cluster, admin, user, start_binder):
     names = [f"s{number}" for number in range(18)]
     rbac = "rbac.authorization.k8s.io"

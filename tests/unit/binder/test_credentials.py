@@ -22,7 +22,7 @@ def kubeconfig(user, current="c"):
     ("text", "complaint"),
     [
         ("", "no current-context"),
-        ("token: hunter2: [", "not valid YAML"),
+        ("token: hunter2: [", "not valid YAML at line 1"),
         ("current-context: c\ncontexts: hunter2", "Expected `array`"),
         (kubeconfig({}, current="other"), "no context named other"),
         (kubeconfig({"username": "a", "password": "hunter2"}), "username is not supported"),

@@ -225,8 +225,10 @@ def from_kubeconfig(path: Path) -> Credentials:
         return Credentials(cluster, _convert(user, _User), path.absolute().parent)
     except OSError as error:
         raise StartupError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
-    except yaml.YAMLError:  # its message would quote the file
-        raise StartupError(f"the kubeconfig {path} is not valid YAML") from None
+    except yaml.YAMLError as error:  # its message would quote the file
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise StartupError(f"the kubeconfig {path} is not valid YAML{where}") from None
     except ValueError as error:
         raise StartupError(f"cannot use the kubeconfig {path}: {error}") from None
 

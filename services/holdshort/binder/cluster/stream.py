@@ -121,6 +121,9 @@ class Stream:
     def _deny(self, error: DeniedError) -> None:
         self._denied_since = self._denied_since or time.monotonic()
         in_doubt = self._stamps and time.monotonic() - self._denied_since < _DOUBT_SECONDS
+        if error.code == 404 and not in_doubt:  # the kind is gone, and its objects with it
+            for namespace, name in list(self.names()):
+                self._put(namespace, name, None)
         why = f"the API server refuses a watch on {self.scope.resource.full_name} with {error}"
         self._set_state(self.loaded, None if in_doubt else error.code, why)
 

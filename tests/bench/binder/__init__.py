@@ -1,0 +1,1 @@
+"""The binder beside a plain informer that watches everything."""

@@ -1,0 +1,38 @@
+"""`python -m tests.bench.binder [bus] [latency] [cluster] [scale]`, all of them by default."""
+
+import asyncio
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.bench.binder import costs, latency
+from tests.support.kubernetes import missing_programs
+from tests.support.stack import Stack
+
+PARTS = {
+    "bus": costs.on_the_bus,
+    "latency": latency.measure,
+    "cluster": costs.in_a_cluster,
+    "scale": costs.at_scale,
+}
+
+
+async def main(names):
+    print("| Measure | Binder | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    for name in names:
+        if name in ("cluster", "scale") and (missing := missing_programs()):
+            print(f"| {name}: skipped, as PATH lacks {missing} | | | | |")
+            continue
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            contextlib.closing(Stack(Path(folder))) as stack,
+        ):
+            await stack.start_nats()
+            async for row in PARTS[name](stack):
+                print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+if unknown := set(sys.argv[1:]) - PARTS.keys():
+    sys.exit(f"no such part: {', '.join(unknown)}; there are {', '.join(PARTS)}")
+asyncio.run(main(sys.argv[1:] or PARTS))
