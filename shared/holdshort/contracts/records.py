@@ -50,6 +50,20 @@ class ServingBundle(Struct, frozen=True):
     port: int
 
 
+class DecisionEntry(Struct, omit_defaults=True):
+    """One decision of a bundle, with credentials masked. It has a `result` or an `error`."""
+
+    decision_id: str
+    timestamp: str
+    bundle: str
+    revision: int | None
+    path: str
+    dry_run: bool
+    input: dict[str, Any]
+    result: dict[str, Any] | None = None
+    error: str | None = None
+
+
 class BindingAddress(Struct, frozen=True):
     """Where a backendRef to a binding sends traffic. `host` is a name or an IP address."""
 
