@@ -3,12 +3,12 @@
 import re
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NewType
 
 import msgspec
 from msgspec import Struct
 
-from holdshort.contracts import explanation, health, subjects
+from holdshort.contracts import explanation, health, records, subjects
 from holdshort.contracts.kinds.base import Metadata
 from holdshort.rules_compiler.core import queries
 from holdshort.runtime.errors import StartupError
@@ -44,14 +44,18 @@ class Ack(Struct):
     seq: int
 
 
+Proxies = NewType("Proxies", list[records.ProxyStatus])
+PageStart = NewType("PageStart", int)
+
+
 class Channel(NamedTuple):
     """`action` is Holdshort's: it receives what users publish, and sends what they hear."""
 
     subject: str
     action: Literal["send", "receive"]
     summary: str
-    messages: tuple[type[Struct], ...]
-    replies: tuple[type[Struct], ...] = ()
+    messages: tuple[type, ...]
+    replies: tuple[type, ...] = ()
 
 
 _RESOURCE = "{kind}.{namespace}.{name}"
@@ -112,6 +116,22 @@ CHANNELS = {
         (explanation.Question,),
         (explanation.Explanation,),
     ),
+    "proxiesQuery": Channel(
+        subjects.PROXIES_QUERY, "receive", "Asks for the connected Envoys.", (), (Proxies,)
+    ),
+    "watchesQuery": Channel(
+        subjects.query("watches"),
+        "receive",
+        "Asks what the binder watches. The body is empty, or the last page's next.",
+        (PageStart,),
+        (records.WatchPage,),
+    ),
+    "decision": Channel(
+        f"{subjects.DECISION}.{{namespace}}.{{name}}",
+        "send",
+        "A bundle's decision log, with spec.decisionLogs or in a dry run.",
+        (records.DecisionEntry,),
+    ),
 }
 
 
@@ -133,7 +153,7 @@ def write(folder: Path) -> None:
         raise StartupError(f"cannot write to {folder}: {error.strerror}") from error
 
 
-def _asyncapi(types: list[type[Struct]]) -> Schema:
+def _asyncapi(types: list[type]) -> Schema:
     payloads, schemas = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
@@ -171,5 +191,5 @@ def _asyncapi(types: list[type[Struct]]) -> Schema:
     }
 
 
-def _references(types: tuple[type[Struct], ...]) -> Schema:
+def _references(types: tuple[type, ...]) -> Schema:
     return {t.__name__: {"$ref": f"#/components/messages/{t.__name__}"} for t in types}

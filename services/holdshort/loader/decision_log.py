@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from holdshort.contracts import subjects
+from holdshort.contracts.records import DecisionEntry
 from holdshort.contracts.timestamps import timestamp
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core.decision import Decision
@@ -38,19 +39,19 @@ class DecisionLog:
         outcome: Decision | Exception,
         dry_run: bool,
     ) -> None:
-        entry = {
-            "decision_id": decision_id,
-            "timestamp": timestamp(time.time()),
-            "bundle": bundle.key.path,
-            "revision": bundle.revision,
-            "path": bundle.source.spec.decision,
-            "dry_run": dry_run,
-            "input": masked_input(document),
-        }
+        entry = DecisionEntry(
+            decision_id=decision_id,
+            timestamp=timestamp(time.time()),
+            bundle=bundle.key.path,
+            revision=bundle.revision,
+            path=bundle.source.spec.decision,
+            dry_run=dry_run,
+            input=masked_input(document),
+        )
         if isinstance(outcome, Decision):
-            entry["result"] = masked_result(outcome)
+            entry.result = masked_result(outcome)
         else:
-            entry["error"] = str(outcome)
+            entry.error = str(outcome)
         data = msgspec.json.encode(entry)
         if self._bytes + len(data) > _MAX_WAITING_BYTES:
             _dropped.add(1)

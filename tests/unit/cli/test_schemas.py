@@ -32,3 +32,12 @@ def test_every_reference_in_the_asyncapi_document_leads_somewhere():
     assert "components/schemas/RootCause" in references
     for reference in references:
         assert functools.reduce(dict.get, reference.split("/"), document), reference
+
+
+def test_every_subject_in_the_manual_is_described():
+    manual = (PUBLISHED.parent / "reference/subjects.md").read_text()
+    cells = re.findall(r"(?m)^\| (.*?) \| (?:publish|subscribe|request)", manual)
+    listed = {subject.partition("<")[0] for subject in re.findall(r"`(.*?)`", "".join(cells))}
+    described = [channel.subject for channel in schemas.CHANNELS.values()]
+    assert len(listed) > 10
+    assert [start for start in listed if not any(s.startswith(start) for s in described)] == []
