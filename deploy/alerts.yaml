@@ -28,6 +28,12 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.owner }} takes over 5 s to put one change in ten into effect."
+      - alert: HoldshortOldBundle
+        expr: max(holdshort_loader_bundle_age_seconds{state!="ok"}) > 3600
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: A bundle has not been refreshed for an hour; holdshort status says which, and why.
       - alert: HoldshortFallingBehind
         expr: holdshort_stream_lag > 1000 or holdshort_queue_depth > 1000
         for: 5m

@@ -103,7 +103,7 @@ class Bundle:
     def standing(self) -> Standing:
         restoring = self._copy is not None and self._engine is None
         return Standing(
-            revision=self.source.revision,
+            source=self.source,
             running=self.revision,
             age=time.time() - self._confirmed_at,
             too_stale=self.engine is not self._engine,

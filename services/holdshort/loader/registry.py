@@ -60,6 +60,14 @@ class Registry:
     def states(self) -> dict[str, float]:
         return dict(Counter(map(str, self._states.values())))
 
+    def ages(self) -> dict[str, float]:
+        """For each state, the age of the oldest bundle that runs."""
+        oldest: dict[str, float] = {}
+        for key, bundle in self.bundles.items():
+            if (state := self._states.get(key)) and bundle.revision is not None:
+                oldest[state.value] = max(oldest.get(state.value, 0), bundle.standing().age)
+        return oldest
+
     def prune_cache(self) -> None:
         self._workshop.cache.keep_only(self._states)
 
@@ -88,7 +96,7 @@ class Registry:
             self._unused_since.pop(key, None)
             pause = self._tend(key, source)
             standing = self.bundles[key].standing() if key in self.bundles else None
-            self._say(key, status.readiness(standing or status.Standing(revision=source.revision)))
+            self._say(key, status.readiness(standing or status.Standing(source=source)))
         else:
             pause = self._wind_down(key, source)
             self._say(key, status.unused(source.revision) if source and source.created else None)

@@ -35,6 +35,12 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         held.callback(registry.withdraw)
         telemetry.gauge("holdshort.loader.bundles", "Bundles in use", "state", registry.states)
         telemetry.gauge(
+            "holdshort.loader.bundle.age.seconds",
+            "The longest time since a running bundle's source confirmed it",
+            "state",
+            registry.ages,
+        )
+        telemetry.gauge(
             "holdshort.loader.budget.bytes",
             "The memory budget",
             "part",

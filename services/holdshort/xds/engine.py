@@ -9,6 +9,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.gateway import GATEWAY, implied_gateway
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.queues import BatchQueue
@@ -176,12 +177,23 @@ class Engine:
 
     def _judge(self, key: Key) -> None:
         readiness = self.progress.judge(key)
-        with telemetry.continuing(self._traces.get(key)):
+        # A deleted route keeps its last revisions while the proxies have yet to let go of it.
+        is_acknowledged = (
+            readiness is not None
+            and readiness.active_revision == readiness.revision
+            and readiness.reason != XdsReason.AWAITING_PROXY
+        )
+        trace = self._traces.get(key)
+        with (
+            telemetry.span("acknowledged", trace, key, revision=str(readiness.revision))
+            if trace and readiness and is_acknowledged
+            else telemetry.continuing(trace)
+        ):
             if readiness is None:
                 self._runtime.retract(key)
             else:
                 self._runtime.vouch(key, readiness)
-        if readiness is None or readiness.active_revision == readiness.revision:
+        if readiness is None or is_acknowledged:
             self._traces.pop(key, None)
 
     def _drop_unused(self, gateways: set[Key]) -> None:

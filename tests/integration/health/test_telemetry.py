@@ -20,6 +20,7 @@ from tests.support.bindings import binding, deployment
 from tests.support.documents import bundle, endpoints, route, rule, secret, service
 from tests.support.envoy import Envoy
 from tests.support.kuma import MESH, timeout
+from tests.support.loader import Loader
 from tests.support.ports import free_port
 from tests.support.user import key_of
 from tests.support.waiting import eventually
@@ -34,6 +35,7 @@ MESSAGES = {
     "readiness.>": "Readiness",
     "report.xds.*": "Report",
     "apply.service.>": "KubernetesDocument",
+    "decision.>": "DecisionEntry",
 }
 
 
@@ -48,7 +50,10 @@ async def collector():
                 if span.trace_id.hex() == TRACE:
                     attributes = (*source.resource.attributes, *span.attributes)
                     found = {one.key: one.value.string_value for one in attributes}
-                    spans[span.span_id.hex()] = found | {"parent": span.parent_span_id.hex()}
+                    spans[span.span_id.hex()] = found | {
+                        "name": span.name,
+                        "parent": span.parent_span_id.hex(),
+                    }
         return web.Response(content_type="application/x-protobuf")
 
     app, address = web.Application(), loopback(free_port())
@@ -83,7 +88,7 @@ async def test_a_change_is_traced_measured_and_described(stack, user, collector)
 
     policy = {"policy.rego": "package envoy.authz\nallow := true\n"}
     owners = {
-        "loader": bundle("orders", preload=True, files=policy),
+        "loader": bundle("orders", preload=True, decisionLogs=True, files=policy),
         "binder": binding(),
         "rules-compiler": timeout("slow", "kuma-system", MESH, "5s"),
         "xds": route("traced", rule("/traced")),
@@ -96,10 +101,19 @@ async def test_a_change_is_traced_measured_and_described(stack, user, collector)
         ends = [span for span in spans.values() if span.get("holdshort.state") == "ok"]
         return {end["holdshort.resource"]: ancestry(spans, end) for end in ends}
 
-    # A route is ok only on Envoy's acknowledgement, so that is where its trace ends.
     expected = {key_of(d): ["intake", owner, "health-aggregator"] for owner, d in owners.items()}
     await eventually(ways_to_ok, lambda ways: expected.items() <= ways.items())
     assert await envoy.status("/traced") != 404
+    assert await Loader(stack, user).status("orders") == 200
+
+    traced = key_of(owners["xds"])
+    revision = (await user.verdict(traced))["revision"]
+    await user.publish(traced, b'{"deleted": true}', TRACED)
+    await eventually(lambda: "gone" in [span.get("holdshort.state") for span in spans.values()])
+    ((ack_id, ack),) = [(i, span) for i, span in spans.items() if span["name"] == "acknowledged"]
+    assert (ack["holdshort.resource"], ack["holdshort.revision"]) == (traced, str(revision))
+    assert ancestry(spans, ack) == ["intake", "xds"]
+    assert [s["holdshort.state"] for s in spans.values() if s["parent"] == ack_id] == ["ok"]
     lines = map(json.loads, stack.log("intake").splitlines())
     assert [line["trace_id"] for line in lines if "rejected" in line["message"]] == [TRACE]
 
@@ -112,6 +126,8 @@ async def test_a_change_is_traced_measured_and_described(stack, user, collector)
     assert "xds" in timed
     assert not [one for one in found if "traced" in str(one.labels)]
 
+    for name, subject in {"Proxies": "proxies", "WatchPage": "watches"}.items():
+        seen[name] = [(subject, await user.request(f"holdshort.query.{subject}"))]
     for name, messages in seen.items():
         schema = json.loads(schemas.documents()[f"{name}.schema.json"])
         validator = jsonschema.Draft202012Validator(schema)

@@ -2,16 +2,17 @@
 
 from msgspec import Struct
 
-from holdshort.contracts.health import BUNDLES_TAG, Readiness, State
+from holdshort.contracts.health import BUNDLES_TAG, Dependency, Readiness, Role, State
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.core.failures import BundleError
+from holdshort.loader.core.source import Source
 
 
 class Standing(Struct, frozen=True, kw_only=True):
     """The facts about a bundle that is in use."""
 
-    revision: int
+    source: Source
     running: int | None = None  # the revision that OPA runs
     age: float = 0  # seconds since the source last vouched for what runs
     too_stale: bool = False
@@ -31,10 +32,21 @@ def readiness(standing: Standing) -> Readiness:
         state,
         reason,
         message,
-        standing.revision,
+        standing.source.revision,
         standing.running if state.ready else None,
+        _secrets(standing),
         kind=POLICY_BUNDLE.name,
         tags=(BUNDLES_TAG,),
+    )
+
+
+def _secrets(standing: Standing) -> tuple[Dependency, ...]:
+    """A Secret that exists is in order by itself, so only a missing one can be the root cause."""
+    source, failure = standing.source, standing.failure
+    is_held_up = failure is not None and failure.reason is Reason.SECRET_UNUSABLE
+    return tuple(
+        Dependency.on(key, Role.WAITS if is_held_up and key not in source.secrets else Role.USES)
+        for key in sorted(source.secret_keys)
     )
 
 
@@ -57,8 +69,8 @@ def _judge(standing: Standing) -> tuple[State, Reason | None, str | None]:
             failure.reason,
             f"{failure.message}; the last good bundle, {age} old, serves",
         )
-    if standing.running != standing.revision:
-        message = f"revision {standing.running} serves while revision {standing.revision} loads"
+    if standing.running != (wanted := standing.source.revision):
+        message = f"revision {standing.running} serves while revision {wanted} loads"
         return State.WARN, Reason.UPDATING, message
     if standing.timing_out:
         message = "decisions ran out of time and were refused; look for a loop in the policy"
