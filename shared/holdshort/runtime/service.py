@@ -17,11 +17,12 @@ outputs, reports ready, and runs until the process is told to stop.
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from holdshort.contracts import tables
-from holdshort.contracts.health import Readiness, State
+from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS, Readiness, State
 from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import Stream, Table
@@ -205,3 +206,12 @@ class Runtime:
                 await outputs.reconcile(connection)
             self._started.set()
             self.health.clear(self._exchange)
+            await self._vouch_again_after_freezes(connection)
+
+    async def _vouch_again_after_freezes(self, connection: Connection) -> None:
+        """The aggregator erases the words of an instance that went stale and was replaced."""
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            if time.monotonic() - before > TTL_SECONDS - HEARTBEAT_SECONDS:
+                await self._readiness.reconcile(connection)
