@@ -40,9 +40,13 @@ class Announcer:
         if self._view.changed_components or self._view.resources.unsettled:
             self._work.set()
 
-    async def catch_up(self, connection: Connection) -> None:
+    async def catch_up(self, connection: Connection, withdrawn: set[Key]) -> None:
         """Publishes every resource's verdict, since we cannot know what subscribers have missed."""
         resources = self._view.resources
+        gone = {t.key for t in resources.transitions if t.judgement.status.state is State.GONE}
+        for key in gone | withdrawn:
+            if key not in resources.records:
+                await _announce(connection, resources.current(key, time.time()))
         for count, record in enumerate(list(resources.records.values())):
             if record.judgement and record.key not in resources.unsettled:
                 await _announce(connection, Transition(record.key, record.judgement, record.since))

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from holdshort.contracts import tables
-from holdshort.contracts.health import Readiness, Report
-from holdshort.contracts.keys import Claim, Instance
+from holdshort.contracts.health import Readiness, Report, State
+from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.health_aggregator.core.causes import is_component
 from holdshort.health_aggregator.core.roster import RefusedReportError, Standing
 from holdshort.health_aggregator.core.view import View
@@ -43,7 +43,8 @@ class Inputs:
         self._wake = wake
         self._has_run = False
         self._is_live = False
-        self._forgotten: list[Instance] = []
+        self._forgotten: asyncio.Queue[Instance] = asyncio.Queue()
+        self._withdrawn: set[Key] = set()
         self._bus_clock_ahead = time.time() - time.monotonic()
         self._ready_since: dict[Instance, float] = {}
         # Both streams are in memory. After a bus restart, absence from them means nothing yet.
@@ -54,8 +55,11 @@ class Inputs:
         """The time on the clock that stamps the reports."""
         return time.monotonic() + self._bus_clock_ahead
 
-    def resume(self) -> None:
-        """Starts a connection. While we had none, nobody could be heard."""
+    def resume(self) -> set[Key]:
+        """Starts a connection. While we had none, nobody could be heard.
+
+        Returns the resources on which a word was taken back meanwhile.
+        """
         # Only a report that this connection has shown says that an instance is back.
         self._ready_since = {
             one: time.monotonic()
@@ -66,18 +70,22 @@ class Inputs:
             self._view.roster.excuse(self.now(), _LONGEST_EXCUSE_SECONDS)
         self._has_run = True
         self._tick()
+        withdrawn, self._withdrawn = self._withdrawn, set()
+        return withdrawn
 
     async def keep_time(self, connection: Connection) -> None:
         self._is_live = True
         try:
-            await self._tick_forever(connection)
+            async with asyncio.TaskGroup() as tasks:
+                # Erasing takes a request for each word, and reports must expire meanwhile.
+                tasks.create_task(self._tick_forever())
+                while True:
+                    await self._erase(connection, await self._forgotten.get())
         finally:
             self._is_live = False
 
-    async def _tick_forever(self, connection: Connection) -> None:
+    async def _tick_forever(self) -> None:
         while True:
-            while self._forgotten:
-                await self._erase(connection, self._forgotten.pop())
             before = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
             if time.monotonic() - before > _FROZEN_SECONDS:
@@ -87,7 +95,7 @@ class Inputs:
     def _tick(self) -> None:
         for instance in self._view.roster.tick(self.now()):
             self._view.resources.forget(instance)
-            self._forgotten.append(instance)
+            self._forgotten.put_nowait(instance)
         self._drop_unrepeated_words()
         self._wake()
 
@@ -129,8 +137,10 @@ class Inputs:
         resources, trace = self._view.resources, telemetry.current_trace()
         if is_component(change.key.resource):
             log.warning("ignored %s: a component speaks through its reports", change.key)
-        elif change.value is None:
-            resources.retract(change.key, change.farewell, trace)
+        elif change.value is None or change.value.state is State.GONE:
+            resources.retract(change.key, change.value or change.farewell, trace)
+            if not self._is_live:
+                self._withdrawn.add(change.key.resource)
         # While a lost stream is being refilled, revisions may have begun again.
         elif self._words.absent or not resources.is_late(change.key, change.value):
             if self._is_live:  # what a replay shows did not happen just now

@@ -24,11 +24,11 @@ async def run(runtime: Runtime, settings: Settings) -> None:
 
     async def speak(connection: Connection) -> None:
         await runtime.caught_up()
-        inputs.resume()
+        withdrawn = inputs.resume()
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(inputs.keep_time(connection))
-                await announcer.catch_up(connection)
+                await announcer.catch_up(connection, withdrawn)
                 tasks.create_task(answer_queries(connection, QUERIES, announcer.answer))
                 tasks.create_task(announcer.announce_changes(connection))
                 tasks.create_task(announcer.announce_overall(connection))

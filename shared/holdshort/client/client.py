@@ -32,7 +32,10 @@ class NotReadyError(Exception):
 
     def __init__(self, waiting: Verdicts) -> None:
         key, verdict = next(iter(waiting.items()))
-        why = (verdict.cause or verdict).message if verdict else SILENCE
+        why = verdict.message if verdict else SILENCE
+        if verdict and (cause := verdict.cause):
+            path = Key(cause.kind, cause.namespace or CLUSTER_SCOPE, cause.name).path
+            why = f"{cause.kind} {path}: {cause.message}"
         others = f" (and {len(waiting) - 1} more)" if len(waiting) > 1 else ""
         super().__init__(f"{key} is not ready{others}: {why}")
         self.waiting = waiting

@@ -7,7 +7,7 @@ import secrets
 
 import msgspec
 
-from holdshort.contracts.health import Report, State
+from holdshort.contracts.health import MAX_MESSAGE_LENGTH, MAX_REASON_LENGTH, Report, State, clip
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.tables import REPORTS
@@ -35,7 +35,10 @@ class Plugin:
     ) -> None:
         """Sent at once, and then as the heartbeat until the next call."""
         self._report = msgspec.structs.replace(
-            self._report, state=State(state), reason=reason, message=message
+            self._report,
+            state=State(state),
+            reason=_sendable(reason, MAX_REASON_LENGTH),
+            message=_sendable(message, MAX_MESSAGE_LENGTH),
         )
         self._changed.set()
 
@@ -52,3 +55,8 @@ class Plugin:
     async def _send(self, connection: Connection) -> None:
         report = msgspec.structs.replace(self._report, counter=next(self._counter))
         await connection.request(self._subject, msgspec.json.encode(report))
+
+
+def _sendable(text: str | None, length: int) -> str | None:
+    """A report that cannot be sent or stored would leave the last one standing."""
+    return None if text is None else clip(str(text).encode(errors="replace").decode(), length)

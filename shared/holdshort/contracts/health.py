@@ -9,6 +9,8 @@ from holdshort.contracts.keys import Key
 
 HEARTBEAT_SECONDS = 2
 TTL_SECONDS = 6
+MAX_REASON_LENGTH = 64
+MAX_MESSAGE_LENGTH = 1024
 
 # Marks a bundle that is in use. `GET /health?bundles` needs each such resource to be ready.
 BUNDLES_TAG = "bundles"
@@ -65,6 +67,10 @@ class Dependency(Struct, frozen=True, gc=False):
     @property
     def key(self) -> Key:
         return Key(self.kind.lower(), self.namespace, self.name)
+
+
+def clip(text: str | None, length: int) -> str | None:
+    return text if text is None or len(text) <= length else text[: length - 1] + "…"
 
 
 def component_key(name: str) -> Key:

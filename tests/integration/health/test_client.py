@@ -30,6 +30,15 @@ async def test_a_plugin_keeps_its_heartbeat_through_a_bus_restart(stack, user, c
     await eventually(component(user), has(state="gone"))
 
 
+async def test_no_message_keeps_a_plugins_failure_from_being_heard(user, client):
+    async with client.plugin("cache", ttl=0) as plugin:
+        for message in ("x" * 100_000, "no file \udcff", OSError("disk full")):
+            plugin.report("ok")
+            await eventually(component(user), has(state="ok"))
+            plugin.report("error", message)
+            await eventually(component(user), has(state="error"))
+
+
 async def test_a_plugin_that_raises_says_so(user, client):
     with pytest.raises(ZeroDivisionError):
         async with client.plugin("cache"):
@@ -44,7 +53,7 @@ async def test_waiting_ends_with_the_verdicts_or_with_the_reason(client):
 
     with pytest.raises(NotReadyError, match="filtres"):
         await client.wait(await client.apply(route("web", rule(filtres=[]))), seconds=600)
-    with pytest.raises(NotReadyError, match="xds has not reported"):
+    with pytest.raises(NotReadyError, match="Component xds: xds has not reported"):
         await client.wait(await client.apply(route("web")), seconds=2)
 
 

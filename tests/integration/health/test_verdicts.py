@@ -1,7 +1,8 @@
 import re
+import signal
 
 from tests.support.documents import route, rule, service
-from tests.support.speaking import report, report_for, say
+from tests.support.speaking import on, report, report_for, say
 from tests.support.waiting import eventually, has
 
 AGGREGATOR = "health-aggregator"
@@ -146,3 +147,42 @@ async def test_the_parameters_of_health_and_the_heartbeats(stack, user):
     assert {q: (await stack.probe(AGGREGATOR, f"/health?{q}"))[0] for q in expected} == expected
     seen.clear()
     assert (await eventually(lambda: seen))[0][1]["message"] == "not ready: cache"
+
+
+async def test_what_went_while_the_aggregator_was_down_is_announced_as_gone(stack, user):
+    await stack.start(AGGREGATOR)
+    await report(user, "operator")
+    await say(user, "operator", "thing.shop.a")
+    await user.verdict_becomes("thing.shop.a", state="ok")
+    await stack.kill(AGGREGATOR)
+    await say(user, "operator", "thing.shop.a", "gone")
+    seen = await user.record("holdshort.health.resource.thing.shop.a")
+    await stack.start(AGGREGATOR)
+    assert [verdict["state"] for _, verdict in await eventually(lambda: seen)] == ["gone"]
+
+
+async def test_overlong_names_do_not_crowd_out_the_overall_verdict(stack, user):
+    await stack.start(AGGREGATOR)
+    await report(user, "operator")
+    for letter in "ab":
+        long = letter * 600_000
+        waits = [on(f"secret.shop.{long}")]
+        await say(user, "operator", f"thing.shop.{letter}", "error", depends_on=waits)
+        await say(user, "operator", f"owned.shop.{letter}", active_revision=1, owner=long)
+    seen = await user.record("holdshort.health.overall")
+    counts = {"ok": 0, "warn": 0, "not_ready": 2, "error": 2}
+    await eventually(lambda: [verdict for _, verdict in seen if verdict["resources"] == counts])
+
+
+async def test_an_instance_that_was_frozen_until_forgotten_vouches_again(stack, user):
+    await stack.start("intake", AGGREGATOR, forget_after=1)
+    await user.apply(service("web"))
+    await user.verdict_becomes(service("web"), state="ok")
+    await report(user, "intake", instance="spare")
+    frozen = stack.processes["intake"].process
+    frozen.send_signal(signal.SIGSTOP)
+    try:
+        await eventually(lambda: user.stored("report.intake.test"), lambda found: found is None)
+    finally:
+        frozen.send_signal(signal.SIGCONT)
+    await user.verdict_becomes(service("web"), state="ok")

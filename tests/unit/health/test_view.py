@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from holdshort.contracts.health import Readiness, Report
+from holdshort.contracts.health import MAX_MESSAGE_LENGTH, Readiness, Report
 from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.health_aggregator.core import browsing
 from holdshort.health_aggregator.core.causes import judge
@@ -13,7 +13,6 @@ from holdshort.health_aggregator.core.roster import (
     MAX_INSTANCES,
     RefusedReportError,
 )
-from holdshort.health_aggregator.core.status import MAX_MESSAGE_LENGTH
 from holdshort.health_aggregator.core.view import Demands, View, resource_verdict
 from tests.support.speaking import on
 

@@ -6,10 +6,17 @@ from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
-from holdshort.contracts.health import BUNDLES_TAG, Readiness, Report, State
+from holdshort.contracts.health import (
+    BUNDLES_TAG,
+    MAX_MESSAGE_LENGTH,
+    Readiness,
+    Report,
+    State,
+    clip,
+)
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.health import HealthReason
-from holdshort.health_aggregator.core.status import MAX_MESSAGE_LENGTH, SEVERITY, clip
+from holdshort.health_aggregator.core.status import SEVERITY
 
 MAX_PARTS = 256
 

@@ -9,15 +9,26 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from holdshort.contracts.health import Cause, Dependency, Readiness, Role, State, component_key
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.health import (
+    MAX_MESSAGE_LENGTH,
+    MAX_REASON_LENGTH,
+    Cause,
+    Dependency,
+    Readiness,
+    Role,
+    State,
+    clip,
+    component_key,
+)
+from holdshort.contracts.keys import MAX_KEY_LENGTH, Claim, Instance, Key
 from holdshort.health_aggregator.core.causes import Judgement, Lookup, is_component, judge
 from holdshort.health_aggregator.core.folding import Finding, Word, fold
 from holdshort.health_aggregator.core.roster import Roster
-from holdshort.health_aggregator.core.status import MAX_MESSAGE_LENGTH, Status, clip
+from holdshort.health_aggregator.core.status import Status
 
 MAX_GRAVES = 10_000
 MAX_TRANSITIONS = 10_000
+_MAX_NAME_LENGTH = 253
 
 Trace = str | None
 _Trouble = tuple[Status, Key | None, Cause | None]
@@ -216,8 +227,8 @@ def _first_equal(trouble: _Trouble) -> _Trouble:
     return trouble
 
 
-def _one_copy(text: str | None) -> str | None:
-    return text and sys.intern(str(text))
+def _one_copy(text: str | None, length: int) -> str | None:
+    return text and sys.intern(str(clip(text, length)))
 
 
 def _word(speaker: Instance, said: Readiness) -> Word:
@@ -230,10 +241,10 @@ def _word(speaker: Instance, said: Readiness) -> Word:
 def _compact(said: Readiness) -> Readiness:
     return replace(
         said,
-        reason=_one_copy(said.reason),
+        reason=_one_copy(said.reason, MAX_REASON_LENGTH),
         message=clip(said.message, MAX_MESSAGE_LENGTH),
-        kind=_one_copy(clip(said.kind, 253)),
-        owner=_one_copy(said.owner),
+        kind=_one_copy(said.kind, _MAX_NAME_LENGTH),
+        owner=_one_copy(said.owner, _MAX_NAME_LENGTH),
         depends_on=tuple(map(_compact_dependency, said.depends_on)),
     )
 
@@ -242,5 +253,7 @@ def _compact(said: Readiness) -> Readiness:
 def _compact_dependency(dependency: Dependency) -> Dependency:
     key = dependency.key
     key = component_key(key.name) if is_component(key) else key
-    kind, namespace, name = map(sys.intern, (key.kind, key.namespace, key.name))
+    # No key is this long, and as a root cause it has to fit in the overall verdict.
+    parts = key.kind, key.namespace, key.name
+    kind, namespace, name = (sys.intern(part[:MAX_KEY_LENGTH]) for part in parts)
     return Dependency(kind, namespace, name, dependency.role)

@@ -1,14 +1,11 @@
-"""A state with its explanation, and the limits on what a speaker can make us hold."""
+"""A state with its explanation."""
 
 from typing import Self
 
 from msgspec import Struct
 
-from holdshort.contracts.health import State
+from holdshort.contracts.health import MAX_MESSAGE_LENGTH, MAX_REASON_LENGTH, State, clip
 from holdshort.contracts.reasons.health import HealthReason
-
-MAX_REASON_LENGTH = 64
-MAX_MESSAGE_LENGTH = 1024
 
 SEVERITY = {State.OK: 0, State.WARN: 1, State.GONE: 2, State.NOT_READY: 3, State.ERROR: 4}
 
@@ -32,7 +29,3 @@ class Status(Struct, frozen=True, gc=False):
 
 
 OK = Status(State.OK)
-
-
-def clip(text: str | None, length: int) -> str | None:
-    return text if text is None or len(text) <= length else text[: length - 1] + "…"

@@ -16,6 +16,7 @@ from holdshort.contracts.health import (
     ResourceVerdict,
     RootCause,
     State,
+    clip,
     component_key,
 )
 from holdshort.contracts.keys import Key
@@ -25,7 +26,7 @@ from holdshort.health_aggregator.core.causes import describe
 from holdshort.health_aggregator.core.declarations import Declarations, Expectation
 from holdshort.health_aggregator.core.resources import Resources, Transition
 from holdshort.health_aggregator.core.roster import Member, Roster
-from holdshort.health_aggregator.core.status import OK, SEVERITY, Status, clip
+from holdshort.health_aggregator.core.status import OK, SEVERITY, Status
 
 MAX_CAUSES = 20
 # The overall verdict names every component, and has to fit in one message.

@@ -1,0 +1,33 @@
+import asyncio
+from types import SimpleNamespace
+
+from holdshort.contracts.health import Report, State
+from holdshort.contracts.keys import Instance
+from holdshort.health_aggregator.core.declarations import Declarations
+from holdshort.health_aggregator.core.view import View
+from holdshort.health_aggregator.inputs import Inputs
+from holdshort.health_aggregator.metrics import PropagationTimer
+from tests.support.waiting import eventually
+
+
+async def test_reports_expire_while_a_forgotten_instance_is_being_erased():
+    erasing = asyncio.Event()
+
+    async def purge_forever(connection, pattern):
+        erasing.set()
+        await asyncio.Future()
+
+    follower = SimpleNamespace(absent=set(), purge=purge_forever)
+    runtime = SimpleNamespace(follow=lambda *_, **__: follower)
+    view = View(Declarations.parse(["db"]), forget_after=0)
+    inputs = Inputs(runtime, view, PropagationTimer(view), lambda: None)
+
+    def hear(component, report):
+        view.roster.take(Instance(component, "a"), report, inputs.now(), inputs.now())
+
+    hear("job", Report(State.GONE))
+    keeping_time = asyncio.create_task(inputs.keep_time(None))
+    await erasing.wait()
+    hear("db", Report(State.OK, ttl=0.1))
+    await eventually(lambda: view.roster.status("db").reason == "Stale")
+    keeping_time.cancel()
