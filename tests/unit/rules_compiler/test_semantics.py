@@ -222,3 +222,11 @@ def test_an_unknown_destination_or_port_falls_back_and_says_so(ask):
 )
 def test_durations_are_printed_as_go_prints_them(written, normal):
     assert normal_form(durations.nanoseconds(written)) == normal
+
+
+def test_the_fields_that_are_listed_are_those_of_the_merged_conf(ask):
+    def check(name, conf):
+        return policy("MeshHealthCheck", name, None, MESH, conf)
+
+    documents = check("b", {"http": {}, "tcp": {}}), check("a", {"tcp": {"send": "ping"}})
+    assert ask(*documents, kind="MeshHealthCheck").set_by == {"http": ["b"], "tcp.send": ["a"]}

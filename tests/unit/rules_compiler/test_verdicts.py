@@ -5,12 +5,13 @@ from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.contracts.records import Accepted, Acknowledged, Lag
 from holdshort.rules_compiler.core.audience import Audience
 from holdshort.xds.core.acknowledgements import Acknowledgements, Position
-from tests.support.documents import service
-from tests.support.kuma import MESH, kuma, timeout, to_service
+from tests.support.documents import document, service
+from tests.support.kuma import MESH, dataplane, kuma, timeout, to_service
 
 ALL_SEEN = [Acknowledged(100)]
 POLICY = Key("meshtimeout", "default", "t")
 GATEWAY = Key("gateway", "default", "gateway")
+WEB = Key("service", "shop", "web")
 
 
 def verdicts(compiler, acknowledged):
@@ -113,3 +114,43 @@ def test_a_proxy_that_is_always_a_step_behind_still_acknowledges_earlier_rules()
     assert reached() == 10
     book.note(GATEWAY, Position(4, 6))
     assert reached() == 30
+
+
+@pytest.mark.parametrize(
+    ("aim", "selects", "key", "relabelled"),
+    [
+        (
+            {"kind": "MeshService", "labels": {"tier": "a"}},
+            None,
+            WEB,
+            document("v1", "Service", "web", labels={"tier": "a"}, spec={"ports": [{"port": 80}]}),
+        ),
+        (
+            MESH,
+            {"kind": "Dataplane", "labels": {"tier": "a"}},
+            Key("dataplane", "default", "cart"),
+            dataplane("cart", labels={"tier": "a"}),
+        ),
+    ],
+)
+def test_a_policy_that_a_new_label_sets_free_waits_for_the_proxies(
+    compiled, aim, selects, key, relabelled
+):
+    idle = timeout("t", None, aim, "1s", selects=selects)
+    compiler = compiled(service("web"), dataplane("cart"), idle)
+    assert verdicts(compiler, [Acknowledged(3)])[POLICY].state == "warn"
+    compiler.accept(key, Accepted("", 4, 1, 0, relabelled))
+    said = verdicts(compiler, [Acknowledged(3)])[POLICY]
+    assert (said.state, said.reason, said.revision) == ("warn", "AwaitingProxies", 3)
+    said = verdicts(compiler, [Acknowledged(4)])[POLICY]
+    assert (said.state, said.active_revision) == ("ok", 3)
+
+
+def test_a_policy_is_ok_only_while_a_service_stands_behind_its_meshservice(compiled):
+    twin = kuma("MeshService", "web", "shop", ports=[{"port": 80}])
+    compiler = compiled(twin, timeout("t", None, to_service("web", namespace="shop"), "1s"))
+    assert verdicts(compiler, ALL_SEEN)[POLICY].reason == "NotSentToEnvoy"
+    compiler.accept(WEB, Accepted("", 3, 3, 0, service("web")))
+    assert verdicts(compiler, ALL_SEEN)[POLICY].state == "ok"
+    compiler.delete(WEB, 4)
+    assert verdicts(compiler, ALL_SEEN)[POLICY].reason == "NotSentToEnvoy"

@@ -16,6 +16,7 @@ import msgspec
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds import kuma
 from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.core import SERVICE
 from holdshort.contracts.kinds.gateway import implied_gateway
 from holdshort.contracts.kinds.kuma_checks import MESH
 from holdshort.rules_compiler.core import confs, entries, resources
@@ -38,7 +39,7 @@ class Changes:
     cells: set[tuple[ProxySelector, DestinationSelector]] = field(default_factory=set)
     proxies: set[Key] = field(default_factory=set)
     destinations: set[Key] = field(default_factory=set)
-    policies: set[Key] = field(default_factory=set)  # edited, or their reach began or ended
+    policies: set[Key] = field(default_factory=set)  # edited, or their reach may have changed
 
 
 class _Table:
@@ -95,6 +96,7 @@ class Book:
         self._implied = implied
         self._tables = {name: _Table() for name in resources.POLICY_TYPES.values()}
         self._changes = Changes()
+        self._retargeted: set[DestinationSelector] = set()
         # An edit makes new entries, so a remembered merge is never stale.
         self.merge = functools.lru_cache(_REMEMBERED_MERGES)(_merge)
         for key in implied:
@@ -109,8 +111,7 @@ class Book:
         resource = None if document is None else resources.read(key.kind, document, self.site)
         if resource:
             self.meshes.add(resource.mesh)
-        if before := self.destinations.members.get(key):
-            self._changes.destinations.update(self.find(before.identity))
+        self._note_destination(key)
         if isinstance(resource, Proxy):
             self.proxies.put(key, resource)
         elif isinstance(resource, Destination):
@@ -122,17 +123,19 @@ class Book:
             if resource and resource.kind == "MeshHTTPRoute":
                 route = Destination(resource.kind, resource.mesh, resource.name, resource.labels)
                 self.destinations.put(key, route)
+        self._note_destination(key)
 
     def take_changes(self) -> Changes:
         """All since the last call."""
         changes, self._changes = self._changes, Changes()
         proxies, destinations = self.proxies.take_moves(), self.destinations.take_moves()
+        retargeted, self._retargeted = self._retargeted, set()
         changes.proxies = proxies.members
         changes.destinations |= destinations.members
         for table in self._tables.values():
             for selector in proxies.selectors:
                 changes.policies.update(policy.key for policy in table.policies.of(selector))
-            for target in destinations.selectors:
+            for target in retargeted:
                 for cell in table.cells.get(target, {}).values():
                     changes.policies.update(entry.policy.key for entry in cell)
         return changes
@@ -188,6 +191,13 @@ class Book:
             everywhere = DestinationSelector(policy.proxies.mesh, "Mesh")
             self._changes.cells.add((policy.proxies, everywhere))
 
+    def _note_destination(self, key: Key) -> None:
+        """Destinations of one identity share their rules, so a change to one touches them all."""
+        if destination := self.destinations.members.get(key):
+            for namesake in self.find(destination.identity):
+                self._changes.destinations.add(namesake)
+                self._retargeted |= self.destinations.classes[namesake]
+
     # Lookups
 
     def find(self, identity: Identity) -> list[Key]:
@@ -204,6 +214,14 @@ class Book:
             for selector in index.classes[key]
             if selector.covers(index.members[key], section)
         }
+
+    def reaches_a_service(self, selector: DestinationSelector) -> bool:
+        """Of all the destinations, only a Service carries traffic."""
+        return any(
+            namesake.kind == SERVICE.token
+            for key in self.destinations.selected_by(selector)
+            for namesake in self.find(self.destinations.members[key].identity)
+        )
 
     def lookup(
         self,

@@ -26,10 +26,12 @@ class Compiler:
         self._served = {default_gateway: 0}
         self._came_or_went: set[Key] = set()
         self._unjudged: set[Key] = set()
+        self._newest = 0  # the watermark that will cover all that has happened
 
     def accept(self, key: Key, record: Accepted[Any]) -> None:
         before = self.book.policies.get(key)
         self.book.put(key, record.document)
+        self._newest = max(self._newest, record.revision)
         if key.kind in POLICY_TYPES:
             self._verdicts.begin(key, record.revision, before, self.book.policies[key])
         elif key.kind == GATEWAY.token:
@@ -43,6 +45,7 @@ class Compiler:
         if before := self.book.policies.get(key):
             self._verdicts.begin(key, watermark, before)
         self.book.put(key, None)
+        self._newest = max(self._newest, watermark)
         self._dataplanes.pop(key, None)
         self._serve(key, 0 if key == self._default_gateway else None)
 
@@ -60,6 +63,7 @@ class Compiler:
 
     def judge(self, acknowledged: Sequence[Acknowledged]) -> Iterator[tuple[Key, Readiness | None]]:
         unjudged, self._unjudged = self._unjudged, set()
+        self._verdicts.review(unjudged, self._newest)
         return self._verdicts.judge(unjudged, acknowledged)
 
     def _serve(self, proxy: Key, revision: int | None) -> None:

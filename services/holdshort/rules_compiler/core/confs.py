@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import msgspec
@@ -129,11 +129,12 @@ def _merge_routes(confs: list[Conf]) -> Conf:
     return {"rules": list(rules.values())} if rules else {}
 
 
-def setters(policy_type: str, named_confs: Iterable[tuple[str, Conf]]) -> dict[str, list[str]]:
+def setters(policy_type: str, named_confs: Sequence[tuple[str, Conf]]) -> dict[str, list[str]]:
     """Which policy set each field. A list that is put together has all who added to it."""
     found: dict[str, list[str]] = {}
+    remaining = set(_leaves(functools.reduce(_overlay, (conf for _, conf in named_confs), {}), ()))
     for name, conf in named_confs:
-        for path in _leaves(conf, ()):
+        for path in filter(remaining.__contains__, _leaves(conf, ())):
             adds = path[-1].startswith("append") or policy_type == "MeshHTTPRoute"
             earlier = found.get(".".join(path), []) if adds else []
             found[".".join(path)] = earlier if name in earlier else [*earlier, name]
@@ -144,7 +145,7 @@ def setters(policy_type: str, named_confs: Iterable[tuple[str, Conf]]) -> dict[s
 
 def _leaves(conf: Conf, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     for key, value in conf.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:  # an empty block, as in `http: {}`, is a setting
             yield from _leaves(value, (*path, key))
         else:
             yield *path, key

@@ -89,7 +89,7 @@ def _for_proxy(book: Book, query: Query, key: Key) -> Answer:
         conf,
         origins=[(name, index) for name, index, _ in parts],
         matched=names,
-        set_by=confs.setters(kind, ((name, part) for name, _, part in parts)),
+        set_by=confs.setters(kind, [(name, part) for name, _, part in parts]),
         selected=None if query.policy is None else query.policy in names,
         note=_doubt(book, query.destination, proxy.mesh),
     )

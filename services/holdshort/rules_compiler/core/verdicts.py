@@ -23,6 +23,7 @@ class _Rollout:
 
     revision: int
     active_revision: int | None
+    watermark: int  # that the proxies have to acknowledge
     # The proxies that it or an earlier, unacknowledged revision selects.
     selectors: set[ProxySelector] = field(default_factory=set)
 
@@ -36,17 +37,35 @@ class Verdicts:
         self._publication = publication
         self._in_effect: dict[Key, int] = {}
         self._rollouts: dict[Key, _Rollout] = {}
+        self._flaws: dict[Key, tuple[RulesReason, str]] = {}
 
     def begin(self, key: Key, revision: int, *versions: Compiled | None) -> None:
         """Notes a new revision, with the policy as it was and as it is."""
         selectors = {policy.proxies for policy in versions if policy and _reaches_envoy(policy)}
         if selectors or key in self._rollouts:
-            active = self._in_effect.pop(key, None)
-            rollout = self._rollouts.setdefault(key, _Rollout(revision, active))
-            rollout.revision = revision
-            rollout.selectors |= selectors
+            self._roll_out(key, revision, revision, selectors)
         else:
             self._in_effect[key] = revision
+
+    def review(self, changed: Iterable[Key], watermark: int) -> None:
+        """Notes what keeps each policy from acting. One that a change elsewhere has set free, such
+        as a new label on a proxy, does not act until the proxies have that change too."""
+        for key in changed:
+            policy, old_flaw = self._book.policies.get(key), self._flaws.pop(key, None)
+            if policy and (flaw := self._flaw(policy)):
+                self._flaws[key] = flaw
+            elif policy and old_flaw:
+                rollout = self._rollouts.get(key)
+                revision = rollout.revision if rollout else self._in_effect[key]
+                self._roll_out(key, revision, watermark, {policy.proxies})
+
+    def _roll_out(
+        self, key: Key, revision: int, watermark: int, selectors: set[ProxySelector]
+    ) -> None:
+        active = self._in_effect.pop(key, None)
+        rollout = self._rollouts.setdefault(key, _Rollout(revision, active, watermark))
+        rollout.revision, rollout.watermark = revision, watermark
+        rollout.selectors |= selectors
 
     def judge(
         self, changed: Iterable[Key], acknowledged: Sequence[Acknowledged]
@@ -66,7 +85,7 @@ class Verdicts:
                 if rollout:
                     self._in_effect[key] = self._rollouts.pop(key).revision
                 revision = self._in_effect[key]
-                reason, message = self._flaw(policy) or (None, None)
+                reason, message = self._flaws.get(key, (None, None))
                 state = State.OK if reason in (None, RulesReason.SHADOW) else State.WARN
                 yield key, Readiness(state, reason, message, revision, revision)
 
@@ -75,9 +94,9 @@ class Verdicts:
             lag
             for record in acknowledged
             for class_name, lag in record.behind.items()
-            if lag.watermark < rollout.revision and self._affects(rollout, class_name)
+            if lag.watermark < rollout.watermark and self._affects(rollout, class_name)
         ]
-        heard = acknowledged and all(one.watermark >= rollout.revision for one in acknowledged)
+        heard = acknowledged and all(one.watermark >= rollout.watermark for one in acknowledged)
         if heard and not lags:
             return None
         active = rollout.active_revision
@@ -116,6 +135,11 @@ class Verdicts:
             if target.kind not in ("Mesh", "MeshService"):
                 message = f"{path}: no proxy sends traffic by a {target.kind}"
                 return RulesReason.NOT_SENT_TO_ENVOY, message
+            if target.kind == "MeshService" and not self._book.reaches_a_service(target):
+                return RulesReason.NOT_SENT_TO_ENVOY, (
+                    f"{path}: no traffic goes to the {_describe(target)}; point at a Service, "
+                    "by its name and namespace or by its labels"
+                )
         if policy.is_shadow:
             return RulesReason.SHADOW, "it is a shadow: only `holdshort rules --shadow` applies it"
         return None
