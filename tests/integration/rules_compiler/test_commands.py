@@ -40,6 +40,15 @@ async def test_the_table_says_which_policy_set_each_field(file):
     assert selected.out.split() == ["cart.front", "gateway.default"]
 
 
+async def test_a_universal_document_answers_to_the_name_that_other_commands_print(tmp_path):
+    path = tmp_path / "mesh.yaml"
+    path.write_text(yaml.safe_dump_all([dataplane("cart"), timeout("all", None, MESH, "1s")]))
+    shown = await holdshort("rules", "-f", path, "--proxy", "default/cart")
+    assert shown.out.split()[-2:] == ["1s", "all"]
+    selected = await holdshort("rules", "meshtimeout", "--policy", "default/all", "-f", path)
+    assert selected.out.split() == ["cart", "gateway.default"]
+
+
 async def test_files_and_the_running_system_give_the_same_answers(stack, user, file):
     await stack.start("intake", "rules-compiler")
     await user.apply(*DOCUMENTS)

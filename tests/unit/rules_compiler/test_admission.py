@@ -60,6 +60,7 @@ REFUSED = [
         f"{CONF}.http.retriableRequestHeaders[0].value",
         "RE2",
     ),
+    (setting("MeshHealthCheck", {"tcp": {"send": "a" * 20_000}}), CONF, "the limit is 16384"),
     (setting("MeshHealthCheck", {"eventLogPath": "log"}), f"{CONF}.eventLogPath", "unsupported"),
     (setting("MeshHealthCheck", {"interval": "soon"}), f"{CONF}.interval", "not a duration"),
     (

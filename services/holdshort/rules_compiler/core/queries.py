@@ -1,6 +1,5 @@
 """The questions of `holdshort rules` and `query.rules`, and their answers."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -137,38 +136,36 @@ def _doubt(book: Book, target: Target | None, mesh: str) -> str | None:
     return f"its ports are {', '.join(sections)}, so this is the whole service's conf"
 
 
-def _keys(kinds: tuple[str, ...], stored_name: str, meshes: Iterable[str]) -> set[Key]:
-    """Where a resource of that stored name may be: in a mesh, or in the name's namespace."""
-    name, _, namespace = stored_name.rpartition(".")
-    places = {(namespace, name), *((mesh, stored_name) for mesh in meshes)}
-    return {Key(kind, *place) for kind in kinds for place in places}
-
-
 def _find_proxy(book: Book, name: str, mesh: str | None) -> Key:
-    members = book.proxies.members
-    keys = _keys(("dataplane", "gateway"), name, book.meshes)
-    found = [
-        key
-        for key in keys
-        if (proxy := members.get(key)) and proxy.name == name and mesh in (None, proxy.mesh)
-    ]
-    return _only(found, "proxy", name)
+    keys = _keys(book, ("dataplane", "gateway"), name)
+    proxies = {key: one for key in keys if (one := book.proxies.members.get(key))}
+    names = {key: one.name for key, one in proxies.items() if mesh in (None, one.mesh)}
+    return _only(names, "proxy", name)
 
 
 def _find_policy(book: Book, query: Query) -> Compiled:
-    name, policies = query.policy or "", book.policies
-    keys = _keys((query.policy_type.lower(),), name, book.meshes)
-    found = [
-        key
-        for key in keys
-        if (one := policies.get(key))
-        and one.name == name
-        and query.mesh in (None, one.proxies.mesh)
+    name = query.policy or ""
+    keys = _keys(book, (query.policy_type.lower(),), name)
+    policies = {key: one for key in keys if (one := book.policies.get(key))}
+    names = {
+        key: one.name for key, one in policies.items() if query.mesh in (None, one.proxies.mesh)
+    }
+    return policies[_only(names, query.policy_type, name)]
+
+
+def _keys(book: Book, kinds: tuple[str, ...], stored_name: str) -> set[Key]:
+    """Where a resource of that stored name may be: in a mesh, or in the name's namespace."""
+    name, _, namespace = stored_name.rpartition(".")
+    places = {(namespace, name), *((mesh, stored_name) for mesh in book.meshes)}
+    return {Key(kind, *place) for kind in kinds for place in places}
+
+
+def _only(stored_names: dict[Key, str], what: str, name: str) -> Key:
+    """Failing a stored name, NAME.MESH finds a universal document, which other commands call
+    MESH/NAME."""
+    found = [key for key, stored in stored_names.items() if stored == name] or [
+        key for key in stored_names if f"{key.name}.{key.namespace}" == name
     ]
-    return policies[_only(found, query.policy_type, name)]
-
-
-def _only(found: list[Key], what: str, name: str) -> Key:
     if not found:
         hint = "one in a namespace is called NAME.NAMESPACE"
         raise ValueError(f"there is no {what} called {name[:300]!r}; {hint}")

@@ -33,6 +33,8 @@ _DESTINATION_REFS = {
 }
 _NEED_NO_NAME = ("Mesh", "MeshSubset", "Dataplane")
 _SET_ON_CLUSTERS = ("MeshCircuitBreaker", "MeshHealthCheck")
+# A merge may take each list from another policy, and all five types travel in one message.
+MAX_CONF_BYTES = 16 * 1024
 
 
 def _check_ref(ref: TargetRef, allowed: dict[str, tuple[str, ...]]) -> Iterator[Problem]:
@@ -105,7 +107,10 @@ def _check_carried_out(document: Any, site: Site) -> Iterator[Problem]:
         path = ("spec", "to", index)
         if on_clusters and item.target_ref.kind == "MeshHTTPRoute":
             yield Problem((*path, "targetRef", "kind"), "this policy applies to services only")
-        yield from _check_conf(item.default, None, (*path, "default"))
+        if (size := len(msgspec.json.encode(item.default))) > MAX_CONF_BYTES:
+            yield Problem((*path, "default"), f"is {size} bytes; the limit is {MAX_CONF_BYTES}")
+        else:
+            yield from _check_conf(item.default, None, (*path, "default"))
 
 
 class _StrictRef(TargetRef, frozen=True, forbid_unknown_fields=True, omit_defaults=False):
