@@ -180,6 +180,7 @@ class Connection:
                 connect_timeout=_CONNECT_SECONDS,
                 ping_interval=5,
                 pending_size=0,
+                no_echo=True,  # so a writer that hears its own subjects has a rival
                 error_cb=self._on_error,
                 closed_cb=self._on_closed,
             )

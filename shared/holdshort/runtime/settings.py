@@ -90,6 +90,17 @@ class ServiceSettings(CommonSettings, frozen=True, kw_only=True):
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], doc("debug, info, warning or error")
     ] = "info"
+    stream_replicas: Annotated[
+        int, doc("how many NATS servers of a cluster hold each stream", ge=1, le=5)
+    ] = 1
+    lease_seconds: Annotated[
+        float, doc("how long a silent writer keeps its place; 0 is 3, or 15 on a cluster", ge=0)
+    ] = 0
+
+    @property
+    def lease_ttl(self) -> float:
+        # While a cluster elects a leader, for some 7 s, nobody can renew.
+        return self.lease_seconds or (15 if self.stream_replicas > 1 else 3)
 
 
 def variable(field: str) -> str:
