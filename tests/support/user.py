@@ -35,7 +35,10 @@ class User:
 
         return cls(
             await nats.connect(
-                url, reconnect_time_wait=0.05, max_reconnect_attempts=-1, error_cb=stay_quiet
+                url.split(","),
+                reconnect_time_wait=0.05,
+                max_reconnect_attempts=-1,
+                error_cb=stay_quiet,
             )
         )
 

@@ -1,0 +1,96 @@
+"""A `Stack` whose bus is a JetStream cluster of three real servers on loopback."""
+
+import functools
+import json
+import signal
+from dataclasses import replace
+
+import aiohttp
+
+from holdshort.cli.up.plan import nats_settings
+from holdshort.runtime.programs import NATS
+from holdshort.runtime.settings import Address
+from tests.support.stack import Stack
+from tests.support.waiting import eventually
+
+NODES = ("nats-1", "nats-2", "nats-3")
+NATS_FOR_CLUSTERS = replace(NATS, oldest=(2, 10, 23))
+
+
+@functools.cache
+def find_server():
+    """The usual server if it is new enough, or else the second one that `.ci/run` installs."""
+    return NATS_FOR_CLUSTERS.find() or replace(NATS_FOR_CLUSTERS, name="nats-server-cluster").find()
+
+
+class Cluster(Stack):
+    """Each node is a process like any other: `kill("nats-2")`, then `start_node("nats-2")`."""
+
+    def __init__(self, folder, nodes=NODES):
+        super().__init__(folder)
+        self.nodes = nodes
+        self.nats_urls = [f"nats://{self.address(node, 'clients')}" for node in nodes]
+        self.nats_url = ",".join(self.nats_urls)
+
+    def launch(self, component, **settings):
+        return super().launch(component, **{"stream_replicas": len(self.nodes), **settings})
+
+    async def start_nats(self):
+        """Starts the nodes that are not running, and waits until all have caught up."""
+        for node in self.nodes:
+            if node not in self.processes or self.processes[node].process.returncode is not None:
+                self.launch_node(node)
+        for node in self.nodes:
+            await self.caught_up(node)
+
+    async def start_node(self, node):
+        self.launch_node(node)
+        await self.caught_up(node)
+
+    def launch_node(self, node):
+        host, port = self.address(node, "clients").split(":")
+        settings = nats_settings(Address(host, int(port)), NATS_FOR_CLUSTERS.oldest)
+        settings |= {"server_name": node, "http": self.address(node)}
+        if len(self.nodes) > 1:
+            settings["cluster"] = {
+                "name": "holdshort",
+                "listen": self.address(node, "routes"),
+                "routes": [f"nats://{self.address(peer, 'routes')}" for peer in self.nodes],
+            }
+        file = self.folder / f"{node}.conf"
+        file.write_text(json.dumps(settings, indent=2))
+        self.spawn(node, [find_server(), "--config", file, "--store_dir", self.folder / node])
+
+    async def caught_up(self, node):
+        await eventually(lambda: self.probe(node, "/healthz"), lambda got: got and got[0] == 200)
+
+    def freeze(self, name):
+        self.processes[name].process.send_signal(signal.SIGSTOP)
+
+    def thaw(self, name):
+        self.processes[name].process.send_signal(signal.SIGCONT)
+
+    async def leader(self, stream):
+        """The node that leads a stream, such as `HOLDSHORT_APPLY`. Waits out an election."""
+
+        async def claimant():
+            for node in self.nodes:
+                if (await self._streams(node)).get(stream, {}).get("leader") == node:
+                    return node
+            return None
+
+        return await eventually(claimant)
+
+    async def _streams(self, node):
+        """What a node knows of each stream's replicas. Nothing, if it is dead or frozen."""
+        url = f"http://{self.address(node)}/jsz?streams=true"
+        try:
+            async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(1)) as response:
+                accounts = (await response.json()).get("account_details", ())
+        except (aiohttp.ClientError, TimeoutError):
+            return {}
+        return {
+            stream["name"]: stream.get("cluster", {})
+            for account in accounts
+            for stream in account.get("stream_detail", ())
+        }
