@@ -11,12 +11,13 @@ from holdshort.contracts.health import (
     State,
 )
 from holdshort.contracts.keys import Key
-from holdshort.runtime.errors import BusError
+from holdshort.runtime.errors import BusError, DeniedError
 
 __all__ = [
     "BusError",
     "Client",
     "ComponentVerdict",
+    "DeniedError",
     "GroupVerdict",
     "Key",
     "NotReadyError",

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from holdshort.client.link import Link
+from holdshort.client.link import Link, prepare_streams
 from holdshort.client.plugin import Plugin
 from holdshort.client.verdicts import OVERALL, SILENCE, Subscription, Verdict, ask
 from holdshort.contracts import subjects
@@ -18,7 +19,8 @@ from holdshort.contracts.kinds import catalog, kuma
 from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.runtime import jetstream, settings, telemetry
-from holdshort.runtime.errors import BusError, RefusedError
+from holdshort.runtime.credentials import Credentials
+from holdshort.runtime.errors import BusError, DeniedError, RefusedError
 
 DELETION = b'{"deleted": true}'
 
@@ -42,11 +44,22 @@ class NotReadyError(Exception):
 
 
 class Client:
-    """The defaults are those of the commands: `NATS_URL` and `HOLDSHORT_PREFIX`."""
+    """The defaults are those of the commands: `NATS_URL` and the `HOLDSHORT_*` variables.
 
-    def __init__(self, url: str | None = None, prefix: str | None = None) -> None:
+    Whatever the credentials do not allow raises DeniedError.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        prefix: str | None = None,
+        credentials: str | Path | None = None,
+    ) -> None:
         defaults = settings.load(settings.CommonSettings, (), os.environ)
-        self._link = Link(url or defaults.nats_url, prefix or defaults.prefix)
+        folder = Path(credentials) if credentials else defaults.credentials
+        if folder:
+            Credentials.read(folder).for_client()  # or a background task would find the fault
+        self._link = Link(url or defaults.nats_url, prefix or defaults.prefix, folder)
 
     @contextlib.asynccontextmanager
     async def plugin(
@@ -61,7 +74,8 @@ class Client:
         plugin = Plugin(Instance.parse(f"{component}.{instance or settings.host_name()}"), ttl)
         farewell = State.GONE, "stopped on purpose", RuntimeReason.STOPPED.value
         try:
-            async with self._link.running(plugin._beat):
+            async with self._link.running(plugin._beat, plugin._on_failure):
+                await plugin._admitted()
                 yield plugin
         except Exception as error:
             farewell = State.ERROR, f"ended by {type(error).__name__}; see its log", "Failed"
@@ -91,11 +105,15 @@ class Client:
         events = list(events)
         revisions = {}
         async with self._link.open() as connection:
-            await jetstream.ensure_streams(connection)
+            await prepare_streams(connection)
             for start in range(0, len(events), _EVENTS_AT_ONCE):
                 some = events[start : start + _EVENTS_AT_ONCE]
                 messages = ((subjects.apply(key), body, headers) for key, body in some)
-                outcomes = await jetstream.store(connection, messages)
+                try:
+                    outcomes = await jetstream.store(connection, messages)
+                except DeniedError as denial:
+                    others = "; other events may have been stored" if len(events) > 1 else ""
+                    raise DeniedError(f"{denial}{others}") from None
                 for (key, _), outcome in zip(some, outcomes, strict=True):
                     if isinstance(outcome, RefusedError):
                         stored = start + sum(isinstance(one, int) for one in outcomes)
@@ -124,7 +142,10 @@ class Client:
         has_arrived = _is_deleted if gone else _is_in_effect
         subscription = Subscription(keys)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds), self._link.running(subscription.run):
+            async with (
+                asyncio.timeout(seconds),
+                self._link.running(subscription.run, subscription.on_failure),
+            ):
                 while waiting:
                     topic, verdict = await subscription.next()
                     assert isinstance(verdict, ResourceVerdict)
@@ -152,7 +173,7 @@ class Client:
         While the aggregator cannot be heard, those topics are `not_ready` with reason `Unknown`.
         """
         subscription = Subscription([_topic(topic) for topic in topics or [OVERALL]])
-        async with self._link.running(subscription.run):
+        async with self._link.running(subscription.run, subscription.on_failure):
             while True:
                 yield (await subscription.next())[1]
 

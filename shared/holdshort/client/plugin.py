@@ -3,18 +3,23 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import secrets
 
 import msgspec
 
+from holdshort.client.link import prepare_streams
 from holdshort.contracts.health import MAX_MESSAGE_LENGTH, MAX_REASON_LENGTH, Report, State, clip
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.tables import REPORTS
-from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
+from holdshort.runtime.errors import DeniedError
+
+log = logging.getLogger(__name__)
 
 _BEATS_PER_TTL = 3
+_ADMISSION_SECONDS = 2
 # A report that never expires is still repeated, as a restarted bus has forgotten it.
 _SLOWEST_BEAT_SECONDS = 10
 
@@ -27,6 +32,8 @@ class Plugin:
         self._subject = REPORTS.subject(instance)
         self._counter = itertools.count(1)
         self._changed = asyncio.Event()
+        self._tried = asyncio.Event()
+        self._denial: DeniedError | None = None
         self._report = Report(State.NOT_READY, ttl=ttl, boot=secrets.token_hex(8))
         self.report(State.NOT_READY, "starting", RuntimeReason.STARTING)
 
@@ -42,12 +49,30 @@ class Plugin:
         )
         self._changed.set()
 
+    async def _admitted(self) -> None:
+        """Raises if the first report is denied. A bus that is away holds nothing up."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ADMISSION_SECONDS):
+                await self._tried.wait()
+        self._tried.set()
+        if self._denial:
+            raise self._denial
+
+    def _on_failure(self, error: BaseException) -> None:
+        if isinstance(error, DeniedError):
+            if self._denial is None and self._tried.is_set():
+                log.error("cannot report: %s", error)
+            self._denial = error
+        self._tried.set()
+
     async def _beat(self, connection: Connection) -> None:
-        await jetstream.ensure_streams(connection)
+        await prepare_streams(connection)
         pause = min(self._report.ttl / _BEATS_PER_TTL or float("inf"), _SLOWEST_BEAT_SECONDS)
         while True:
             self._changed.clear()
             await self._send(connection)
+            self._denial = None
+            self._tried.set()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._changed.wait()

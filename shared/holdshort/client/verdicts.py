@@ -21,6 +21,7 @@ from holdshort.contracts.health import (
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.runtime.connection import Connection, Message
+from holdshort.runtime.errors import DeniedError
 
 Verdict = OverallVerdict | ComponentVerdict | GroupVerdict | ResourceVerdict
 
@@ -72,11 +73,14 @@ class Subscription:
         self._unread: OrderedDict[str, Verdict] = OrderedDict()
         self._arrived = asyncio.Event()
         self._unasked: set[str] = set()  # topics whose present verdict we may have missed
+        self._denial: DeniedError | None = None
         self._heard = asyncio.Event()
         self._heard_at = time.monotonic()
 
     async def next(self) -> tuple[str, Verdict]:
         while not self._unread:
+            if self._denial:
+                raise self._denial
             self._arrived.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
@@ -98,6 +102,11 @@ class Subscription:
                 if topic in self._unasked:  # or something newer was published meanwhile
                     self._keep(topic, verdict)
             await self._heard.wait()
+
+    def on_failure(self, error: BaseException) -> None:
+        if isinstance(error, DeniedError):
+            self._denial = error
+            self._arrived.set()
 
     def _on_heartbeat(self, _: Message) -> None:
         self._heard_at = time.monotonic()

@@ -53,7 +53,9 @@ class Bus:
     async def _use_one_connection(self) -> None:
         settings = self._settings
         async with (
-            connect(settings.nats_url, settings.prefix, self._name) as connection,
+            connect(
+                settings.nats_url, settings.prefix, self._name, settings.credentials
+            ) as connection,
             asyncio.TaskGroup() as tasks,
         ):
             tasks.create_task(connection.watch_for_loss())

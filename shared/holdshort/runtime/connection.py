@@ -4,15 +4,21 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import random
 import re
+import secrets
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from holdshort.runtime.errors import BusError, RefusedError
+from holdshort.contracts.identities import Identity
+from holdshort.runtime.credentials import Credentials
+from holdshort.runtime.errors import BusError, DeniedError, RefusedError
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +28,7 @@ REQUEST_SECONDS = 10
 _CONNECT_SECONDS = 3
 # The server closes a connection whose headers take a message past its limit.
 _ROOM_FOR_HEADERS = 512
+_VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "([^ ]*)"')
 
 
 class Message(NamedTuple):
@@ -57,14 +64,16 @@ def without_credentials(urls: str) -> str:
 class Connection:
     """Subjects are relative to the prefix, unless they begin with `$` or `_INBOX`."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, identity: Identity | None = None) -> None:
         self.prefix = prefix
+        self.identity = identity
         self._client = _Client()
-        self._closed = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._denial: DeniedError | None = None
         self._last_error: Exception | None = None
-        self._replies: dict[str, asyncio.Future[Message]] = {}
+        self._requests: dict[str, tuple[str, asyncio.Future[Message]]] = {}  # by inbox
         self._reply_numbers = itertools.count()
-        self._reply_inbox = self._client.new_inbox()
+        self._reply_inbox = self.new_inbox()
 
     @property
     def server_version(self) -> tuple[int, int, int]:
@@ -72,7 +81,7 @@ class Connection:
         return version.major, version.minor, version.patch
 
     def new_inbox(self) -> str:
-        return self._client.new_inbox()
+        return f"{self.identity.inbox if self.identity else '_INBOX'}.{secrets.token_hex(8)}"
 
     async def publish(
         self, subject: str, data: bytes = b"", headers: Headers | None = None, reply: str = ""
@@ -87,6 +96,9 @@ class Connection:
             raise BusError(_describe(error)) from error
 
     async def respond(self, request: Message, data: bytes) -> None:
+        # The asker chooses the reply subject, and must not have us write in its place.
+        if request.reply.startswith((f"{self.prefix}.", "$")):
+            raise RefusedError(f"{request.reply[:100]!r} is no inbox")
         await self._publish(request.reply, data, None, "")
 
     async def send(
@@ -94,9 +106,14 @@ class Connection:
     ) -> asyncio.Future[Message]:
         """Starts a request, so that many can be under way. `answers` waits for them."""
         inbox = f"{self._reply_inbox}.{next(self._reply_numbers)}"
-        await self.publish(subject, data, headers, inbox)
-        answer = self._replies[inbox] = asyncio.get_running_loop().create_future()
-        answer.add_done_callback(lambda _: self._replies.pop(inbox))
+        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self._requests[inbox] = self._absolute(subject), answer
+        answer.add_done_callback(lambda _: self._requests.pop(inbox))
+        try:
+            await self.publish(subject, data, headers, inbox)
+        except BaseException:
+            answer.cancel()
+            raise
         return answer
 
     async def answers(
@@ -138,8 +155,10 @@ class Connection:
         return unsubscribe
 
     async def watch_for_loss(self) -> None:
-        """Raises BusError when the connection ends."""
-        await self._closed.wait()
+        """Raises BusError when the connection ends, or a subscription is denied."""
+        await self._ended.wait()
+        if self._denial:
+            raise self._denial
         raise BusError(f"the connection to NATS ended: {_describe(self._client.last_error)}")
 
     async def _publish(
@@ -158,36 +177,68 @@ class Connection:
         return subject if subject.startswith(("$", "_INBOX")) else f"{self.prefix}.{subject}"
 
     def _on_reply(self, message: Message) -> None:
-        if (answer := self._replies.get(message.subject)) and not answer.done():
+        _, answer = self._requests.get(message.subject, ("", None))
+        if answer and not answer.done():
             answer.set_result(message)
 
     async def _on_error(self, error: Exception) -> None:
         self._last_error = error
-        if self._client.is_connected:
+        if violation := _VIOLATION.search(str(error)):
+            self._on_violation(*violation.groups())
+        elif self._client.is_connected:
             log.warning("NATS: %s", _describe(error))
 
-    async def _on_closed(self) -> None:
-        self._closed.set()
+    def _on_violation(self, operation: str, subject: str) -> None:
+        """The server says only which subject it was, and nats-py puts that in lower case."""
+        who = self.identity.label if self.identity else "this user"
+        if operation == "subscription":
+            self._denial = DeniedError(f"{who} may not subscribe to {subject}")
+            self._ended.set()  # or the subscriber would wait for ever
+            return
+        for asked, answer in self._requests.values():
+            if asked.lower() == subject and not answer.done():
+                answer.set_exception(DeniedError(f"{who} may not {_deed(asked)}"))
+                answer.exception()  # of many, the caller looks at the first
+                return
+        log.warning("%s may not publish to %s", who, subject)
 
-    async def _open(self, urls: str, name: str) -> None:
+    async def _on_closed(self) -> None:
+        self._ended.set()
+
+    async def _open(self, url: str, name: str, tls: ssl.SSLContext | None) -> None:
         try:
-            await self._client.connect(
-                urls.split(","),
-                name=name,
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                connect_timeout=_CONNECT_SECONDS,
-                ping_interval=5,
-                pending_size=0,
-                no_echo=True,  # so a writer that hears its own subjects has a rival
-                error_cb=self._on_error,
-                closed_cb=self._on_closed,
-            )
+            # nats-py would try a silent host twice, while another may be waiting.
+            async with asyncio.timeout(_CONNECT_SECONDS + 1):
+                await self._client.connect(
+                    [url],
+                    name=name,
+                    tls=tls,
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    connect_timeout=_CONNECT_SECONDS,
+                    ping_interval=5,
+                    pending_size=0,
+                    no_echo=True,  # so a writer that hears its own subjects has a rival
+                    error_cb=self._on_error,
+                    closed_cb=self._on_closed,
+                )
         except (nats.errors.Error, OSError, ValueError) as error:
-            why = _describe(self._last_error or error)
-            raise BusError(f"cannot reach NATS at {without_credentials(urls)}: {why}") from error
+            raise self._failure(without_credentials(url), self._last_error or error) from error
         await self.subscribe(f"{self._reply_inbox}.*", self._on_reply)
+
+    def _failure(self, url: str, error: Exception) -> BusError:
+        why = _describe(error)
+        if isinstance(error, ssl.SSLError) and self.identity is None:
+            return DeniedError(f"NATS at {url} wants TLS; set HOLDSHORT_CREDENTIALS ({why})")
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return DeniedError(f"NATS at {url} is not trusted: {error.verify_message}")
+        if isinstance(error, nats.errors.SecureConnWantedError):
+            return DeniedError(f"NATS at {url} has no TLS, which credentials and tls:// demand")
+        if re.search("(?i)authorization violation|alert.*certificate", why):
+            who = self.identity.label if self.identity else "this user"
+            return DeniedError(f"NATS at {url} does not admit {who}: {why}")
+        return BusError(f"cannot reach NATS at {url}: {why}")
 
     async def _close(self) -> None:
         with contextlib.suppress(nats.errors.Error, OSError):
@@ -196,14 +247,36 @@ class Connection:
 
 
 @contextlib.asynccontextmanager
-async def connect(urls: str, prefix: str, name: str) -> AsyncIterator[Connection]:
-    """Tries once, and raises BusError if that fails."""
-    connection = Connection(prefix)
-    try:
-        await connection._open(urls, name)
-        yield connection
-    finally:
-        await connection._close()
+async def connect(
+    urls: str, prefix: str, name: str, credentials: Path | None = None
+) -> AsyncIterator[Connection]:
+    """Tries each URL once, in random order, and raises BusError if all fail.
+
+    The credentials are read each time, so a renewed certificate needs no restart.
+    """
+    held = Credentials.read(credentials) if credentials else None
+    failures: list[BusError] = []
+    candidates = urls.split(",")
+    for url in random.sample(candidates, len(candidates)):
+        connection = Connection(prefix, held.identity if held else None)
+        try:
+            try:
+                await connection._open(url.strip(), name, held.for_client() if held else None)
+            except BusError as failure:
+                failures.append(failure)
+            else:
+                yield connection
+                return
+        finally:
+            await connection._close()
+    kind = DeniedError if any(isinstance(one, DeniedError) for one in failures) else BusError
+    raise kind("; ".join(sorted(map(str, failures)))) from failures[0]
+
+
+def _deed(subject: str) -> str:
+    if subject.startswith("$JS.API."):
+        return f"read or manage the store ({subject})"
+    return f"publish to {subject}"
 
 
 def _describe(error: Exception | None) -> str:

@@ -25,6 +25,10 @@ class RefusedError(BusError):
         self.code = code
 
 
+class DeniedError(BusError):
+    """These credentials do not allow it, so trying again will not help."""
+
+
 @contextmanager
 def listening_on(address: object) -> Iterator[None]:
     try:

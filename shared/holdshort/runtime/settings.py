@@ -56,6 +56,9 @@ class CommonSettings(Struct, frozen=True, kw_only=True):
     nats_url: Annotated[str, doc("the bus; several URLs are separated by commas")] = (
         "nats://127.0.0.1:4222"
     )
+    credentials: Annotated[
+        Path | None, doc("a folder from `holdshort credentials`; it turns mutual TLS on")
+    ] = None
     prefix: Annotated[
         str, doc("the start of every subject", pattern=r"^[a-z0-9-]+(\.[a-z0-9-]+)*\Z")
     ] = "holdshort"

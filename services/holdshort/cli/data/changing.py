@@ -23,6 +23,7 @@ from holdshort.client.client import DELETION, Client, NotReadyError, Verdicts
 from holdshort.client.verdicts import SILENCE
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import ResourceVerdict
+from holdshort.contracts.identities import Role
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
 from holdshort.contracts.kinds.catalog import KINDS, display_name
@@ -63,8 +64,8 @@ async def write(
     """Publishes the documents that differ from what is accepted, and then what pruning deletes."""
     keys = [admitted.key for admitted in documents]
     conditions.require_one(options.if_revision, keys, pruning=prune is not None)
-    async with stored.connected(settings) as connection:
-        now = await snapshot.take(connection, settings.site, () if prune else keys)
+    needed = prune is not None or options.if_revision is not None
+    now = await _look(settings, () if prune else keys, needed) or snapshot.Snapshot({}, set())
     if not conditions.holds(options.if_revision, keys[0], now):
         return 1
     events, unchanged = [], {}
@@ -82,16 +83,26 @@ def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> i
     conditions.require_one(options.if_revision, keys)
 
     async def work() -> int:
-        async with stored.connected(settings) as connection:
-            now = await snapshot.take(connection, settings.site, keys)
-        if not conditions.holds(options.if_revision, keys[0], now):
+        now = await _look(settings, keys, needed=options.if_revision is not None)
+        if now and not conditions.holds(options.if_revision, keys[0], now):
             return 1
         for key in keys:
-            if key not in now.accepted and key not in now.rejected:
+            if now and key not in now.accepted and key not in now.rejected:
                 complain(f"{resource_name(key)} is not known to exist")
         return await _publish(settings, _deletions(keys), {}, options)
 
     return asyncio.run(work())
+
+
+async def _look(
+    settings: CommonSettings, keys: Sequence[Key], needed: bool
+) -> snapshot.Snapshot | None:
+    """None for a publisher, which may write and not read."""
+    async with stored.connected(settings) as connection:
+        identity = connection.identity
+        if identity and identity.role is Role.PUBLISHER and not needed:
+            return None
+        return await snapshot.take(connection, settings.site, keys)
 
 
 def _deletions(keys: Sequence[Key]) -> list[tuple[Key, bytes]]:

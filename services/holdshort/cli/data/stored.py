@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+from holdshort.client.link import prepare_streams
 from holdshort.contracts import tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import Unread
 from holdshort.contracts.streams import Table
-from holdshort.runtime import consumer, jetstream
+from holdshort.runtime import consumer
 from holdshort.runtime.connection import Connection, connect
 from holdshort.runtime.settings import CommonSettings
 
@@ -17,8 +18,10 @@ V = TypeVar("V")
 
 @asynccontextmanager
 async def connected(settings: CommonSettings) -> AsyncIterator[Connection]:
-    async with connect(settings.nats_url, settings.prefix, "command") as connection:
-        await jetstream.ensure_streams(connection)
+    async with connect(
+        settings.nats_url, settings.prefix, "command", settings.credentials
+    ) as connection:
+        await prepare_streams(connection)
         yield connection
 
 

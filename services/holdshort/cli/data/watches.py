@@ -36,7 +36,9 @@ def get(settings: CommonSettings, output: DocumentFormat) -> int:
 async def _ask(settings: CommonSettings) -> list[OpenWatch] | None:
     watches: list[OpenWatch] = []
     start: int | None = 0
-    async with connect(settings.nats_url, settings.prefix, "command") as connection:
+    async with connect(
+        settings.nats_url, settings.prefix, "command", settings.credentials
+    ) as connection:
         while start is not None:
             try:
                 answer = await connection.request(subjects.query("watches"), b"%d" % start)

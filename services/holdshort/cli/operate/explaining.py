@@ -46,7 +46,9 @@ async def _ask(settings: CommonSettings, question: Question) -> bytes:
         body = msgspec.json.encode(question)
     except UnicodeError:
         raise UsageError("the URL and the headers must be UTF-8") from None
-    async with connect(settings.nats_url, settings.prefix, "command") as connection:
+    async with connect(
+        settings.nats_url, settings.prefix, "command", settings.credentials
+    ) as connection:
         try:
             return await connection.request(subjects.EXPLAIN_QUERY, body)
         except RefusedError as error:

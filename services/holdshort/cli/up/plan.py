@@ -108,6 +108,7 @@ def make_plan(choices: Choices, environ: Mapping[str, str]) -> Plan:
 
     shared = {
         "nats_url": f"nats://{nats}",
+        "credentials": "",  # the shell's are for another installation
         "instance": "local",
         "gateway": common.gateway,
         "gateway_port": gateway.port,
