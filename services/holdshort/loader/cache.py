@@ -17,6 +17,8 @@ from holdshort.contracts.keys import Key
 from holdshort.loader.core.source import Copy, fingerprint
 from holdshort.runtime.errors import StartupError
 
+FORMAT_VERSION = 1
+
 
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
@@ -93,6 +95,25 @@ class Cache:
         return self._folder / f"bundle-{fingerprint(str(key))[:32]}"
 
 
+def _check_format(folder: Path) -> None:
+    """Comes before any change, since a start removes what it does not recognise."""
+    mark = folder / "format"
+    if not mark.exists():
+        with (draft := mark.with_suffix(".part")).open("w") as file:
+            print(FORMAT_VERSION, file=file, flush=True)
+            os.fsync(file.fileno())
+        draft.replace(mark)
+    try:
+        found = int(mark.read_bytes())
+    except ValueError:
+        raise StartupError(f"{mark} holds no format version; give another --cache-dir") from None
+    if found > FORMAT_VERSION:
+        raise StartupError(
+            f"the bundle cache {folder} has format {found} and this version reads "
+            f"{FORMAT_VERSION}; run a newer Holdshort, or give another --cache-dir"
+        )
+
+
 @contextlib.contextmanager
 def open_cache(root: Path) -> Iterator[Cache]:
     """Loaders that share a root each take the first folder in it that no other holds."""
@@ -105,6 +126,7 @@ def open_cache(root: Path) -> Iterator[Cache]:
                     lock = held.enter_context((folder / "lock").open("w"))
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
+            _check_format(folder)
             cache = Cache(folder)
         except OSError as error:
             raise StartupError(f"cannot use --cache-dir {root}: {error.strerror}") from error

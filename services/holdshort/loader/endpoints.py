@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from opentelemetry.metrics import Observation
 
+from holdshort.contracts.authz import MAX_DECISION_SECONDS
 from holdshort.contracts.explanation import Ruling, Trial
 from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
@@ -22,7 +23,6 @@ from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.request import Request, input_document, merge_headers
 from holdshort.loader.decision_log import DecisionLog
 from holdshort.runtime import telemetry
-from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
 
@@ -69,6 +69,10 @@ class Judge:
             description="Checks, by what they came to",
         )
 
+    @property
+    def answered(self) -> int:
+        return self._outcomes.total()
+
     async def check(self, dialect: Dialect, check: web.BaseRequest) -> Answer:
         try:
             key, rest = dialect.locate(_valid_unicode(check.raw_path))
@@ -92,9 +96,8 @@ class Judge:
         self._outcomes["allowed" if decision.allowed else "denied"] += 1
         return dialect.answer(decision, request.options)
 
-    async def try_out(self, question: Message) -> Ruling:
+    async def try_out(self, trial: Trial) -> Ruling:
         """Answers `query.decision`, for `explain`. Nothing is counted or logged."""
-        trial = msgspec.json.decode(question.data, type=Trial)
         request = Request(
             trial.method, trial.scheme, trial.host, trial.target, "", trial.headers, trial.options
         )
@@ -210,7 +213,7 @@ async def serving(judge: Judge, dialect: Dialect, address: Address) -> AsyncIter
         max_line_size=_MAX_HEADER_BYTES,
         max_field_size=_MAX_HEADER_BYTES,
     )
-    runner = web.ServerRunner(server, shutdown_timeout=1)
+    runner = web.ServerRunner(server, shutdown_timeout=MAX_DECISION_SECONDS)
     await runner.setup()
     try:
         with listening_on(address):

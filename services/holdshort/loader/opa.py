@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from holdshort.runtime.programs import OPA
 
 _PROBE_EVERY_SECONDS = 10
 _PROBE_SECONDS = 5
+_STALL_SECONDS = 0.25  # a time-out that comes this late shows that we were frozen
 _HEADROOM = 512 * MIB
 _MAX_POLICIES_BYTES = 256 * MIB
 _LONGEST_TEMP_PATH = 60  # a socket's whole path must fit in about 100 bytes
@@ -50,11 +52,15 @@ class Engine:
 
     async def evaluate(self, query: bytes, seconds: float) -> tuple[int, bytes]:
         self._in_flight += 1
+        deadline = time.monotonic() + seconds
         try:
             async with asyncio.timeout(seconds):
                 return await self.client.post(self._decision, query)
         except OSError:
             self._suspect.set()
+            # The policy is not to blame, and a proxy may ask again.
+            if time.monotonic() - deadline > _STALL_SECONDS:
+                raise OSError("the loader stood still during the decision") from None
             raise
         finally:
             self._in_flight -= 1

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from holdshort.contracts import tables
 from holdshort.contracts.health import Readiness, State
-from holdshort.contracts.keys import Claim, Key
+from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE, PolicyBundle
 from holdshort.contracts.kinds.core import Secret
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
-from holdshort.contracts.records import Accepted, Serving, ServingBundle
+from holdshort.contracts.records import Accepted, Coverage, Serving
 from holdshort.loader.bundle import Bundle, Workshop
 from holdshort.loader.cache import Cache
 from holdshort.loader.core import status
@@ -23,6 +23,7 @@ from holdshort.loader.core.usage import Usage
 from holdshort.loader.opa import Engines
 from holdshort.loader.settings import Settings
 from holdshort.loader.sources import Sources
+from holdshort.loader.team import Team
 from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import KeyQueue
 from holdshort.runtime.service import Runtime
@@ -38,7 +39,8 @@ class Registry:
     ) -> None:
         self.bundles: dict[Key, Bundle] = {}
         self._runtime = runtime
-        self._address = address
+        self._coverage = Coverage(settings.namespaces)
+        self._elsewhere: set[Key] = set()  # the bundles of namespaces that it does not cover
         self._template = settings.template()
         self._grace_seconds = settings.grace_seconds
         self._usage = Usage()
@@ -51,7 +53,7 @@ class Registry:
         sources = Sources(settings, engines.private_folder)
         self._workshop = Workshop(settings, sources, cache, engines, runtime.spawn, queue.add)
         self._secrets: Watches[Secret, Key] = Watches(runtime, Secret, queue.add)
-        self._serving = runtime.outputs(tables.SERVING_BUNDLES.under(runtime.instance))
+        self.team = Team(runtime, address, self._coverage, queue.add, self._coverage_changed)
         documents = tables.accepted(PolicyBundle).under(POLICY_BUNDLE.token)
         self._documents = runtime.view(documents, queue.add)
         runtime.follow(tables.accepted(HTTPRoute).under(HTTP_ROUTE.token), self._route_changed)
@@ -77,10 +79,10 @@ class Registry:
             self._none_pending.clear()
             await self._none_pending.wait()
 
-    def withdraw(self) -> None:
-        """Tells the proxies to stop asking this loader."""
-        for key in self.bundles:
-            self._serving.delete(Claim(self._runtime.instance, key))
+    def is_for_a_peer(self, key: Key) -> bool:
+        """Whether another loader can decide with the bundle, and this one cannot."""
+        bundle = self.bundles.get(key)
+        return not (bundle and bundle.engine) and bool(self.team.peers.serving(key))
 
     def _route_changed(self, change: Change[Key, Accepted[HTTPRoute]]) -> None:
         named = change.value.document.bundles() if change.value else frozenset()
@@ -90,26 +92,39 @@ class Registry:
         named = change.value.route.document.bundles() if change.value else frozenset()
         self._queue.add_all(self._usage.update(("serving", change.key), named))
 
+    def _coverage_changed(self) -> None:
+        self._queue.add_all(self._elsewhere)
+
     async def _look_at(self, key: Key) -> None:
         source = self._source_of(key)
-        if source and (key in self._usage or source.spec.preload):
+        wanted = source if source and (key in self._usage or source.spec.preload) else None
+        self._elsewhere.discard(key)
+        if not self._coverage.includes(key.namespace):
+            pause = math.inf
+            self._leave_to_others(key, source, in_use=wanted is not None)
+        elif wanted:
             self._unused_since.pop(key, None)
-            pause = self._tend(key, source)
+            pause = self._tend(key, wanted)
             standing = self.bundles[key].standing() if key in self.bundles else None
-            self._say(key, status.readiness(standing or status.Standing(source=source)))
+            self._say(key, status.readiness(standing or status.Standing(source=wanted)))
         else:
             pause = self._wind_down(key, source)
             self._say(key, status.unused(source.revision) if source and source.created else None)
 
-        bundle, claim = self.bundles.get(key), Claim(self._runtime.instance, key)
-        if bundle and bundle.engine and (revision := bundle.revision) is not None:
-            self._serving.put(
-                claim, ServingBundle(revision, self._address.host, self._address.port)
-            )
-        else:
-            self._serving.delete(claim)
+        bundle = self.bundles.get(key)
+        self.team.offer(key, bundle.revision if bundle and bundle.engine else None)
+        self.team.clear_up(key, wanted.created if wanted else None)
         if pause < math.inf:
             self._queue.add_later(key, pause)
+
+    def _leave_to_others(self, key: Key, source: Source | None, in_use: bool) -> None:
+        """Speaks of another namespace's bundle only if nobody else will."""
+        if source and (source.created or in_use):
+            self._elsewhere.add(key)
+            if not self.team.peers.cover(key.namespace):
+                self._runtime.vouch(key, status.not_covered(key.namespace, source.revision, in_use))
+                return
+        self._runtime.retract(key)
 
     def _source_of(self, key: Key) -> Source | None:
         if record := self._documents.get(key):
@@ -147,7 +162,8 @@ class Registry:
         if readiness is None:
             self._runtime.retract(key)
         else:
-            self._runtime.vouch(key, readiness)
+            others = self.team.peers.serving(key)
+            self._runtime.vouch(key, status.beside(readiness, self._runtime.instance, others))
         if readiness and readiness.tags:
             self._states[key] = readiness.state
         else:

@@ -2,11 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import ipaddress
 import resource
 import socket
 
+import msgspec
+
 from holdshort.contracts import subjects
+from holdshort.contracts.explanation import Ruling, Trial
+from holdshort.contracts.keys import Key
 from holdshort.loader import endpoints
 from holdshort.loader.cache import open_cache
 from holdshort.loader.core.dialects import Envoy, ForwardAuth
@@ -15,9 +20,13 @@ from holdshort.loader.opa import open_engines
 from holdshort.loader.registry import Registry
 from holdshort.loader.settings import Settings
 from holdshort.runtime import telemetry
+from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import StartupError
+from holdshort.runtime.queries import NotMineError
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.settings import Address
+
+_QUIET_SECONDS = 0.25
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:
@@ -31,8 +40,8 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         judge = endpoints.Judge(registry.bundles, decision_log, settings.decision_seconds)
         await held.enter_async_context(endpoints.serving(judge, Envoy(), settings.envoy_authz))
         await held.enter_async_context(endpoints.serving(judge, ForwardAuth(), settings.authz))
-        runtime.answer(subjects.DECISION_QUERY, judge.try_out)
-        held.callback(registry.withdraw)
+        runtime.answer(subjects.DECISION_QUERY, functools.partial(_try_out, registry, judge))
+        held.push_async_callback(_drain, runtime, registry, judge, settings.drain_seconds)
         telemetry.gauge("holdshort.loader.bundles", "Bundles in use", "state", registry.states)
         telemetry.gauge(
             "holdshort.loader.bundle.age.seconds",
@@ -54,6 +63,30 @@ async def run(runtime: Runtime, settings: Settings) -> None:
                 await registry.settled()
         runtime.spawn(engines.narrow())
         await runtime.serve()
+
+
+async def _try_out(registry: Registry, judge: endpoints.Judge, question: Message) -> Ruling:
+    trial = msgspec.json.decode(question.data, type=Trial)
+    if registry.is_for_a_peer(Key.parse(trial.bundle)):
+        raise NotMineError
+    return await judge.try_out(trial)
+
+
+async def _drain(
+    runtime: Runtime, registry: Registry, judge: endpoints.Judge, seconds: float
+) -> None:
+    """Tells the proxies to ask elsewhere, and goes on answering until they do."""
+    registry.team.leave()
+    if not judge.answered:
+        return
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            if runtime.bus.connection:
+                await runtime.flush()
+            answered = None
+            while answered != judge.answered:
+                answered = judge.answered
+                await asyncio.sleep(_QUIET_SECONDS)
 
 
 def _advertised(listener: Address) -> Address:

@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Annotated
 
 from holdshort.contracts.authz import MAX_DECISION_SECONDS
-from holdshort.contracts.kinds.base import DNS_NAME
+from holdshort.contracts.kinds.base import DNS_NAME, NamespaceName
 from holdshort.contracts.kinds.bundle import PolicyBundleSpec, check_url
 from holdshort.contracts.problems import check_duration
 from holdshort.loader.core.guard import LINK_LOCAL, Guard
@@ -18,6 +18,11 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     cache_dir: Annotated[Path, doc("where the last good bundles are kept")] = Path(
         ".holdshort/bundles"
     )
+
+    namespaces: Annotated[
+        tuple[NamespaceName, ...],
+        doc("the only namespaces whose bundles this loader runs"),
+    ] = ()
 
     bundle_root: Annotated[Path | None, doc("the folder that a bundle's `path` is under")] = None
     url_template: Annotated[
@@ -42,6 +47,9 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
 
     startup_seconds: Annotated[float, doc("how long readiness waits for bundles", ge=0)] = 10
     grace_seconds: Annotated[float, doc("how long an unused bundle stays loaded", ge=0)] = 30
+    drain_seconds: Annotated[
+        float, doc("the longest that a stopping loader waits for checks to cease", ge=0)
+    ] = 2
     download_seconds: Annotated[float, doc("the time for one download", gt=0)] = 60
     activation_seconds: Annotated[float, doc("the time for OPA to load a bundle", gt=0)] = 30
     decision_seconds: Annotated[

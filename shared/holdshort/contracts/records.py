@@ -50,6 +50,15 @@ class ServingBundle(Struct, frozen=True):
     port: int
 
 
+class Coverage(Struct, frozen=True):
+    """The namespaces whose bundles a loader runs. Empty means all."""
+
+    namespaces: tuple[str, ...] = ()
+
+    def includes(self, namespace: str) -> bool:
+        return not self.namespaces or namespace in self.namespaces
+
+
 class DecisionEntry(Struct, omit_defaults=True):
     """One decision of a bundle, with credentials masked. It has a `result` or an `error`."""
 

@@ -12,6 +12,7 @@ from holdshort.contracts.records import (
     Acknowledged,
     BindingAddress,
     Connected,
+    Coverage,
     Mark,
     ProxyClass,
     Rejection,
@@ -67,6 +68,10 @@ RULES_MARK = Table(streams.ACCEPTED, "accepted.rules", str, Mark)
 # Written by the loader and the binder.
 SERVING_BUNDLES = Table(streams.OUTPUT, "output.bundle", Claim.parse, ServingBundle)
 BINDING_ADDRESSES = Table(streams.OUTPUT, "output.binding", Key.parse, BindingAddress)
+
+# Written by each loader, for the others.
+COVERAGE = Table(streams.OUTPUT, "output.loader", Claim.parse, Coverage)
+ALL_BUNDLES = Key("bundles", "_", "all")  # the one resource of an instance's claims in COVERAGE
 
 # Written by the rules-compiler. The watermark repeats the rules mark once the other two are stored.
 PROXY_CLASSES = Table(streams.OUTPUT, "output.class", Key.parse, ProxyClass)

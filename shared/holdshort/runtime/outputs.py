@@ -42,6 +42,12 @@ class Outputs(Generic[K, V]):
         if self._open.is_set() and (held or farewell is not None):
             self._bury(subject, farewell)
 
+    def repeat(self, key: K) -> None:
+        """Writes a value again, which somebody else has removed."""
+        subject = self.table.subject(key)
+        if self._open.is_set() and subject in self._wanted:
+            self._writer.write(subject, self._wanted[subject])
+
     async def flush(self) -> None:
         """Returns once all that was said before the call is stored."""
         await self._open.wait()

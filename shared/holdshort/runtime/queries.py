@@ -19,6 +19,10 @@ _BACKLOG = 20_000
 _AT_ONCE = 16
 
 
+class NotMineError(Exception):
+    """An answerer raises it to stay silent, and leave the request to another replica."""
+
+
 async def answer_queries(connection: Connection, subject: str, answerer: Answerer) -> None:
     """A request that cannot be answered gets `{"error": "..."}`."""
     requests: asyncio.Queue[Message] = asyncio.Queue(_BACKLOG)
@@ -32,6 +36,8 @@ async def answer_queries(connection: Connection, subject: str, answerer: Answere
             request = await requests.get()
             try:
                 await connection.respond(request, await _answer(answerer, request))
+            except NotMineError:
+                continue
             except RefusedError as refusal:
                 await _apologise(connection, request, refusal)
 
@@ -45,6 +51,8 @@ async def _answer(answerer: Answerer, request: Message) -> bytes:
     try:
         answer = answerer(request)
         return msgspec.json.encode(await answer if inspect.isawaitable(answer) else answer)
+    except NotMineError:
+        raise
     except (ValueError, RecursionError) as error:
         return msgspec.json.encode({"error": str(error)})
     except Exception:

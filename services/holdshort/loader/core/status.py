@@ -1,10 +1,15 @@
 """What the loader says of a bundle."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from holdshort.contracts.health import BUNDLES_TAG, Dependency, Readiness, Role, State
+from holdshort.contracts.keys import Instance
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
+from holdshort.contracts.records import ServingBundle
 from holdshort.loader.core.failures import BundleError
 from holdshort.loader.core.source import Source
 
@@ -24,6 +29,23 @@ class Standing(Struct, frozen=True, kw_only=True):
 def unused(revision: int) -> Readiness:
     message = "no route names it; set spec.preload to load it anyway"
     return Readiness(State.OK, Reason.UNUSED, message, revision, revision)
+
+
+def not_covered(namespace: str, revision: int, in_use: bool) -> Readiness:
+    message = f"no running loader covers the namespace {namespace}; add it to one's --namespaces"
+    tags = (BUNDLES_TAG,) if in_use else ()
+    return Readiness(
+        State.ERROR, Reason.NOT_COVERED, message, revision, kind=POLICY_BUNDLE.name, tags=tags
+    )
+
+
+def beside(own: Readiness, me: Instance, others: Mapping[Instance, ServingBundle]) -> Readiness:
+    """A bundle works while any loader serves it, since Envoy is sent only to those."""
+    if own.state.ready or not others:
+        return own
+    message = f"{min(others)} serves it, but {me} does not: {own.message}"
+    active = min(record.revision for record in others.values())
+    return replace(own, state=State.WARN, message=message, active_revision=active)
 
 
 def readiness(standing: Standing) -> Readiness:

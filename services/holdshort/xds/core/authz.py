@@ -17,17 +17,22 @@ from holdshort.xds.core.protos import Fields
 
 NOBODY = "authz/nobody"
 
-# Fields of the cluster of a bundle's loaders. By default Envoy retries only three checks at once.
+# Checks pile up at a frozen loader, and are then retried all at once. Envoy's own limits, 1,024
+# checks and three retries, would refuse some that another loader could answer.
+_LIMITS = ("max_connections", "max_pending_requests", "max_requests", "max_retries")
+
+# Fields of the cluster of a bundle's loaders.
 CLUSTER: Fields = {
     "connect_timeout": protos.duration(SECOND),
-    "circuit_breakers": {"thresholds": [{"max_retries": {"value": 1024}}]},
+    "circuit_breakers": {"thresholds": [{limit: {"value": 16_384} for limit in _LIMITS}]},
 }
 
 _FILTER = "envoy.filters.http.ext_authz"
 _PACKAGE = "extensions.filters.http.ext_authz.v3"
 _LUA_FILTER = "holdshort.decision"
 _LUA_PACKAGE = "extensions.filters.http.lua.v3"
-_TIMEOUT = protos.duration((authz.MAX_DECISION_SECONDS + 1) * SECOND)
+_ONE_TRY = (authz.MAX_DECISION_SECONDS + 1) * SECOND
+_TIMEOUT = protos.duration(2 * _ONE_TRY)  # after a frozen loader, the next one gets a whole try
 _EVERY_HEADER = {"patterns": [{"safe_regex": {"regex": ".*"}}]}
 
 # These describe the loader's answer. Copied to the request, its length would corrupt the body.
@@ -40,7 +45,10 @@ _TRY_ANOTHER_LOADER = {
     "retry_on": "connect-failure,reset,gateway-error",
     "num_retries": {"value": 2},
     # Envoy also takes the longest interval as the time-out of each try.
-    "retry_back_off": {"base_interval": protos.duration(SECOND // 200), "max_interval": _TIMEOUT},
+    "retry_back_off": {
+        "base_interval": protos.duration(SECOND // 200),
+        "max_interval": protos.duration(_ONE_TRY),
+    },
     "retry_host_predicate": [
         protos.extension(
             "envoy.retry_host_predicates.previous_hosts",

@@ -7,6 +7,7 @@ class LoaderReason(StrEnum):
     ACTIVATING = "Activating"
     UPDATING = "Updating"
     TOO_STALE = "TooStale"
+    NOT_COVERED = "NotCovered"
     # Getting a bundle
     DOWNLOAD_FAILED = "DownloadFailed"
     SOURCE_FORBIDDEN = "SourceForbidden"

@@ -80,7 +80,7 @@ listener port/8443:
             http_service:
               server_uri:
                 cluster: authz/nobody
-                timeout: 6s
+                timeout: 12s
                 uri: http://loader
             status_on_error:
               code: ServiceUnavailable

@@ -54,7 +54,7 @@ table 8080/27:
                 retry_on: connect-failure,reset,gateway-error
               server_uri:
                 cluster: policybundle/default/orders
-                timeout: 6s
+                timeout: 12s
                 uri: http://loader
         holdshort.decision:
           '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.LuaPerRoute

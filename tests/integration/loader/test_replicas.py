@@ -1,0 +1,165 @@
+"""Several loaders behind one Envoy."""
+
+import asyncio
+import json
+import signal
+
+import psutil
+import pytest
+
+from tests.support.bundles import ALLOW, only, tarball
+from tests.support.documents import bundle, endpoints, route, rule, service
+from tests.support.envoy import Envoy, echo_backend, fetch, traffic
+from tests.support.waiting import eventually
+
+ORDERS = route("orders", rule(bundle="orders"))
+
+
+class Site:
+    def __init__(self, stack, user, envoy):
+        self.stack, self.user, self.envoy = stack, user, envoy
+
+    async def start(self, *names, **settings):
+        for name in names:
+            self.stack.launch("loader", name=name, **settings)
+        for name in names:
+            await self.stack.ready(name)
+
+    async def asked(self):
+        """The loaders that Envoy would ask about `orders`."""
+        listed = (await fetch(self.envoy.admin_port, "/clusters")).body.decode()
+        return {
+            name
+            for name in ("a", "b")
+            if f"policybundle/shop/orders::{self.stack.address(name, 'envoy_authz')}:" in listed
+        }
+
+    async def comes_to_ask(self, *names):
+        await eventually(self.asked, lambda found: found == set(names))
+
+    def signal(self, name, number):
+        self.stack.processes[name].process.send_signal(number)
+
+    async def rulings(self):
+        """The first answer to each of several decision queries."""
+        trial = {"bundle": "policybundle.shop.orders", "method": "GET", "scheme": "http"}
+        body = json.dumps(trial | {"host": "a", "target": "/", "headers": {}, "options": {}})
+        return [
+            await self.user.request("holdshort.query.decision", body.encode()) for _ in range(10)
+        ]
+
+
+@pytest.fixture
+async def site(stack, user):
+    await stack.start("intake", "xds", "health-aggregator")
+    async with echo_backend() as web:
+        await user.apply(service("web"), endpoints("web", web.port), ORDERS)
+        await user.apply(bundle("orders", files={"p.rego": ALLOW}))
+        yield Site(stack, user, await Envoy.start(stack))
+
+
+async def test_rolling_killing_or_freezing_a_loader_costs_no_request(site, stack, user):
+    await site.start("a", "b")
+    await site.comes_to_ask("a", "b")
+    await user.verdict_becomes(ORDERS, state="ok")
+    verdicts = await user.record("holdshort.health.resource.httproute.shop.orders")
+    async with traffic(site.envoy.status, clients=4) as statuses:
+        for name in "ab":
+            await stack.stop(name)
+            await site.start(name)
+            await site.comes_to_ask("a", "b")
+
+        site.signal("a", signal.SIGSTOP)
+        await site.comes_to_ask("b")
+        await eventually(lambda: site.envoy.stat("upstream_rq_per_try_timeout"))
+        site.signal("a", signal.SIGCONT)
+        await site.comes_to_ask("a", "b")
+
+        await stack.kill("b")
+        await site.comes_to_ask("a")
+    assert set(statuses) == {200}
+    assert all(verdict["ready"] for _, verdict in verdicts)
+
+
+async def test_a_policy_is_not_blamed_for_its_loaders_freeze(loader):
+    await loader.start(decision_seconds=1)
+    await loader.load("orders", ALLOW)
+    (engine,), process = loader.engines(), psutil.Process(loader.stack.processes["loader"].pid)
+    engine.suspend()
+    check = asyncio.create_task(loader.status("orders"))
+    await asyncio.sleep(0.5)
+    process.suspend()
+    await asyncio.sleep(1.5)
+    process.resume()
+    assert await check == 503  # which Envoy tries again, unlike the 500 of a slow policy
+
+
+async def test_a_stopping_loader_answers_until_checks_cease(site, stack):
+    await site.start("a", drain_seconds=30)
+    await site.comes_to_ask("a")
+    port = stack.address("a", "authz").split(":")[1]
+
+    async def check():
+        headers = {"x-forwarded-method": "GET", "x-forwarded-uri": "/"}
+        return (await fetch(port, "/authz/shop/orders", headers=headers)).status
+
+    async with traffic(check) as statuses:
+        site.signal("a", signal.SIGTERM)
+        await site.comes_to_ask()
+        before = len(statuses)
+        await eventually(lambda: len(statuses) > before + 50)
+        assert (await stack.probe("a", "/readyz"))[0] == 503
+    assert set(statuses) == {200}
+    assert await stack.processes["a"].wait() == 0
+
+
+async def test_a_bundles_last_loader_stays_until_the_bundle_is_deleted(site, stack, user):
+    await site.start("a", namespaces="shop")
+    await site.start("b", namespaces="billing")
+    await site.comes_to_ask("a")
+    site.signal("a", signal.SIGSTOP)
+    await user.verdict_becomes(bundle("orders"), state="error", reason="NotCovered")
+    await user.verdict_becomes(ORDERS, ready=False)
+    assert await site.asked() == {"a"}
+
+    await user.delete(bundle("orders"))
+    await site.comes_to_ask()
+
+
+async def test_a_loader_runs_only_its_namespaces(site, stack, user):
+    invoices = bundle("invoices", "billing", files={"p.rego": only("ada")}, preload=True)
+    await user.apply(invoices)
+    await site.start("b", namespaces="billing,audit")
+    await user.verdict_becomes(invoices, state="ok")
+    verdict = await eventually(
+        lambda: user.verdict(ORDERS), lambda v: (v["cause"] or {}).get("reason") == "NotCovered"
+    )
+    assert "namespace shop" in verdict["cause"]["message"]
+    assert await site.envoy.status() == 503
+    assert all(ruling["error"] for ruling in await site.rulings())
+
+    await site.start("a", namespaces="shop")
+    for document in (ORDERS, bundle("orders"), invoices):
+        await user.verdict_becomes(document, state="ok")
+    assert await site.asked() == {"a"}
+    assert await user.stored("output.bundle.loader.a.policybundle.billing.invoices") is None
+    assert all(ruling["allowed"] for ruling in await site.rulings())
+
+    await stack.stop("a")
+    await user.verdict_becomes(bundle("orders"), reason="NotCovered")
+
+
+async def test_a_bundle_that_only_one_loader_can_run_is_ready(site, stack, user, tmp_path):
+    (tmp_path / "orders.tar.gz").write_bytes(tarball(ALLOW))
+    revision = await user.apply(bundle("orders", path="orders.tar.gz"))
+    await site.start("a", bundle_root=tmp_path)
+    await site.start("b")
+    verdict = await user.verdict_becomes(
+        bundle("orders"), state="warn", reason="SourceForbidden", active_revision=revision
+    )
+    assert verdict["message"].startswith("loader.a serves it, but loader.b does not")
+    await user.verdict_becomes(ORDERS, ready=True)
+    assert await site.asked() == {"a"}
+
+    await stack.stop("a")
+    await user.verdict_becomes(bundle("orders"), state="error", reason="SourceForbidden")
