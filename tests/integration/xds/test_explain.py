@@ -123,6 +123,7 @@ async def test_it_ends_at_the_first_broken_link(stack, user, web, settle, explai
         "https://a/": ("listener", "Gateway", "NoListener"),
         "http://a:1/": ("listener", "Gateway", "NoListener"),
         "http://a/web%2Fx": ("listener", "Gateway", "PathRefused"),
+        "http://a/web/;x/y": ("listener", "Gateway", "PathRefused"),
         "http://a/gone": ("backends", "Service", "BackendNotFound"),
         "http://a/idle": ("backends", "Service", "NoEndpoints"),
         "http://a/db": ("backends", "ServiceBinding", "BindingNotReady"),
@@ -138,6 +139,30 @@ async def test_it_ends_at_the_first_broken_link(stack, user, web, settle, explai
     await stack.kill("envoy")
     await eventually(lambda: explain("a/web"), has(proxies=[]))
     assert reason(await explain("a/web"))[2] == "NoProxy"
+
+
+async def test_no_route_is_named_for_a_spelling_that_envoy_refuses(
+    user, envoy, web, settle, explain
+):
+    rules = rule("/admin", bundle="absent"), rule("/a:b", bundle="absent")
+    rules += (rule(bundle="absent") | {"matches": [{"path": {"type": "Exact", "value": "/"}}]},)
+    await settle(route("guarded", *rules), reason="BundleNotReady")
+    await settle(route("open", rule("/"), rule("/admin;open")))
+
+    statuses = {
+        **dict.fromkeys(["/admin;x", "/admin;x/y", "/a%3Ab", "/a%3ab/c", "/;x/admin"], 400),
+        **dict.fromkeys(["/x\\..;/admin", "/x/%2e;/y", "/x//;"], 400),
+        **dict.fromkeys(["/admin", "/%61dmin/y;x", "/a:b", "/;x/../admin"], 503),
+        **dict.fromkeys(["/x/..;y/admin", "/.;/admin", "/", "//", "///?q", "/x/..//"], 503),
+        **dict.fromkeys(["/admins;x", "/admin;open", "/x;y", "/x?/;", "/x/...;"], 200),
+    }
+    routes = {400: None, 503: "shop/guarded", 200: "shop/open"}
+    for target, status in statuses.items():
+        found = await explain(f"a{target}")
+        answer = await envoy.get(target)
+        assert (answer.status, found["route"]) == (status, routes[status]), target
+        assert status != 400 or found["cause"]["reason"] == "PathRefused"
+    assert reason(await explain("a/admin;x")) == ("route", "HTTPRoute", "PathRefused")
 
 
 def random_route(rng, name):
@@ -161,7 +186,9 @@ def random_route(rng, name):
 def random_request(rng):
     host = rng.choice(HOSTS)
     host = rng.choice([host, host, host.upper(), f"{host}.", f"{host}:8443"])
-    path = "/" + "/".join(rng.choices(SEGMENTS * 4 + ODD_SEGMENTS, k=rng.randrange(4)))
+    path = "/" + "/".join(
+        rng.choices(SEGMENTS * 4 + ODD_SEGMENTS + [";x", "..;"], k=rng.randrange(4))
+    )
     pairs = [f"{rng.choice('qQ')}={rng.choice(VALUES)}" for _ in range(rng.randrange(3))]
     headers = {name: rng.choice(VALUES) for name in ("x-a", "X-B") if rng.random() < 0.5}
     return rng.choice(["GET", "POST"]), path + "?" * bool(pairs) + "&".join(pairs), host, headers

@@ -1,5 +1,6 @@
 """Gateways, their listeners, and TLS."""
 
+import json
 import signal
 import socket
 import ssl
@@ -170,6 +171,16 @@ async def test_sni_picks_the_certificate_and_a_missing_one_closes_only_its_liste
     misdirected = {"ssl": trusting(ours), "server_hostname": "a.example"}
     assert await backend_at(port, "x.b.example", **misdirected) == 421
     assert await backend_at(port, "unknown.example", **misdirected) == 404
+
+    async def explained(host):
+        asked = {"url": f"https://a.example:{port}/", "gateway": "shop/edge"}
+        body = json.dumps(asked | {"headers": {"Host": host}}).encode()
+        found = await user.request("holdshort.query.explain", body)
+        return found["route"] or found["cause"]["reason"]
+
+    assert await explained("a.example") == "shop/a"
+    assert await explained("x.b.example") == "Misdirected"
+    assert await explained("unknown.example") == "NoListener"
 
     await user.delete(secret("a"))
     said = await user.readiness_becomes("xds", entrance, reason="InvalidCertificateRef")

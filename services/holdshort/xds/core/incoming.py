@@ -13,6 +13,9 @@ _MAX_URL_LENGTH = 8192
 _TOKEN = re.compile(r"[-A-Za-z0-9!#$%&'*+.^_`|~]+")
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _ESCAPED_SLASH = re.compile(r"%2f|%5c", re.IGNORECASE)
+_PARAMETER_WITHOUT_NAME = re.compile(r"/\.?\.?;")  # as the Lua filter in shards.py has it
+# Envoy drops these since 1.36.10, 1.37.6, 1.38.4 and 1.39.1. Before, the Lua filter refuses them.
+_DOT_SEGMENT_PARAMETERS = re.compile(r"(/\.\.?);[^/]*")
 _SENT_AS_IS = "%/\\?:@!$&'()*+,;=[]"
 
 
@@ -20,6 +23,7 @@ _SENT_AS_IS = "%/\\?:@!$&'()*+,;=[]"
 class Incoming:
     scheme: str
     host: str
+    server_name: str  # the URL's own host, for which a client opens TLS
     port: int | None  # if the URL names one
     query: str
     request: Request
@@ -40,13 +44,15 @@ class Incoming:
         sent["host"] = re.sub(r"\.(?=(:[0-9]*)?\Z)", "", authority)
         sent["x-forwarded-proto"] = parts.scheme
         path, query = quote(parts.path, _SENT_AS_IS), quote(parts.query, _SENT_AS_IS)
+        normal = normal_path(path)
         return cls(
             parts.scheme,
             re.sub(r":[0-9]*\Z", "", sent["host"]).lower(),
+            parts.hostname.removesuffix("."),
             parts.port,
             query,
-            Request(normal_path(path), method, sent, _parameters(query)),
-            _ESCAPED_SLASH.search(path) is not None,
+            Request(normal, method, sent, _parameters(query)),
+            bool(_ESCAPED_SLASH.search(path) or _PARAMETER_WITHOUT_NAME.search(normal)),
         )
 
     @property
@@ -61,6 +67,7 @@ class Incoming:
 def normal_path(path: str) -> str:
     """Decodes what needs no escape, resolves dot segments, and then merges slashes."""
     kept: list[str] = []
+    path = _DOT_SEGMENT_PARAMETERS.sub(r"\1", path)
     segments = _ESCAPE.sub(_unescaped, path).replace("\\", "/").split("/")[1:]
     for segment in segments:
         if segment == "..":

@@ -18,13 +18,16 @@ SHARDS = 64
 HEADER = "x-holdshort-shard"
 
 # It must drop the port exactly as Envoy does, or a host could be sought in the wrong table.
-# Servlet backends read `/a/..;/b` as `/b`, which no route could foresee.
+# Servlet backends read `/a/..;/b` as `/b`, which no route could foresee. Envoy merges a path
+# of nothing but slashes into `//`, which would pass by a protected exact `/`.
 _LUA = f"""
 function envoy_on_request(handle)
   local headers = handle:headers()
-  if string.find(headers:get(":path") or "", "^[^?]*/%.?%.?;") then
+  local path = headers:get(":path") or ""
+  if string.find(path, "^[^?]*/%.?%.?;") then
     return handle:respond({{[":status"] = "400"}})
   end
+  if string.sub(path, 1, 2) == "//" then headers:replace(":path", string.sub(path, 2)) end
   local host = string.lower(headers:get(":authority") or "")
   host = string.match(host, "^(.*):[^:%]]*$") or host
   $misdirected

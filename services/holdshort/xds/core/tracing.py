@@ -1,9 +1,12 @@
 """Follows one request through the configuration that proxies are given."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from holdshort.contracts import explanation as out
 from holdshort.contracts.authz import CheckOptions
@@ -13,14 +16,14 @@ from holdshort.contracts.health import Cause, ResourceVerdict, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.kinds.gateway import GATEWAY, Gateway, Listener
-from holdshort.contracts.kinds.httproute import BackendRef, HTTPRoute
+from holdshort.contracts.kinds.httproute import BackendRef, HTTPRoute, PathMatch
 from holdshort.contracts.reasons.explain import ExplainReason
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.tables import ALL_PORTS
-from holdshort.xds.core import backends, matching, overlap, rivals
+from holdshort.xds.core import backends, matching, overlap, rivals, spellings
 from holdshort.xds.core.attachment import RULES, rules_not_ready
 from holdshort.xds.core.incoming import Incoming
-from holdshort.xds.core.matching import ANY_HOST
+from holdshort.xds.core.matching import ANY_HOST, Request
 from holdshort.xds.core.planner import Planner
 from holdshort.xds.core.progress import Delivery
 from holdshort.xds.core.resources import Type
@@ -105,8 +108,17 @@ class Trace:
             unopened = Trouble(State.NOT_READY, XdsReason.LISTENER_NOT_READY, "it is not open yet")
             self._trouble(Link.LISTENER, key, config.trouble or unopened)
         elif incoming.is_refused:
-            message = "a path with an escaped slash is answered with 400; send / instead"
+            message = (
+                "a path with an escaped slash, or with a parameter on a segment without a name, "
+                "is answered with 400; send it without"
+            )
             self._break(Link.LISTENER, key, ExplainReason.PATH_REFUSED, message)
+        elif _is_misdirected(gateway, listener, incoming):
+            message = (
+                f"TLS for {incoming.server_name} does not reach this listener, so the handshake "
+                f"fails or the answer is 421; put {incoming.host} in the URL"
+            )
+            self._break(Link.LISTENER, key, ExplainReason.MISDIRECTED, message)
         return None if self._breaks else listener
 
     def _route(self, listener: Listener) -> Entry | None:
@@ -114,6 +126,13 @@ class Trace:
             self._planner.gateways[self.gateway].ports[listener.port].entries(self._incoming.host)
         )
         entry = overlap.winner(entries, self._incoming.request)
+        if guard := _refusing(entries, entry, self._incoming.request):
+            message = (
+                f"the path is another spelling of {guard.match.path.value}, which is protected, "
+                "so it is answered with 400; spell it as the route does"
+            )
+            self._break(Link.ROUTE, guard.route, ExplainReason.PATH_REFUSED, message)
+            return None
         self.found.rivals = rivals.find(self._planner, entries, entry, self._incoming)
         if entry is None:
             message = "no route takes this request, so it is answered with 404; apply one that does"
@@ -238,6 +257,24 @@ def choose_listener(gateway: Gateway, incoming: Incoming) -> Listener | None:
         key=lambda one: (one.port != usual, one.port, patterns.index(one.hostname or ANY_HOST)),
         default=None,
     )
+
+
+def _is_misdirected(gateway: Gateway, listener: Listener, incoming: Incoming) -> bool:
+    """Whether the name in the handshake picks another listener than the Host header does."""
+    handshake = replace(incoming, host=incoming.server_name, port=listener.port)
+    return incoming.scheme == "https" and choose_listener(gateway, handshake) != listener
+
+
+def _refusing(entries: list[Entry], winner: Entry | None, request: Request) -> Entry | None:
+    """The protected entry whose guard takes the request before the winner can."""
+    for entry in itertools.takewhile(lambda entry: entry is not winner, entries):
+        pattern = spellings.pattern(entry.match.path) if entry.protected else None
+        # A proxy that has refused regular expressions is given the entry without its guard.
+        if pattern and pattern.encode() in entry.encoded:
+            misspelt = structs.replace(entry.match, path=PathMatch("RegularExpression", pattern))
+            if matching.takes(misspelt, request):
+                return entry
+    return None
 
 
 def _gateway_key(path: str | None) -> Key | None:

@@ -6,6 +6,7 @@ class ExplainReason(StrEnum):
 
     NO_GATEWAY = "NoGateway"
     NO_LISTENER = "NoListener"
+    MISDIRECTED = "Misdirected"
     PATH_REFUSED = "PathRefused"
     NO_ROUTE = "NoRoute"
     NO_DECISION = "NoDecision"

@@ -42,12 +42,14 @@ listener port/8443:
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
-              inline_string: "\nfunction envoy_on_request(handle)\n  local headers = handle:headers()\n  if string.find(headers:get(\"\
-                :path\") or \"\", \"^[^?]*/%.?%.?;\") then\n    return handle:respond({[\":status\"] = \"400\"})\n  end\n\
-                \  local host = string.lower(headers:get(\":authority\") or \"\")\n  host = string.match(host, \"^(.*):[^:%]]*$\"\
-                ) or host\n  if (not (host == \"shop.example\") and ((host == \"blog.example\"))) then return handle:respond({[\"\
-                :status\"] = \"421\"}) end\n  local hash = 0\n  for i = 1, #host do hash = (hash * 31 + string.byte(host,\
-                \ i)) % 65521 end\n  headers:replace(\"x-holdshort-shard\", \"8443/\" .. hash % 64)\nend\n"
+              inline_string: "\nfunction envoy_on_request(handle)\n  local headers = handle:headers()\n  local path = headers:get(\"\
+                :path\") or \"\"\n  if string.find(path, \"^[^?]*/%.?%.?;\") then\n    return handle:respond({[\":status\"\
+                ] = \"400\"})\n  end\n  if string.sub(path, 1, 2) == \"//\" then headers:replace(\":path\", string.sub(path,\
+                \ 2)) end\n  local host = string.lower(headers:get(\":authority\") or \"\")\n  host = string.match(host, \"\
+                ^(.*):[^:%]]*$\") or host\n  if (not (host == \"shop.example\") and ((host == \"blog.example\"))) then return\
+                \ handle:respond({[\":status\"] = \"421\"}) end\n  local hash = 0\n  for i = 1, #host do hash = (hash * 31\
+                \ + string.byte(host, i)) % 65521 end\n  headers:replace(\"x-holdshort-shard\", \"8443/\" .. hash % 64)\n\
+                end\n"
         - name: envoy.filters.http.cors
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors
