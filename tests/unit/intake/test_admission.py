@@ -142,3 +142,34 @@ def test_a_damaged_document_is_refused_or_stored_in_a_form_that_reads_back(sound
         except InvalidError:
             continue
         assert admitted(result.document.decode(), str(result.key)).key == result.key
+
+
+@pytest.mark.parametrize(
+    ("given", "path", "meant"),
+    [
+        (document("v1", "Secret", "a", stringdata={"a": "b"}), "stringdata", "stringData"),
+        (document("v1", "ConfigMap", "a", dtaa={}), "dtaa", "data"),
+        (document("v1", "Service", "a", spec={"prots": []}), "spec.prots", "ports"),
+        (
+            document("v1", "Service", "a", spec={"ports": [{"port": 1, "app_protocol": "h2c"}]}),
+            "spec.ports[0].app_protocol",
+            "appProtocol",
+        ),
+        ({"type": "MeshService", "name": "a", "mehs": "shop"}, "mehs", "mesh"),
+        (
+            document("v1", "Pod", "a") | {"metadata": {"name": "a", "label": {}}},
+            "metadata.label",
+            "labels",
+        ),
+    ],
+)
+def test_a_lenient_kind_refuses_a_near_miss_of_a_field_that_is_read(given, path, meant):
+    assert problems(given) == [f"{path}: unknown field; did you mean {meant}?"]
+
+
+def test_real_fields_that_resemble_those_that_are_read_are_let_through():
+    port = {"port": 80, "nodePort": 30080, "targetPort": 8080}
+    spec = {"ports": [port], "externalIPs": [], "externalTrafficPolicy": "Local"}
+    assert admitted(document("v1", "Service", "a", spec=spec, status={}))
+    assert admitted(document("v1", "ConfigMap", "a", binaryData={}, immutable=True))
+    assert admitted(document("example.com/v1", "Catalog", "a", kinds=[]))

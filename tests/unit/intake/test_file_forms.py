@@ -185,3 +185,44 @@ def test_a_document_has_a_limit_on_its_values(monkeypatch):
     monkeypatch.setattr(reading, "MAX_VALUES", 100)
     assert from_file("---\n".join([YAML] * 3))[1] == []
     assert "more than 100 keys and values" in from_file(str([1] * 100))[1][0]
+
+
+@pytest.mark.parametrize(
+    "crowded",
+    [
+        str([1] * 102),
+        str([[[1]]] * 40),
+        "- 1\n" * 101,
+        "".join(f"k{n}: 1\n" for n in range(51)),
+        json.dumps(dict.fromkeys(range(51), 1), separators=",:"),
+    ],
+    ids=["flow list", "nested", "block list", "mapping", "compact JSON"],
+)
+def test_a_crowded_document_is_refused_before_anything_is_built(monkeypatch, crowded):
+    monkeypatch.setattr(reading, "MAX_VALUES", 100)
+    monkeypatch.delattr(reading, "Node")
+    [source] = read_documents(f"a: 1\n---\n{crowded}".encode())
+    [problem] = source.problems
+    assert (problem.line, "more than 100 keys" in problem.message) == (2, True)
+
+
+def test_values_that_punctuation_does_not_show_are_still_counted(monkeypatch):
+    monkeypatch.setattr(reading, "MAX_VALUES", 100)
+    assert "more than 100 keys and values" in from_file("? a\n" * 60)[1][-1]
+
+
+def test_punctuation_inside_text_is_no_value(monkeypatch):
+    monkeypatch.setattr(reading, "MAX_VALUES", 100)
+    [source] = read_documents(f"table: '{'a, b: [c], ' * 100}'".encode())
+    assert source.problems == ()
+
+
+@pytest.mark.parametrize("spell", [yaml.dump, json.dumps])
+def test_a_list_at_the_limit_is_read_with_its_last_applied_annotations(monkeypatch, spell):
+    item = route("r", rule("/a"), rule("/b"))
+    applied = json.dumps(item, separators=",:") + "\n"
+    item["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": applied}
+    text = spell({"kind": "List", "items": json.loads(json.dumps([item] * 5))})
+    values = sum(isinstance(event, yaml.NodeEvent) for event in yaml.parse(text))
+    monkeypatch.setattr(reading, "MAX_VALUES", values)
+    assert [source.problems for source in read_documents(text.encode())] == [()] * 5

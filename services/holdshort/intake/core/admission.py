@@ -1,8 +1,6 @@
 """Decides whether a document is a valid resource, and gives it the form in which it is stored."""
 
-import difflib
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -22,14 +20,13 @@ from holdshort.contracts.kinds.base import (
 )
 from holdshort.contracts.problems import FieldPath, InvalidError, Problem
 from holdshort.intake.core.reading import MAX_PROBLEMS, Source
-from holdshort.intake.core.shape import fit, suggestion
+from holdshort.intake.core.shape import fit, is_slip, slips, suggestion
 
 MAX_DOCUMENT_BYTES = 900 * 1024
 DELETION = {"deleted": True}
 
 # It repeats the whole document, a Secret's values included.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_READ_METADATA = Metadata.__struct_encode_fields__
 
 
 @dataclass(frozen=True)
@@ -66,12 +63,16 @@ def is_deletion(source: Source) -> bool:
 
 def admit(source: Source, site: Site, subject: Key | None = None) -> Admitted:
     """Raises InvalidError. `subject` is None for a document from a file."""
-    if not isinstance(source.value, dict):
-        source.require_sound()
     problems = list(source.problems)
+    if isinstance(source.value, dict):
+        problems += slips(source.value.get("metadata"), Metadata, ("metadata",))
+    else:
+        source.require_sound()
+    misspelt: list[Problem] = []
     try:
-        problems += _misspelt_metadata(source.value)
         key, kind = identify(source, subject)
+        if not kind.foreign:
+            misspelt += itertools.islice(slips(source.value, kind.document), MAX_PROBLEMS)
         _drop_server_fields(source.value, kind)
         typed = fit(source, kind.document)
         problems += kind.check(typed, site)
@@ -81,6 +82,8 @@ def admit(source: Source, site: Site, subject: Key | None = None) -> Admitted:
             problems.append(Problem((), message))
     except InvalidError as error:
         problems += error.problems
+    named = {problem.path for problem in problems}
+    problems += (problem for problem in misspelt if problem.path not in named)
     if problems:
         placed = (Problem(p.path, p.message, p.line or source.line_of(p.path)) for p in problems)
         raise InvalidError(*itertools.islice(placed, MAX_PROBLEMS))
@@ -115,7 +118,7 @@ def _identify_universal(source: Source, subject: Key | None) -> tuple[Key, Kind]
 def _kind(api_version: str, name: str, path: FieldPath, subject: Key | None) -> Kind:
     kind = catalog.find(api_version, name)
     namesake = catalog.KINDS.get(name.lower())
-    if kind is None or (namesake and kind.foreign and _is_slip(kind.group, namesake.group)):
+    if kind is None or (namesake and kind.foreign and is_slip(kind.group, namesake.group)):
         if namesake and namesake.name == name:
             expected = f"{namesake.group}/{namesake.versions[0]}".removeprefix("/")
             raise _refusal(("apiVersion",), f"must be {expected} for a {name}")
@@ -124,20 +127,6 @@ def _kind(api_version: str, name: str, path: FieldPath, subject: Key | None) -> 
     if subject and subject.kind != kind.token:
         raise _refusal(path, f"a {name} belongs on apply.{kind.token}, not apply.{subject.kind}")
     return kind
-
-
-def _is_slip(written: str, meant: str) -> bool:
-    return bool(difflib.get_close_matches(written[:80].lower(), [meant], cutoff=0.8))
-
-
-def _misspelt_metadata(document: object) -> Iterator[Problem]:
-    """Metadata may hold anything, but `namspace` must not quietly mean `default`."""
-    match document:
-        case {"metadata": dict() as metadata}:
-            for name in itertools.islice(metadata, MAX_PROBLEMS):
-                for meant in () if name in _READ_METADATA else _READ_METADATA:
-                    if _is_slip(name, meant):
-                        yield Problem(("metadata", name), f"unknown field; did you mean {meant}?")
 
 
 def _place(

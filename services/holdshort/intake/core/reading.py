@@ -1,5 +1,6 @@
 """Turns JSON or YAML text into plain values, within limits, remembering where each one stood."""
 
+import contextlib
 import itertools
 import math
 import re
@@ -14,6 +15,7 @@ from holdshort.contracts.problems import FieldPath, InvalidError, Problem
 from holdshort.intake.core.text import (
     as_yaml,
     decode,
+    dense_documents,
     from_next_document,
     syntax_error,
     without_controls,
@@ -122,6 +124,10 @@ def read_documents(content: bytes) -> Iterator[Source]:
     text, problem = without_controls(as_yaml(decode(content)))
     if problem:
         yield Source(None, problems=(problem,))
+    for line, dense in dense_documents(text, MAX_VALUES):
+        if _is_crowded(dense):
+            yield Source(None, problems=_too_many(line).problems)
+            return
     composer = _Composer(MAX_ALIASED_VALUES + len(text))
     first_line = 1
     for _ in range(_MAX_UNREADABLE_DOCUMENTS):
@@ -141,6 +147,23 @@ def read_documents(content: bytes) -> Iterator[Source]:
         yield Source(None, problems=(*composer.problems, problem))
         skipped, text = from_next_document(text, line)
         first_line += skipped
+
+
+def _is_crowded(document: str) -> bool:
+    """Counts without keeping anything, where composing would fill memory before it refused."""
+    values = depth = 0
+    with contextlib.suppress(yaml.YAMLError):  # the composer says what is wrong
+        for event in yaml.parse(document, _Loader):
+            if isinstance(event, yaml.NodeEvent):
+                values += 1
+                depth += isinstance(event, yaml.CollectionStartEvent)
+                if values > MAX_VALUES or depth > MAX_DEPTH:
+                    break
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
+            else:
+                values = 0
+    return values > MAX_VALUES
 
 
 def _unpacked(source: Source) -> Iterator[Source]:
@@ -269,8 +292,7 @@ class _Composer:
     def _count(self, values: int, line: int) -> None:
         self._values += values
         if self._values > MAX_VALUES:
-            message = f"a document holds more than {MAX_VALUES} keys and values; split it with ---"
-            raise _refusal(message, line)
+            raise _too_many(line)
 
     def _complain(self, path: FieldPath, message: str, line: int) -> None:
         if len(self.problems) < MAX_PROBLEMS:
@@ -289,6 +311,11 @@ def _scalar(text: str, line: int) -> Node:
 def _collection(value: dict[str, Node] | list[Node], children: list[Node], line: int) -> Node:
     size = 1 + sum(child.size for child in children)
     return Node(value, line, None, size, 1 + max((child.depth for child in children), default=0))
+
+
+def _too_many(line: int) -> InvalidError:
+    message = f"a document holds more than {MAX_VALUES} keys and values; split it with ---"
+    return _refusal(message, line)
 
 
 def _too_deep(line: int | None) -> InvalidError:

@@ -6,18 +6,21 @@ No message here repeats a value, which may be a secret.
 
 import difflib
 import functools
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
 
+from holdshort.contracts.kinds.base import Lenient
 from holdshort.contracts.problems import FieldPath, InvalidError, Problem
 from holdshort.intake.core.reading import MAX_PROBLEMS, Source
 
 S = TypeVar("S", bound=Struct)
 
+_MOST_FIELDS = 50  # that are compared with the known ones, in one mapping
 _NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -41,6 +44,39 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word[:80].lower(), by_lower_case, n=1, cutoff=0.7)
     return f"; did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def is_slip(written: str, meant: str) -> bool:
+    """Whether one is likely a mistyped form of the other."""
+    written, meant = written[:80].lower(), meant.lower()
+    return sorted(written) == sorted(meant) or bool(
+        difflib.get_close_matches(written, [meant], cutoff=0.8)
+    )
+
+
+def slips(value: Any, annotation: Any, path: FieldPath = ()) -> Iterator[Problem]:
+    """Where unknown fields are let through, `namspace` must not quietly mean `default`."""
+    bare = _bare(annotation)
+    if isinstance(value, list) and get_origin(bare) is tuple:
+        for index, item in enumerate(value):
+            yield from slips(item, get_args(bare)[0], (*path, index))
+    elif isinstance(value, dict) and isinstance(bare, type) and issubclass(bare, Lenient):
+        for name, item in itertools.islice(value.items(), _MOST_FIELDS):
+            if field := _fields(bare).get(name):
+                yield from slips(item, field.type, (*path, name))
+            elif meant := _meant(name[:80], bare):
+                yield Problem((*path, name), f"unknown field; did you mean {meant}?")
+
+
+@functools.lru_cache(maxsize=1024)
+def _meant(name: str, kind: type[Struct]) -> str | None:
+    near = [field for field in _fields(kind) if is_slip(name, field)]
+    return min(near, key=lambda field: abs(len(field) - len(name)), default=None)
+
+
+@functools.cache
+def _bare(annotation: Any) -> Any:
+    return _unwrap(annotation)[0]
 
 
 @functools.cache

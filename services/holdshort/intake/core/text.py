@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import itertools
 import re
+from collections.abc import Iterator
 
 import msgspec
 import yaml
@@ -16,6 +17,8 @@ _SPECIAL_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _BETWEEN_JSON_VALUES = re.compile(r"(?<=\})([ \t\n]*+)(?<=\n)(?=\{)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _LINE_END = re.compile(r"[\n\x85\u2028\u2029]")  # as the parser counts them
+_VALUE_MARKS = (",", "[", "{", "- ", ":", ":")  # a colon brings a key and a value
+_NEXT_DOCUMENT = re.compile(r"\n---\s")  # far quicker to search for than the next
 _DOCUMENT_START = re.compile(r"(?<![^\n\x85\u2028\u2029])---(?=\s|\Z)")
 
 
@@ -60,6 +63,15 @@ def _yaml_string(found: re.Match[str]) -> str:
         with contextlib.suppress(ValueError):
             text = msgspec.json.encode(msgspec.json.decode(text)).decode()
     return _SPECIAL_IN_YAML.sub(lambda special: f"\\u{ord(special[0]):04x}", text)
+
+
+def dense_documents(text: str, most_values: int) -> Iterator[tuple[int, str]]:
+    """The line and text of each document that has the punctuation for more values than that."""
+    ends = (found.start() + 1 for found in _NEXT_DOCUMENT.finditer(text))
+    for start, end in itertools.pairwise(itertools.chain([0], ends, [len(text)])):
+        marks = (text.count(mark, start, end) for mark in _VALUE_MARKS)
+        if end - start > most_values and sum(marks) > most_values:
+            yield text.count("\n", 0, start) + 1, text[start:end]
 
 
 def without_controls(text: str) -> tuple[str, Problem | None]:
