@@ -81,8 +81,9 @@ class Cluster:
     def close(self):
         self._family.__exit__()
 
-    async def start(self, definitions=(DEPLOY / "crds.yaml",)):
-        self._certificate("server", "test-cluster", "-addext", "subjectAltName=IP:127.0.0.1")
+    async def start(self, definitions=(DEPLOY / "crds.yaml", DEPLOY / "mappings.yaml")):
+        names = "subjectAltName=IP:127.0.0.1,DNS:cluster.test"
+        self._certificate("server", "test-cluster", "-addext", names)
         self._certificate("client", BINDER)
         (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,admin,system:masters\n")
         client, peer = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, free_port()))
@@ -105,7 +106,7 @@ class Cluster:
             secure_port=0,
         )
         async with self.admin() as admin:
-            await admin.apply(*manifests(*definitions, DEPLOY / "mappings.yaml"))
+            await admin.apply(*manifests(*definitions))
             await admin.apply(*manifests(DEPLOY / "rbac.yaml", *DEPLOY.glob("optional/*.yaml")))
             await admin.apply(definition("Database"), opt_in("example.com", "databases"))
             await admin.until_binder_may("watch", "example.com", "databases")
@@ -147,9 +148,10 @@ class Cluster:
         self._server.kill()
         self._server.wait()
 
-    def kubeconfig(self, name="binder", server=None, **user):
+    def kubeconfig(self, name="binder", server=None, fields=(), **user):
         """By default the binder's service account, with only the rights that we ship."""
         cluster = {"server": server or self.url, "certificate-authority": self.authority.name}
+        cluster.update(fields)
         config = {
             "apiVersion": "v1",
             "kind": "Config",

@@ -47,6 +47,12 @@ class Shelves:
         return set(owners) == {Owner(key.name, revision, len(owners))}
 
     async def write(self, key: Key, place: Place, owner: Owner, projection: Projection) -> None:
+        for variable in projection.env:
+            if not variable.name.isidentifier():  # a shell would run the line, and print its value
+                message = (
+                    f"a shell cannot set the variable {variable.name}; use '_' for '-' and '.'"
+                )
+                raise BindingError(BinderReason.INVALID, message)
         async with self._disk:
             if (holder := self._holders.get(place, key)) != key:
                 self._waiting[place].add(key)

@@ -214,3 +214,23 @@ async def test_the_administrators_rules(stack, user):
     assert list((await held_watches(user)).values()) == [["shop/followed"]] * 2
     password = stack.folder / "bindings/shop/web/db/password"
     assert stat.S_IMODE(password.stat().st_mode) == 0o640
+
+
+@pytest.mark.parametrize("name", ["db.password", "DB-PASSWORD"])
+async def test_a_variable_that_a_shell_would_run_as_a_command_is_refused(user, root, name):
+    await user.apply(DB, deployment(), binding(env=[{"name": name, "key": "password"}]))
+    said = await becomes(user, binding(), state="error", reason="Invalid")
+    assert name in said["message"]
+    assert not root.exists()
+
+
+async def test_a_folder_that_a_power_failure_emptied_is_written_again(stack, user, root):
+    await user.apply(DB, deployment(), binding())
+    await becomes(user, binding(), state="ok")
+    await stack.kill("binder")
+    for path in (root / "shop/web/db/..data").iterdir():
+        path.write_bytes(b"")
+    await stack.start("binder")
+    await eventually(lambda: files(root / "shop/web/db"), has(password="hunter2"))
+    await becomes(user, binding(), state="ok")
+    assert "Traceback" not in stack.log("binder")

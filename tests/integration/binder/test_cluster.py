@@ -280,3 +280,65 @@ async def test_a_v1beta1_binding_for_a_route_follows_a_large_secret(admin, user)
     await eventually(address, has(host="b.test", port=81))
     await admin.delete(bound)
     await eventually(address, lambda found: found is None)
+
+
+async def test_naming_another_version_of_a_workload_leaves_it_bound(admin):
+    def at(version):
+        return binding(
+            workload={"apiVersion": f"example.com/{version}", "kind": "App", "name": "a"}
+        )
+
+    kind = definition("App")
+    kind["spec"]["versions"] += [kind["spec"]["versions"][0] | {"name": "v2", "storage": False}]
+    app = document("example.com/v1", "App", "a", spec={"template": {"spec": pod()}})
+    role = opt_in("example.com", "apps", ["get", "list", "watch", "patch"])
+    await admin.apply(role, kind, DB, app)
+    for version in ("v1", "v2"):
+        await admin.apply(at(version))
+        await admin.settles(binding())
+        assert (await admin.get(app))["metadata"]["generation"] == 2
+    await admin.delete(binding())
+    assert (await admin.get(app))["spec"] == app["spec"]
+
+
+async def test_a_binding_that_was_bound_once_and_replaced_still_unbinds(admin):
+    once = binding(annotations={"holdshort.dev/follow": "false"})
+    await admin.apply(DB, deployment(), once)
+    await admin.settles(once, "BoundOnce")
+    version = (await admin.get(once))["metadata"]["resourceVersion"]
+    await admin.replace(once | {"metadata": once["metadata"] | {"resourceVersion": version}})
+    await eventually(lambda: admin.get(once), lambda found: "finalizers" in found["metadata"])
+    await admin.delete(once)
+    assert await admin.pod_view(deployment()) == {}
+
+
+async def test_an_edit_that_the_server_keeps_failing_is_not_called_ready(admin, user):
+    hook = {
+        "name": "absent.example.com",
+        "clientConfig": {"service": {"namespace": admin.namespace, "name": "absent"}},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": admin.namespace}},
+        "rules": [
+            {
+                "apiGroups": ["apps"],
+                "apiVersions": ["v1"],
+                "resources": ["deployments"],
+                "operations": ["UPDATE"],
+            }
+        ],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    version, kind = "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"
+    broken = document(version, kind, admin.namespace, None, webhooks=[hook])
+    key = f"servicebinding.{admin.namespace}.db"
+    await admin.apply(DB, deployment(), binding())
+    await user.readiness_becomes("binder", key, state="ok")
+    await admin.apply(broken)
+    path, form = admin.path(deployment()) + "?dryRun=All", "application/merge-patch+json"
+    await eventually(lambda: admin.call("PATCH", path, {}, form), lambda answer: answer[0] == 500)
+
+    await admin.apply(binding(provider="acme"))
+    said = await user.readiness_becomes("binder", key, state="not_ready", reason="Resolving")
+    assert "status 500" in said["message"]
+    await admin.delete(broken)
+    await user.readiness_becomes("binder", key, state="ok")

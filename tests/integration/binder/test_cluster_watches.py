@@ -2,15 +2,18 @@
 
 import asyncio
 import base64
+import contextlib
 import json
 import sys
 
 import aiohttp
 import pytest
+import yaml
 from aiohttp import web
 
 from holdshort.binder.cluster import credentials
-from holdshort.binder.cluster.api import Api
+from holdshort.binder.cluster.api import Api, UnavailableError
+from tests.e2e.stacks import Up
 from tests.support.bindings import (
     ROUTE,
     binding,
@@ -18,10 +21,11 @@ from tests.support.bindings import (
     deployment,
     held_watches,
     open_watches,
+    pod,
     selecting,
 )
 from tests.support.documents import document, secret
-from tests.support.kubernetes import BINDER, definition, opt_in
+from tests.support.kubernetes import BINDER, DEPLOY, definition, manifests, opt_in
 from tests.support.ports import free_port
 from tests.support.waiting import eventually, has
 
@@ -299,6 +303,91 @@ async def test_runs_a_plugin_again_when_its_token_is_refused(cluster, tmp_path):
     )
 
 
+async def test_signs_in_with_a_certificate_from_a_plugin(cluster, tmp_path):
+    status = {
+        "clientCertificateData": (cluster.folder / "client.crt").read_text(),
+        "clientKeyData": (cluster.folder / "client.key").read_text(),
+    }
+    (issued := tmp_path / "issued").write_text(json.dumps({"status": status}))
+    version = "client.authentication.k8s.io/v1"
+    path = cluster.kubeconfig(
+        "p", exec={"apiVersion": version, "command": "cat", "args": [str(issued)]}
+    )
+    assert await who_am_i(credentials.from_kubeconfig(path)) == BINDER
+
+
+async def test_the_certificate_is_checked_against_tls_server_name(cluster):
+    def naming(name):
+        path = cluster.kubeconfig("named", fields={"tls-server-name": name})
+        return credentials.from_kubeconfig(path)
+
+    assert await who_am_i(naming("cluster.test")) == BINDER
+    client = Api(naming("other.test"))
+    with pytest.raises(UnavailableError, match=r"not valid for 'other\.test'"):
+        await client.get("/version")
+    await client.close()
+
+
+async def test_a_cluster_is_reached_through_its_proxy(cluster, admin, user, start_binder):
+    asked = set()
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while chunk := await reader.read(65536):
+                writer.write(chunk)
+
+    async def tunnel(reader, writer):
+        asked.add((await reader.readuntil(b"\r\n\r\n")).partition(b" HTTP/")[0])
+        answers, requests = await asyncio.open_connection("127.0.0.1", cluster.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, requests), pipe(answers, writer))
+
+    port, closed = free_port(), f"127.0.0.1:{free_port()}"
+    with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1", port)):
+        fields = {"proxy-url": f"http://127.0.0.1:{port}", "tls-server-name": "cluster.test"}
+        await start_binder(kubeconfig=cluster.kubeconfig("proxied", f"https://{closed}", fields))
+        await admin.apply(DB, for_route("db"))
+        await follows(admin, user, "second")
+    assert asked == {f"CONNECT {closed}".encode()}
+
+
+async def test_up_serves_a_cluster(cluster, admin, tmp_path):
+    relative = f"../{cluster.folder.name}/{cluster.kubeconfig().name}"
+    variables = {"HOLDSHORT_NAMESPACES": admin.namespace}
+    async with Up(tmp_path, "--kubeconfig", relative, variables=variables):
+        await admin.apply(DB, deployment(), binding())
+        await admin.settles(binding())
+        assert (await admin.pod_view(deployment()))["/bindings/db/host"] == "first"
+
+
+async def test_a_cluster_that_serves_only_v1beta1(new_cluster, stack, tmp_path):
+    def older(made):
+        return made | {"apiVersion": "servicebinding.io/v1beta1"}
+
+    definitions = manifests(DEPLOY / "crds.yaml")
+    for found in definitions:
+        found["spec"]["versions"] = [found["spec"]["versions"][-1] | {"storage": True}]
+    [mapping] = manifests(DEPLOY / "mappings.yaml")
+    (path := tmp_path / "older.yaml").write_text(yaml.safe_dump_all([*definitions, older(mapping)]))
+    template = {"spec": pod(restartPolicy="Never")}
+    spec = {"schedule": "@daily", "jobTemplate": {"spec": {"template": template}}}
+    job = document("batch/v1", "CronJob", "nightly", spec=spec)
+    bound = older(
+        binding(workload={"apiVersion": "batch/v1", "kind": "CronJob", "name": "nightly"})
+    )
+
+    with new_cluster() as cluster:
+        await cluster.start([path])
+        await stack.start("binder", kubeconfig=cluster.kubeconfig())
+        async with cluster.admin("older") as admin:
+            before = await admin.apply(DB, job)
+            await admin.apply(bound)
+            await admin.settles(bound)
+            assert (await admin.get(job))["spec"] != before["spec"]
+            await admin.delete(bound)
+            assert (await admin.get(job))["spec"] == before["spec"]
+
+
 async def test_signs_in_as_a_pod_and_reads_a_rotated_token(cluster, tmp_path):
     (tmp_path / "ca.crt").write_bytes(cluster.authority.read_bytes())
     (tmp_path / "token").write_text("expired")
@@ -306,3 +395,26 @@ async def test_signs_in_as_a_pod_and_reads_a_rotated_token(cluster, tmp_path):
     found = credentials.from_pod(address, tmp_path)
     (tmp_path / "token").write_text(cluster.binder_token + "\n")
     assert await who_am_i(found) == BINDER
+
+
+async def test_a_binding_on_the_bus_hides_its_namesake_until_it_is_deleted(
+    stack, admin, user, start_binder
+):
+    async def leads_to(host):
+        await eventually(lambda: user.stored(f"output.binding.{key}"), has(host=host))
+
+    key, route = f"servicebinding.{admin.namespace}.db", ROUTE | {"name": "r"}
+    await stack.start("intake")
+    await start_binder()
+    once = binding(workload=route, annotations={"holdshort.dev/follow": "false"})
+    await admin.apply(DB, once)
+    await leads_to("first")
+    on_bus = binding(namespace=admin.namespace, workload=route)
+    await user.apply(secret("db", admin.namespace, host="bus", port="80"), on_bus)
+    await leads_to("bus")
+
+    await stack.stop("binder")  # the hidden address is stored nowhere
+    await start_binder()
+    await user.delete(on_bus)
+    await leads_to("first")
+    await user.readiness_becomes("binder", key, state="ok", reason="BoundOnce")

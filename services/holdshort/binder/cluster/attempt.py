@@ -92,7 +92,10 @@ class Attempt:
                 binding = status.parse(self._binding)
                 self._context.rules.check(binding)
                 following = self._context.rules.follows(binding)
-                if not following and status.was_bound_once(self._binding):
+                # An address is kept only on the bus. If it is lost, a route needs it found again.
+                is_lost = binding.spec.workload.is_route and last_address is None
+                if not following and not is_lost and status.was_bound_once(self._binding):
+                    await self._record(self._memory.footprint)  # a replace drops the finalizer
                     return Result(outcome.readiness((), bound=True, following=False), last_address)
                 await self._bind(binding)
 
@@ -217,9 +220,13 @@ class Attempt:
         """Undoes what lies outside `kept`, and returns what is left of the footprint."""
         before = self._memory.footprint
         left = set(before.workloads)
+        staying = {_identity(workload): workload for workload in kept.workloads}
         for workload in sorted(before.workloads - kept.workloads):
             with self._noting_faults(), self._writing("unbind", str(workload)):
-                await self._unbind(workload)
+                if renamed := staying.get(_identity(workload)):
+                    left.add(renamed)
+                else:
+                    await self._unbind(workload)
                 left.remove(workload)
         secret = before.secret
         if secret and not kept.secret and left <= kept.workloads:
@@ -286,3 +293,8 @@ class Attempt:
                 raise BindingError(BinderReason.FORBIDDEN, message) from None
             message = f"the API server refused to {verb} {what}, with {error}"
             raise BindingError(BinderReason.WRITE_FAILED, message) from None
+
+
+def _identity(workload: Reference) -> tuple[str, str, str]:
+    """The same in every version of its kind."""
+    return workload.api_version.rpartition("/")[0], workload.kind, workload.name

@@ -183,7 +183,9 @@ class ClusterBinder:
         try:
             result = await attempt.run(last.address if last else None)
         except (NotLoadedError, OvertakenError, UnavailableError) as delay:
-            if last is None:
+            if isinstance(delay, UnavailableError):  # something is left undone, perhaps for long
+                self._put_resolving(key, last.address if last else None, f"trying again: {delay}")
+            elif last is None:
                 self._put_resolving(key, None)
             if not isinstance(delay, NotLoadedError):
                 log.debug("%s: will try again: %r", key, delay)
@@ -204,8 +206,8 @@ class ClusterBinder:
         memory.retries += 1
         self._queue.add_later(key, max(least, back_off(memory.retries, first=0.25, longest=30)))
 
-    def _put_resolving(self, key: Key, address: BindingAddress | None) -> None:
-        message = "waiting for the API server to show what the binding names"
+    def _put_resolving(self, key: Key, address: BindingAddress | None, why: str = "") -> None:
+        message = why or "waiting for the API server to show what the binding names"
         self._put(key, Readiness(State.NOT_READY, BinderReason.RESOLVING, message), address)
 
     def _put(self, key: Key, readiness: Readiness, address: BindingAddress | None) -> None:

@@ -118,6 +118,9 @@ class Credentials:
         else:
             issued = await self._run(self._user.exec)
             pair = issued.client_certificate_data.encode(), issued.client_key_data.encode()
+            if any(pair) != all(pair) or not (issued.token or all(pair)):
+                message = "the credential plugin must give a token, or a certificate and its key"
+                raise CredentialsError(message)
             self._identity = self._from_files(issued.token, pair if all(pair) else None)
             expiry = issued.expiration_timestamp
             until = expiry.timestamp() - _RENEW_EARLY_SECONDS if expiry else math.inf
@@ -222,6 +225,8 @@ def from_kubeconfig(path: Path) -> Credentials:
                 raise ValueError(f"{field} is not supported; use a token, a certificate or exec")
         if not cluster.server.startswith(("https://", "http://")):
             raise ValueError("the cluster's server must be a URL")
+        if cluster.proxy_url and not cluster.proxy_url.startswith("http://"):
+            raise ValueError("proxy-url must begin with http://; other proxies are not supported")
         return Credentials(cluster, _convert(user, _User), path.absolute().parent)
     except OSError as error:
         raise StartupError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
