@@ -1,0 +1,9 @@
+# kubectl apply -f deploy/kubernetes/crds.yaml, and then: kubectl apply -k deploy/kubernetes
+# See docs/cluster.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [rbac.yaml, mappings.yaml, workloads]
+images:
+  - {name: holdshort, newName: holdshort, newTag: local}  # name the one that you have pushed
+  - {name: nats, newTag: 2.12.6-alpine}
+  - {name: envoyproxy/envoy, newTag: v1.40.2}

@@ -1,0 +1,55 @@
+# A StatefulSet, so that a new pod finds its cache and needs no bundle server to start.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: loader}
+spec:
+  serviceName: loader
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: loader}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: loader}
+    spec:
+      automountServiceAccountToken: false
+      containers:
+        - name: main
+          args:
+            - run
+            - loader
+            - --authz=0.0.0.0:7080
+            - --envoy-authz=0.0.0.0:7081
+            - --cache-dir=/cache/bundles
+            - --memory-budget-mib=1024  # raise the limit below with it
+            - --startup-seconds=120  # a roll moves on once this pod is ready
+          ports:
+            - {name: authz, containerPort: 7080}
+            - {name: envoy-authz, containerPort: 7081}
+          volumeMounts:
+            - {name: cache, mountPath: /cache}
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+            limits: {memory: 2Gi}
+  volumeClaimTemplates:
+    - metadata: {name: cache}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 2Gi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: loader}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: loader}
+---
+# For nginx and Traefik. Envoy is given the pods' own addresses.
+apiVersion: v1
+kind: Service
+metadata: {name: loader}
+spec:
+  selector: {app.kubernetes.io/name: loader}
+  ports:
+    - {name: authz, port: 7080, targetPort: authz}

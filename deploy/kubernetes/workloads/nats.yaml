@@ -1,0 +1,70 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: nats}
+spec:
+  replicas: 3
+  serviceName: nats
+  podManagementPolicy: Parallel  # no node is ready alone
+  selector:
+    matchLabels: {app.kubernetes.io/name: nats}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: nats}
+    spec:
+      automountServiceAccountToken: false
+      containers:
+        - name: main
+          image: nats
+          args: [--config, /etc/holdshort/nats.conf]
+          env:
+            - name: NODE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          ports:
+            - {name: clients, containerPort: 4222}
+            - {name: routes, containerPort: 6222}
+            - {name: monitor, containerPort: 8222}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/holdshort}
+            - {name: data, mountPath: /data}
+          startupProbe:
+            httpGet: &running {port: monitor, path: "/healthz?js-enabled-only=true"}
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: *running
+            timeoutSeconds: 5
+          # Ready only once its streams have caught up, so that a roll never costs the quorum.
+          readinessProbe:
+            httpGet: {port: monitor, path: /healthz}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+            limits: {memory: 2Gi}
+      volumes:
+        - name: settings
+          configMap: {name: nats}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 5Gi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: nats}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: nats}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: nats}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true  # the nodes must find each other to become ready
+  selector: {app.kubernetes.io/name: nats}
+  ports:
+    - {name: clients, port: 4222, targetPort: clients}
+    - {name: routes, port: 6222, targetPort: routes}

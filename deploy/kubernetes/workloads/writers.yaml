@@ -1,0 +1,112 @@
+# The services of which one copy holds a lease while the other stands by.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: intake}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: intake}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: intake}
+    spec:
+      automountServiceAccountToken: false
+      containers:
+        - name: main
+          args: [run, intake]
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {memory: 1Gi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: intake}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: intake}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: binder}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: binder}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: binder}
+    spec:
+      serviceAccountName: binder
+      containers:
+        - name: main
+          args: [run, binder, --in-cluster, --bindings-root=/tmp/bindings]
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {memory: 512Mi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: binder}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: binder}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: rules-compiler}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: rules-compiler}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: rules-compiler}
+    spec:
+      automountServiceAccountToken: false
+      containers:
+        - name: main
+          args: [run, rules-compiler]
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {memory: 512Mi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: rules-compiler}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: rules-compiler}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: health-aggregator}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: health-aggregator}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: health-aggregator}
+    spec:
+      automountServiceAccountToken: false
+      containers:
+        - name: main
+          args: [run, health-aggregator]
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {memory: 512Mi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: health-aggregator}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: health-aggregator}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: health-aggregator}
+spec:
+  selector: {app.kubernetes.io/name: health-aggregator}
+  ports:
+    - {name: http, port: 7070, targetPort: http}
