@@ -22,6 +22,7 @@ _PAGE_BYTES = 256 * 1024
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:
+    runtime.use_lease()
     rules = Rules(settings.namespaces, settings.kinds, settings.follow)
     folders = Folders(settings.bindings_root, int(settings.file_mode, 8), settings.file_group)
     results = Results(runtime)
@@ -34,11 +35,13 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         )
 
     runtime.answer(subjects.query("watches"), watches)
-    await bus.shelves.survey()
     await runtime.load()
     if cluster:
+        runtime.spawn(cluster.run(runtime.turn))
+    await runtime.leading()
+    await bus.shelves.survey()
+    if cluster:
         cluster.carry_over()
-        runtime.spawn(cluster.run())
     await runtime.serve()
 
 

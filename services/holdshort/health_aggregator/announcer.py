@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
@@ -29,7 +30,10 @@ _OVERALL_PAUSE_SECONDS = 0.1
 
 
 class Announcer:
-    def __init__(self, view: View, timer: PropagationTimer) -> None:
+    def __init__(
+        self, view: View, timer: PropagationTimer, leading: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._leading = leading
         self._view = view
         self._timer = timer
         self._open_traces: OrderedDict[Key, str] = OrderedDict()
@@ -40,16 +44,29 @@ class Announcer:
         if self._view.changed_components or self._view.resources.unsettled:
             self._work.set()
 
+    async def follow_silently(self, on_current: Callable[[], object]) -> None:
+        resources = self._view.resources
+        while True:
+            self._work.clear()
+            while resources.unsettled:
+                for transition, _ in list(resources.settle(time.time(), _BATCH_SIZE)):
+                    self._timer.observe(transition)
+                await asyncio.sleep(0)
+            on_current()
+            await self._work.wait()
+
     async def catch_up(self, connection: Connection, withdrawn: set[Key]) -> None:
         """Publishes every resource's verdict, since we cannot know what subscribers have missed."""
         resources = self._view.resources
         gone = {t.key for t in resources.transitions if t.judgement.status.state is State.GONE}
         for key in gone | withdrawn:
             if key not in resources.records:
-                await _announce(connection, resources.current(key, time.time()))
+                await self._announce(connection, resources.current(key, time.time()))
         for count, record in enumerate(list(resources.records.values())):
             if record.judgement and record.key not in resources.unsettled:
-                await _announce(connection, Transition(record.key, record.judgement, record.since))
+                await self._announce(
+                    connection, Transition(record.key, record.judgement, record.since)
+                )
             if count % _BATCH_SIZE == 0:
                 await asyncio.sleep(0)
         for _ in range(0, len(resources.unsettled), _BATCH_SIZE):
@@ -76,7 +93,7 @@ class Announcer:
             is_beat = time.monotonic() >= beat_due
             verdict = self._view.overall(time.time())
             if is_beat or (last and verdict != msgspec.structs.replace(last, at=verdict.at)):
-                await _publish(connection, subjects.OVERALL, last := verdict)
+                await self._publish(connection, subjects.OVERALL, last := verdict)
             if is_beat:
                 beat_due = time.monotonic() + HEARTBEAT_SECONDS
                 await self._announce_components(connection, set(self._view.roster.members))
@@ -106,11 +123,11 @@ class Announcer:
             self._timer.observe(transition)
             trace = self._carry_on(transition, trace)
             if trace is None:
-                await _announce(connection, transition)
+                await self._announce(connection, transition)
             else:
                 state = transition.judgement.status.state
                 with telemetry.span("verdict", trace, transition.key, state=state):
-                    await _announce(connection, transition)
+                    await self._announce(connection, transition)
         await asyncio.sleep(0)
 
     def _carry_on(self, transition: Transition, trace: telemetry.Trace) -> telemetry.Trace:
@@ -126,20 +143,23 @@ class Announcer:
     async def _announce_components(self, connection: Connection, names: set[str]) -> None:
         view, now = self._view, time.time()
         for name in names:
-            await _publish(connection, subjects.component_health(name), view.component(name, now))
+            await self._publish(
+                connection, subjects.component_health(name), view.component(name, now)
+            )
         for group, members in view.groups.items():
             if not names.isdisjoint(members):
-                await _publish(connection, subjects.group_health(group), view.group(group, now))
+                await self._publish(
+                    connection, subjects.group_health(group), view.group(group, now)
+                )
 
+    async def _announce(self, connection: Connection, transition: Transition) -> None:
+        subject = subjects.resource_health(transition.key)
+        await self._publish(connection, subject, resource_verdict(transition))
 
-async def _announce(connection: Connection, transition: Transition) -> None:
-    subject = subjects.resource_health(transition.key)
-    await _publish(connection, subject, resource_verdict(transition))
-
-
-async def _publish(connection: Connection, subject: str, verdict: object) -> None:
-    try:
-        headers = telemetry.trace_headers() or None
-        await connection.publish(subject, msgspec.json.encode(verdict), headers)
-    except RefusedError as refusal:
-        log.warning("could not publish on %s: %s", subject, refusal)
+    async def _publish(self, connection: Connection, subject: str, verdict: object) -> None:
+        await self._leading()
+        try:
+            headers = telemetry.trace_headers() or None
+            await connection.publish(subject, msgspec.json.encode(verdict), headers)
+        except RefusedError as refusal:
+            log.warning("could not publish on %s: %s", subject, refusal)

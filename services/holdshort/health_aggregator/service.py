@@ -2,6 +2,7 @@
 
 import asyncio
 
+from holdshort.contracts.records import Recovery
 from holdshort.health_aggregator import metrics
 from holdshort.health_aggregator.announcer import QUERIES, Announcer
 from holdshort.health_aggregator.core.view import View
@@ -15,12 +16,15 @@ from holdshort.runtime.service import Runtime
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:
+    runtime.use_lease()
+    runtime.bus.store.resumes_at = Recovery.LOST  # it has to say so
     view = View(settings.declarations, settings.recovery_hold, settings.forget_after)
     metrics.expose(view)
     timer = metrics.PropagationTimer(view)
-    announcer = Announcer(view, timer)
+    announcer = Announcer(view, timer, runtime.leading)
     inputs = Inputs(runtime, view, timer, announcer.wake)
     current = asyncio.Event()  # set while the view reflects the bus
+    announced = asyncio.Event()
 
     async def speak(connection: Connection) -> None:
         await runtime.caught_up()
@@ -28,11 +32,16 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(inputs.keep_time(connection))
+                # A standby publishes nothing, and keeps its view current for those who ask by HTTP.
+                listening = tasks.create_task(announcer.follow_silently(current.set))
+                await runtime.leading()
+                listening.cancel()
                 await announcer.catch_up(connection, withdrawn)
                 tasks.create_task(answer_queries(connection, QUERIES, announcer.answer))
                 tasks.create_task(announcer.announce_changes(connection))
                 tasks.create_task(announcer.announce_overall(connection))
                 current.set()
+                announced.set()
         finally:
             current.clear()
 
@@ -42,5 +51,5 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         receiver = OpaReceiver(runtime.bus, view.resources, settings.opa_token, settings.opa_ttl)
         runtime.app.add_routes(receiver.routes())
     await runtime.load()
-    await current.wait()
+    await announced.wait()
     await runtime.serve()

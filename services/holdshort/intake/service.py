@@ -9,14 +9,15 @@ from holdshort.contracts import streams, tables
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.problems import InvalidError
-from holdshort.contracts.records import Mark, Unread
+from holdshort.contracts.records import Mark, Recovery, Unread
 from holdshort.intake.core.events import judge
 from holdshort.intake.core.ledger import Ledger
 from holdshort.intake.settings import Settings
 from holdshort.intake.trimming import LogTrimmer
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import Entry, consume, read
+from holdshort.runtime.consumer import consume
+from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.service import Runtime
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Intake:
 
     async def follow_log(self, connection: Connection) -> None:
         """The store is the truth on each connection, so a lost write is simply made again."""
+        await self._runtime.leading()
         checkpoint = await self._restore(connection)
         trimmer = LogTrimmer(connection)
         prefix = f"{streams.LOG.root}."
@@ -52,19 +54,23 @@ class Intake:
     async def _restore(self, connection: Connection) -> int:
         await self._store.flush()
         known = self._ledger.resources()
-        rules_mark = (await read(connection, tables.RULES_MARK)).get(tables.LATEST, Mark(0))
+        rules_mark = await self._load_mark(connection, tables.RULES_MARK)
+        checkpoint = await self._load_mark(connection, tables.CHECKPOINT)
         self._ledger = Ledger(
             await self._store.load(connection, tables.accepted(Unread)),
             await self._store.load(connection, tables.REJECTIONS),
-            rules_mark.revision,
+            rules_mark,
         )
-        if self._ledger.rules_mark != rules_mark.revision:
+        if self._ledger.rules_mark != rules_mark:
             self._store.put(tables.RULES_MARK, tables.LATEST, Mark(self._ledger.rules_mark))
         for key in known - self._ledger.resources():
             self._runtime.retract(key)
         for key in self._ledger.resources():
             self._runtime.vouch(key, self._ledger.readiness(key))
-        return (await read(connection, tables.CHECKPOINT)).get(tables.LATEST, Mark(0)).revision
+        return checkpoint
+
+    async def _load_mark(self, connection: Connection, table: streams.Table[str, Mark]) -> int:
+        return (await self._store.load(connection, table)).get(tables.LATEST, Mark(0)).revision
 
     async def _take(self, batch: list[Entry], trimmer: LogTrimmer) -> None:
         outcomes: dict[Key, tuple[Readiness, telemetry.Trace]] = {}
@@ -131,6 +137,8 @@ def _resource_of(event: Entry) -> Key | None:
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:
+    runtime.use_lease()
+    runtime.bus.store.resumes_at = Recovery.LOST  # an export is restored through it
     intake = Intake(runtime, settings)
     runtime.on_connection(intake.follow_log)
     await runtime.load()

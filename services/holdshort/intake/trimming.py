@@ -5,7 +5,7 @@ from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.streams import LOG, MIB
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import Entry
+from holdshort.runtime.jetstream import Entry
 
 HISTORY_BYTES = LOG.max_bytes // 4
 

@@ -103,6 +103,7 @@ class RulesCompiler:
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:
+    runtime.use_lease()
     compiler = RulesCompiler(runtime, settings)
     await compiler.start()
     runtime.spawn(compiler.keep_current())

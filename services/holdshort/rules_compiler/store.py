@@ -15,6 +15,7 @@ from holdshort.runtime.service import Runtime
 class Store:
     def __init__(self, runtime: Runtime) -> None:
         self.recalled = asyncio.Event()
+        self._runtime = runtime
         self._rules = runtime.outputs(tables.RULES)
         self._classes = runtime.outputs(tables.PROXY_CLASSES)
         self._watermark = runtime.outputs(tables.RULES_WATERMARK)
@@ -24,6 +25,7 @@ class Store:
     async def _recall(self, connection: Connection) -> None:
         """An earlier run's outputs stand until the first plan replaces them, in its own order."""
         if not self.recalled.is_set():
+            await self._runtime.leading()
             rules = await _adopt(connection, self._rules)
             classes = await _adopt(connection, self._classes)
             await _adopt(connection, self._watermark)

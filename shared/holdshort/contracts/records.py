@@ -1,5 +1,6 @@
 """What services store for each other. `tables` says where each record lives."""
 
+from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -33,6 +34,23 @@ class Mark(Struct, frozen=True):
     """Everything up to this revision has been dealt with."""
 
     revision: int
+
+
+class Tenure(Struct, frozen=True):
+    """A lease, as its holder last renewed it. It has no `instance` once released."""
+
+    instance: str | None
+    boot: str
+    ttl: float
+    ready: bool = False
+
+
+class Recovery(StrEnum):
+    """How far a store that replaced a lost one has come."""
+
+    LOST = "lost"
+    REFILLED = "refilled"  # its resources are back, and what xds needs of them is being derived
+    DONE = "done"
 
 
 class Serving(Struct, Generic[D], frozen=True):

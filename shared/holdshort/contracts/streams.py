@@ -34,8 +34,10 @@ SERVING = Stream("serving", on_disk=True, max_bytes=256 * MIB)
 OUTPUT = Stream("output", on_disk=True, max_bytes=128 * MIB)
 READINESS = Stream(subjects.READINESS, on_disk=False, max_bytes=256 * MIB)
 REPORTS = Stream(subjects.REPORT, on_disk=False, max_bytes=32 * MIB, max_message_bytes=64 * 1024)
+LEASES = Stream("lease", on_disk=False, max_bytes=MIB)
+STORE = Stream("store", on_disk=True, max_bytes=MIB)
 
-STREAMS = (LOG, ACCEPTED, SERVING, OUTPUT, READINESS, REPORTS)
+STREAMS = (LOG, ACCEPTED, SERVING, OUTPUT, STORE, LEASES, READINESS, REPORTS)
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,12 @@ from holdshort.contracts.records import (
     Coverage,
     Mark,
     ProxyClass,
+    Recovery,
     Rejection,
     Rules,
     Serving,
     ServingBundle,
+    Tenure,
 )
 from holdshort.contracts.streams import Table
 
@@ -82,6 +84,13 @@ RULES_WATERMARK = Table(streams.OUTPUT, "output.watermark", str, Mark)
 CONNECTED = Table(streams.OUTPUT, "output.connected", Claim.parse, Connected)
 ACKNOWLEDGED = Table(streams.OUTPUT, "output.acknowledged", Claim.parse, Acknowledged)
 ALL_RULES = Key("rules", "_", "all")  # the one resource of an instance's claims in ACKNOWLEDGED
+
+# By component. Written by the copy that leads it, and read by the others.
+LEASES = Table(streams.LEASES, streams.LEASES.root, str, Tenure)
+
+# Written by any service that finds the store replaced, and then by `holdshort restore`.
+RECOVERY = Table(streams.STORE, streams.STORE.root, str, Recovery)
+STATE = "state"  # its one key
 
 # Written by everyone, read by the health-aggregator.
 READINESS = Table(streams.READINESS, streams.READINESS.root, Claim.parse, Readiness)

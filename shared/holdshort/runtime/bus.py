@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from holdshort.contracts.health import State
+from holdshort.contracts.health import HEARTBEAT_SECONDS, State
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.reasons.runtime import RuntimeReason
-from holdshort.contracts.streams import Stream
+from holdshort.contracts.streams import REPORTS, Stream
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection, connect
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.queues import back_off
 from holdshort.runtime.reporter import Reporter
-from holdshort.runtime.settings import CommonSettings
+from holdshort.runtime.settings import ServiceSettings
+from holdshort.runtime.store_guard import StoreGuard
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +29,12 @@ def first_error(group: BaseException) -> BaseException:
 
 
 class Bus:
-    def __init__(self, settings: CommonSettings, instance: Instance, health: Reporter) -> None:
+    def __init__(self, settings: ServiceSettings, instance: Instance, health: Reporter) -> None:
         self.jobs: list[Job] = []
         self.connection: Connection | None = None
         self.epochs: dict[Stream, str] = {}
+        self.is_cluster = False
+        self.store = StoreGuard(health)
         self._settings = settings
         self._name = str(instance)
         self._health = health
@@ -59,7 +63,13 @@ class Bus:
             asyncio.TaskGroup() as tasks,
         ):
             tasks.create_task(connection.watch_for_loss())
-            self.epochs = await jetstream.ensure_streams(connection)
+            self.epochs = await jetstream.ensure_streams(connection, settings.stream_replicas)
+            self.is_cluster = bool(jetstream.leader(await jetstream.info(connection, REPORTS)))
+            if self.is_cluster:
+                tasks.create_task(_watch_for_minority(connection))
+                # A cluster that restarts whole keeps a memory stream's name, and not its sequences.
+                self.epochs |= {s: secrets.token_hex(8) for s in self.epochs if not s.on_disk}
+            await self.store.admit(connection, self.epochs)
             self._failures = 0
             self.connection = connection
             self._health.clear(self)
@@ -72,3 +82,10 @@ class Bus:
 
     def _report(self, message: str) -> None:
         self._health.set(self, State.NOT_READY, RuntimeReason.BUS_UNREACHABLE, message)
+
+
+async def _watch_for_minority(connection: Connection) -> None:
+    """A server that is cut off from its cluster keeps its clients, and shows them no change."""
+    while jetstream.leader(await jetstream.info(connection, REPORTS)):  # noqa: ASYNC110
+        await asyncio.sleep(HEARTBEAT_SECONDS)
+    raise BusError("the NATS cluster has no leader")

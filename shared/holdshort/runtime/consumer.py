@@ -6,15 +6,16 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from holdshort.contracts.durations import SECOND
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import jetstream, telemetry
-from holdshort.runtime.connection import Connection, Headers, Message
+from holdshort.runtime.connection import Connection, Message
 from holdshort.runtime.errors import BusError
+from holdshort.runtime.jetstream import Entry
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,24 +24,13 @@ _SILENCE_SECONDS = 8
 # A reader that was frozen for longer may have missed a tombstone, and must replay.
 _FROZEN_SECONDS = 60
 _BATCH_SIZE = 256
+_PLACEMENTS = 40
 
 log = logging.getLogger(__name__)
 
 _unreadable = telemetry.meter.create_counter(
     "holdshort.records.unreadable", description="Messages skipped for a bad subject or body"
 )
-
-
-class Entry(NamedTuple):
-    subject: str
-    data: bytes
-    headers: Headers
-    sequence: int
-    stored_at: float  # seconds since the epoch, by the server's clock
-
-    @property
-    def is_tombstone(self) -> bool:
-        return jetstream.TOMBSTONE_HEADER in self.headers
 
 
 class Consumer:
@@ -126,9 +116,7 @@ async def consume(
 ) -> AsyncIterator[Consumer]:
     """Follows the subjects that begin with one of the prefixes, each of which ends in a dot."""
     consumer = Consumer(connection, prefixes)
-    inbox = connection.new_inbox()
     config = {
-        "deliver_subject": inbox,
         "ack_policy": "none",
         "flow_control": True,
         "idle_heartbeat": SECOND,
@@ -138,18 +126,32 @@ async def consume(
         **({"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1} if after else {}),
         **_filters(connection, prefixes),
     }
-    name = jetstream.stream_name(connection, stream)
+    inbox, made = await _create_on_leader(connection, stream, config)
+    if made["num_pending"] == 0:
+        consumer._all_there_was = made["delivered"]["consumer_seq"]
     unsubscribe = await connection.subscribe(inbox, consumer._on_message)
     _reading[consumer] = stream
     try:
-        request = {"stream_name": name, "config": config}
-        made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", request)
-        if made["num_pending"] == 0:
-            consumer._all_there_was = made["delivered"]["consumer_seq"]
         yield consumer
     finally:
         del _reading[consumer]
         await unsubscribe()
+
+
+async def _create_on_leader(
+    connection: Connection, stream: Stream, config: dict[str, object]
+) -> tuple[str, dict[str, Any]]:
+    """A cluster puts a consumer on any of the stream's servers, and one that lags would show a
+    part as the whole. Those that we pass over have no subscriber, and expire."""
+    name = jetstream.stream_name(connection, stream)
+    for _ in range(_PLACEMENTS):
+        inbox = connection.new_inbox()
+        request = {"stream_name": name, "config": config | {"deliver_subject": inbox}}
+        made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", request)
+        server = jetstream.leader(made)
+        if server is None or server == jetstream.leader(await jetstream.info(connection, stream)):
+            return inbox, made
+    raise BusError(f"cannot read the stream {name} from its leader")
 
 
 def lag() -> dict[str, float]:

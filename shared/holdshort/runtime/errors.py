@@ -13,6 +13,10 @@ class UsageError(Exception):
     """A flag or variable has a value that cannot be used."""
 
 
+class RestartError(Exception):
+    """What this process remembers no longer fits the store. It starts afresh, under the same id."""
+
+
 class BusError(Exception):
     """The connection to NATS cannot be relied on. Services answer it by connecting afresh."""
 

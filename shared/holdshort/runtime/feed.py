@@ -10,7 +10,8 @@ import msgspec
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import Entry, consume, report_unreadable
+from holdshort.runtime.consumer import consume, report_unreadable
+from holdshort.runtime.jetstream import Entry
 
 K = TypeVar("K")
 V = TypeVar("V")

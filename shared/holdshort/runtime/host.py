@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import os
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -13,7 +15,7 @@ from holdshort.contracts.health import State
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.runtime import logs, telemetry, web
 from holdshort.runtime.bus import first_error
-from holdshort.runtime.errors import BusError, StartupError
+from holdshort.runtime.errors import BusError, RestartError, StartupError
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.settings import ServiceSettings
 
@@ -43,6 +45,9 @@ def run_process(component: str, main: Main[S], settings: S) -> None:
     except Exception as errors:
         if isinstance(error := first_error(errors), StartupError):
             raise error from None
+        if isinstance(error, RestartError):
+            log.warning("%s; starting afresh", error)
+            os.execv(sys.executable, sys.orig_argv)
         log.exception("stopped by an error")
         raise SystemExit(1) from None
 
@@ -69,6 +74,5 @@ async def host(runtime: Runtime, main: Main[S], settings: S, stop: asyncio.Event
         with contextlib.suppress(TimeoutError, BusError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 if connection := runtime.bus.connection:
-                    await runtime.flush()
-                    await runtime.health.send(connection)
+                    await runtime.leave(connection)
         talking.cancel()

@@ -60,16 +60,19 @@ class Queue(ABC, Generic[K]):
         """Returns when no key waits or runs. Keys that are due later do not count."""
         await self._idle.wait()
 
-    async def run(self) -> None:
+    async def run(self, turn: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`turn` is awaited before each piece of work, and may hold it back."""
         async with asyncio.TaskGroup() as workers:
             for _ in range(self._workers):
-                workers.create_task(self._work())
+                workers.create_task(self._work(turn))
 
     @abstractmethod
     async def _handle(self, batch: dict[K, telemetry.Trace]) -> None: ...
 
-    async def _work(self) -> None:
+    async def _work(self, turn: Callable[[], Awaitable[None]] | None) -> None:
         while True:
+            if turn:
+                await turn()
             free = (key for key in self._waiting if key not in self._running)
             if keys := list(itertools.islice(free, self._batch_size)):
                 await self._attempt({key: self._waiting.pop(key) for key in keys})

@@ -16,7 +16,7 @@ from holdshort.runtime.connection import Connection
 
 log = logging.getLogger(__name__)
 
-_WORST_FIRST = (State.GONE, State.ERROR, State.NOT_READY, State.WARN)
+_WORST_FIRST = (State.GONE, State.ERROR, State.NOT_READY, State.WARN, State.OK)
 
 
 class Reporter:

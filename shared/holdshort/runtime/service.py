@@ -12,7 +12,8 @@
         await runtime.serve()
 
 Declare everything first; `serve` then loads the inputs, works the queues empty, publishes the
-outputs, reports ready, and runs until the process is told to stop.
+outputs, reports ready, and runs until the process is told to stop. A service of which only one
+copy may write begins with `runtime.use_lease()`, and its other copies wait after loading.
 """
 
 import asyncio
@@ -30,6 +31,8 @@ from holdshort.runtime import consumer, telemetry, web
 from holdshort.runtime.bus import Bus, Job
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.feed import Change, Feed, Follower
+from holdshort.runtime.fence import Fence
+from holdshort.runtime.lease import Lease
 from holdshort.runtime.outputs import Outputs
 from holdshort.runtime.queries import Answerer, answer_queries
 from holdshort.runtime.queues import Queue
@@ -54,13 +57,42 @@ class Runtime:
         self.app = web.probes(self.health)  # a service may add routes of its own
         self.declared = asyncio.Event()
         self.tasks = asyncio.TaskGroup()
+        self._lease_ttl = settings.lease_ttl
+        self._lease: Lease | None = None
         self._feeds: dict[Stream, Feed] = {}
         self._writers: dict[Stream, Writer] = {}
         self._outputs: list[Outputs[Any, Any]] = []
         self._queues: list[Queue[Any]] = []
+        self._working = asyncio.Event()
         self._worked_through = asyncio.Event()
         self._started = asyncio.Event()
         self._readiness = self.outputs(tables.READINESS.under(self.instance), Readiness(State.GONE))
+
+    # Replicas
+
+    def use_lease(self) -> None:
+        """Lets one copy work at a time. Call it before declaring an output."""
+        lease = self._lease = Lease(self.instance, self._lease_ttl, self.health)
+
+        async def job(connection: Connection) -> None:
+            if not lease.won.is_set():
+                await self.caught_up()
+                await lease.win(connection)
+            await lease.keep(connection)
+
+        self.on_connection(job)
+
+    async def leading(self) -> None:
+        """Loads, and returns when this copy may act. A standby waits here."""
+        if not self.declared.is_set():
+            await self.load()
+        if self._lease:
+            await self._lease.held()
+
+    async def turn(self) -> None:
+        """Returns when queued work may be done: after the start, and while the lease holds."""
+        await self._working.wait()
+        await self.leading()
 
     # Inputs
 
@@ -132,7 +164,10 @@ class Runtime:
     def writer(self, stream: Stream) -> Writer:
         """For state that outlives a run. Writes to one stream are stored in order."""
         if stream not in self._writers:
-            self._writers[stream] = Writer(stream, self.health)
+            # What is kept in memory is keyed by instance, so copies cannot collide there.
+            lease = self._lease if stream.on_disk else None
+            fence = Fence(stream, lease, self.health.boot) if lease else None
+            self._writers[stream] = Writer(stream, self.health, fence)
         return self._writers[stream]
 
     def vouch(self, resource: Key, readiness: Readiness) -> None:
@@ -166,6 +201,7 @@ class Runtime:
         if self._worked_through.is_set():
             return
         await self.load()
+        await self.leading()
         telemetry.gauge(
             "holdshort.queue.depth",
             "Keys that wait to be looked at",
@@ -173,8 +209,9 @@ class Runtime:
             lambda: {queue.name: len(queue) for queue in self._queues},
         )
         telemetry.gauge("holdshort.stream.lag", "Messages yet to be read", "stream", consumer.lag)
+        self._working.set()
         for queue in self._queues:
-            self.spawn(queue.run())
+            self.spawn(queue.run(self.turn if self._lease else None))
         for queue in self._queues:
             await queue.idle()
         self._worked_through.set()
@@ -184,12 +221,17 @@ class Runtime:
         """Starts, reports ready, and returns only by being cancelled."""
         await self.start()
         self.health.clear(self)
+        self.health.clear(self._lease)
         log.info("started")
         await asyncio.Future()
 
-    async def flush(self) -> None:
+    async def leave(self, connection: Connection) -> None:
+        """Stores what is left to store, and hands the lease on."""
         for writer in self._writers.values():
             await writer.flush()
+        if self._lease:
+            await self._lease.release(connection)
+        await self.health.send(connection)
 
     async def _exchange(self, connection: Connection) -> None:
         """Reads and writes on one connection. The service is not ready until both are current."""
@@ -201,12 +243,23 @@ class Runtime:
             for stream, writer in self._writers.items():
                 tasks.create_task(writer.run(connection, self.bus.epochs[stream]))
             await self.caught_up()
+            if self._lease and not self._lease.won.is_set():
+                standing_by = tasks.create_task(self._stand_by(connection, self._lease))
+                await self._lease.won.wait()
+                standing_by.cancel()
             await self._worked_through.wait()
             for outputs in self._outputs:
                 await outputs.reconcile(connection)
             self._started.set()
             self.health.clear(self._exchange)
             await self._vouch_again_after_freezes(connection)
+
+    async def _stand_by(self, connection: Connection, lease: Lease) -> None:
+        """Takes back what an earlier run said of resources, once the holder has had its say."""
+        await lease.rival_is_ready.wait()
+        await self._readiness.reconcile(connection)
+        self.health.clear(self)
+        self.health.clear(self._exchange)
 
     async def _vouch_again_after_freezes(self, connection: Connection) -> None:
         """The aggregator erases the words of an instance that went stale and was replaced."""

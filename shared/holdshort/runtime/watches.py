@@ -25,8 +25,8 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.records import Accepted
 from holdshort.runtime import consumer, jetstream, telemetry
 from holdshort.runtime.connection import Connection, Message
-from holdshort.runtime.consumer import Entry
 from holdshort.runtime.errors import BusError
+from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.service import Runtime
 
 D = TypeVar("D")
@@ -35,6 +35,7 @@ H = TypeVar("H", bound=Hashable)
 assert streams.ACCEPTED.republish
 _STORED, _ANNOUNCED = streams.ACCEPTED.republish
 _SEQUENCE_HEADER = "Nats-Sequence"
+_LEADER_ELECTED = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED"
 _READS_AT_ONCE = 32
 
 events_received = telemetry.meter.create_counter(
@@ -86,6 +87,7 @@ class Watches(Generic[D, H]):
     ) -> None:
         self._table = tables.accepted(document)
         self._decode = msgspec.json.Decoder(self._table.value_type).decode
+        self._bus = runtime.bus
         self._on_change = on_change
         self._watches: dict[Target, _Watch[D, H]] = {}
         self._held: dict[H, frozenset[Target]] = {}
@@ -154,9 +156,17 @@ class Watches(Generic[D, H]):
                 subscriptions[target] = await connection.subscribe(
                     f"{_ANNOUNCED}.{target}", lambda message: self._announced(watch, message)
                 )
-                self._load(watch, await _read(connection, target))
+                self._load(watch, await _read(connection, target, self._bus.is_cluster))
 
-        self._unsettled = dict.fromkeys(self._watches)
+        def read_all(_: object = None) -> None:
+            for target in self._watches:
+                self._unsettle(target)
+
+        if self._bus.is_cluster:  # only a leader announces, so a change of leader can lose some
+            stream = jetstream.stream_name(connection, streams.ACCEPTED)
+            await connection.subscribe(f"{_LEADER_ELECTED}.{stream}", read_all)
+        self._unsettled = {}
+        read_all()
         while True:
             self._wanted.clear()
             while batch := list(itertools.islice(self._unsettled, _READS_AT_ONCE)):
@@ -219,10 +229,13 @@ def _entry(subject: str, message: Message) -> Entry | None:
     return Entry(subject, message.data, message.headers, int(sequence), 0)
 
 
-async def _read(connection: Connection, target: Target) -> dict[str, Entry]:
+async def _read(connection: Connection, target: Target, is_cluster: bool) -> dict[str, Entry]:
     subject = f"{_STORED}.{target}"
     if isinstance(target, KindIn):
         return await consumer.scan(connection, streams.ACCEPTED, subject.removesuffix(">"))
+    if is_cluster:  # a direct get is cheaper, and may be answered by a server that lags
+        entry = await jetstream.last(connection, streams.ACCEPTED, subject)
+        return {subject: entry} if entry else {}
     stream = jetstream.stream_name(connection, streams.ACCEPTED)
     request = await connection.send(f"$JS.API.DIRECT.GET.{stream}.{connection.prefix}.{subject}")
     (answer,) = await connection.answers([request])

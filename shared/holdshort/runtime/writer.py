@@ -14,8 +14,9 @@ from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import consumer, jetstream, telemetry
 from holdshort.runtime.connection import Connection, Headers
-from holdshort.runtime.consumer import Entry
-from holdshort.runtime.errors import RefusedError
+from holdshort.runtime.errors import RefusedError, RestartError
+from holdshort.runtime.fence import Fence
+from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.reporter import Reporter
 
 K = TypeVar("K")
@@ -39,15 +40,16 @@ class Writer:
     That write takes the newest place in the order. Where the older one's place matters, flush.
     """
 
-    def __init__(self, stream: Stream, health: Reporter) -> None:
+    def __init__(self, stream: Stream, health: Reporter, fence: Fence | None = None) -> None:
         self.stream = stream
         self._health = health
+        self._fence = fence
         self._unacknowledged: OrderedDict[str, _Write] = OrderedDict()
         self._count = 0
         self._epoch: str | None = None
         self._wanted = asyncio.Event()
         self._progress = asyncio.Event()
-        self._tombstones: deque[tuple[float, int]] = deque()
+        self._tombstones: deque[tuple[float, str, int]] = deque()
 
     def put(self, table: Table[K, V], key: K, value: V) -> None:
         self.write(table.subject(key), msgspec.json.encode(value))
@@ -73,11 +75,18 @@ class Writer:
             await self._progress.wait()
 
     async def scan(self, connection: Connection, prefix: str) -> dict[str, Entry]:
-        """What is stored under a prefix. Tombstones found there become ours to remove."""
+        """What is stored under a prefix. Tombstones found there become ours to remove.
+
+        Behind a fence, scan each prefix once on each connection, and before writing under it.
+        """
+        if self._fence:
+            await self._fence.listen(connection, prefix)
         entries = await consumer.scan(connection, self.stream, prefix)
+        if self._fence:
+            self._fence.survey(prefix, entries.values())
         for subject, entry in list(entries.items()):
             if entry.is_tombstone:
-                self._expire_later(entries.pop(subject).sequence)
+                self._expire_later(subject, entries.pop(subject).sequence)
         return entries
 
     async def load(self, connection: Connection, table: Table[K, V]) -> dict[K, V]:
@@ -86,8 +95,16 @@ class Writer:
 
     async def run(self, connection: Connection, epoch: str) -> None:
         if self._epoch not in (None, epoch):
+            if self._fence:
+                raise RestartError("the store has been replaced")
             self._tombstones.clear()  # in a new stream their sequences mean other messages
         self._epoch = epoch
+        async with asyncio.TaskGroup() as tasks:
+            if self._fence:
+                tasks.create_task(self._fence.run(connection))
+            await self._keep_storing(connection)
+
+    async def _keep_storing(self, connection: Connection) -> None:
         while True:
             if self._unacknowledged:
                 await self._store_batch(connection)
@@ -97,27 +114,44 @@ class Writer:
                     async with asyncio.timeout(0 if self._expired() else TOMBSTONE_SECONDS):
                         await self._wanted.wait()
             if self._expired():
-                _, sequence = self._tombstones.popleft()
-                await jetstream.remove(connection, self.stream, [sequence])
+                await self._remove_tombstones(connection)
+
+    async def _remove_tombstones(self, connection: Connection) -> None:
+        due: list[tuple[str, int]] = []
+        while self._expired() and len(due) < _BATCH_SIZE:
+            due.append(self._tombstones.popleft()[1:])
+        await jetstream.remove(connection, self.stream, [sequence for _, sequence in due])
+        if self._fence:
+            for subject, sequence in due:
+                self._fence.removed(subject, sequence)
 
     async def _store_batch(self, connection: Connection) -> None:
+        fence = self._fence
+        if fence:
+            await fence.lease.held()
         batch = list(itertools.islice(self._unacknowledged.items(), _BATCH_SIZE))
         count = self._count
         outcomes = await jetstream.store(
-            connection, ((subject, write.data, write.headers or None) for subject, write in batch)
+            connection,
+            ((subject, write.data, self._headers(subject, write)) for subject, write in batch),
         )
         refusal = None
         for (subject, write), outcome in zip(batch, outcomes, strict=True):
             if isinstance(outcome, RefusedError):
-                refusal = f"the bus refused {subject}: {outcome}"
-                self._unacknowledged.move_to_end(subject)
+                if fence and outcome.code in jetstream.CONFLICTS:
+                    await fence.look_again(connection, subject)
+                else:
+                    refusal = f"the bus refused {subject}: {outcome}"
+                    self._unacknowledged.move_to_end(subject)
                 continue
+            if fence:
+                fence.stored(subject, outcome)
             if (newest := self._unacknowledged[subject]) is write:
                 del self._unacknowledged[subject]
             else:
                 self._unacknowledged[subject] = newest._replace(number=count + 1)
             if jetstream.TOMBSTONE_HEADER in write.headers:
-                self._expire_later(outcome)
+                self._expire_later(subject, outcome)
         self._progress.set()
         if refusal is None:
             self._health.clear(self)
@@ -125,8 +159,13 @@ class Writer:
             self._health.set(self, State.ERROR, RuntimeReason.WRITE_REFUSED, refusal)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def _expire_later(self, sequence: int) -> None:
-        self._tombstones.append((time.monotonic() + TOMBSTONE_SECONDS, sequence))
+    def _headers(self, subject: str, write: _Write) -> Headers | None:
+        return (
+            write.headers | self._fence.headers(subject) if self._fence else write.headers or None
+        )
+
+    def _expire_later(self, subject: str, sequence: int) -> None:
+        self._tombstones.append((time.monotonic() + TOMBSTONE_SECONDS, subject, sequence))
 
     def _expired(self) -> bool:
         return bool(self._tombstones) and self._tombstones[0][0] <= time.monotonic()

@@ -8,12 +8,13 @@ import pytest
 
 from holdshort.contracts import tables
 from holdshort.contracts.keys import Key
-from holdshort.contracts.records import Accepted
+from holdshort.contracts.records import Accepted, Recovery
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
 from holdshort.runtime.host import host
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.settings import ServiceSettings, loopback
+from holdshort.runtime.store_guard import recovery
 from holdshort.runtime.watches import KindIn, NotLoadedError, Watches
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
@@ -120,7 +121,7 @@ async def test_a_watch_opened_during_a_burst_ends_on_the_last_value(stack, watch
     await eventually(lambda: values(watches, DB) == {DB: 1999})
 
 
-async def test_reads_again_when_the_store_was_lost(stack, watches):
+async def test_keeps_its_answers_when_the_store_was_lost(stack, watches):
     await put(stack, (OTHER, 1), (OTHER, 1), (DB, 1))
     watches.hold("a", [DB, OTHER])
     await watches.loaded(DB)
@@ -129,7 +130,10 @@ async def test_reads_again_when_the_store_was_lost(stack, watches):
     shutil.rmtree(stack.folder / "nats")
     await stack.start_nats()
     await put(stack, (DB, 2))
-    await eventually(lambda: values(watches, DB) == {DB: 2} and watches.get(OTHER) is None)
+    async with connect(stack.nats_url, "holdshort", "test") as connection:
+        await eventually(lambda: recovery(connection), lambda found: found is Recovery.LOST)
+    assert values(watches, DB) == {DB: 1}
+    assert values(watches, OTHER) == {OTHER: 1}
 
 
 async def test_a_wildcard_is_no_name(watches):

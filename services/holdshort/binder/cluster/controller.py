@@ -4,7 +4,7 @@ import asyncio
 import functools
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -63,7 +63,7 @@ class ClusterBinder:
         """Keeps an earlier run's addresses in service until each binding has been looked at."""
         for key, address in self._results.stored_addresses.items():
             if address.revision == NO_REVISION:
-                self._memories[key] = Memory()
+                self._on_binding(key.namespace, key.name)
                 self._put_resolving(key, address)
 
     def open_watches(self) -> Iterator[OpenWatch]:
@@ -79,7 +79,8 @@ class ClusterBinder:
                 stream.trouble or ("open" if stream.loaded else "opening"),
             )
 
-    async def run(self) -> None:
+    async def run(self, turn: Callable[[], Awaitable[None]]) -> None:
+        """A standby follows the bindings too, and looks at none until its turn."""
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._lose_patience())
@@ -95,7 +96,7 @@ class ClusterBinder:
                 for stream in self._standing():
                     tasks.create_task(stream.run())
                 tasks.create_task(self._cache.run())
-                tasks.create_task(self._queue.run())
+                tasks.create_task(self._queue.run(turn))
         finally:
             await self._client.close()
 

@@ -16,7 +16,7 @@ from holdshort.intake.core.admission import Admitted
 from holdshort.intake.core.events import judge
 from holdshort.runtime import consumer
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import Entry
+from holdshort.runtime.jetstream import Entry
 
 Document = dict[str, Any]
 Records = dict[Key, Accepted[Document]]

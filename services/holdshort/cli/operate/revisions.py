@@ -24,8 +24,8 @@ from holdshort.intake.core import events
 from holdshort.intake.core.admission import admit
 from holdshort.intake.core.reading import Source
 from holdshort.intake.trimming import HISTORY_BYTES
-from holdshort.runtime.consumer import Entry
 from holdshort.runtime.errors import UsageError
+from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.settings import CommonSettings
 
 _RETENTION = f"the log keeps the newest {HISTORY_BYTES // MIB} MiB of events"

@@ -7,3 +7,5 @@ class RuntimeReason(StrEnum):
     BUS_UNREACHABLE = "BusUnreachable"
     CATCHING_UP = "CatchingUp"
     WRITE_REFUSED = "WriteRefused"
+    STANDBY = "Standby"
+    STORE_LOST = "StoreLost"

@@ -1,0 +1,80 @@
+"""Keeps a deposed writer from overwriting its successor.
+
+A lease alone cannot: a process may freeze between checking it and writing. So each write names the
+message that it replaces, and the server refuses it if another has come between.
+"""
+
+import asyncio
+from collections.abc import Iterable
+
+from holdshort.contracts.streams import Stream
+from holdshort.runtime import jetstream
+from holdshort.runtime.connection import Connection, Headers
+from holdshort.runtime.errors import RestartError
+from holdshort.runtime.jetstream import Entry
+from holdshort.runtime.lease import Lease
+
+_WRITER_HEADER = "Holdshort-Writer"
+_STORING_SECONDS = 1  # a subscriber hears a write before the stream has stored it
+
+
+class Fence:
+    def __init__(self, stream: Stream, lease: Lease, boot: str) -> None:
+        self.lease = lease
+        self._stream = stream
+        self._boot = boot
+        self._sequences: dict[str, int] = {}
+        self._surveyed: set[str] = set()
+        self._overheard: set[str] = set()
+        self._stirred = asyncio.Event()
+
+    def headers(self, subject: str) -> Headers:
+        expected = self._sequences.get(subject, 0)
+        return {jetstream.EXPECTED_HEADER: str(expected), _WRITER_HEADER: self._boot}
+
+    def stored(self, subject: str, sequence: int) -> None:
+        self._sequences[subject] = max(sequence, self._sequences.get(subject, 0))
+
+    def removed(self, subject: str, sequence: int) -> None:
+        if self._sequences.get(subject) == sequence:
+            del self._sequences[subject]
+
+    def survey(self, prefix: str, entries: Iterable[Entry]) -> None:
+        """The first survey of a prefix inherits what is there. After that it is ours alone."""
+        for entry in entries:
+            if prefix in self._surveyed:
+                self._refuse_if_foreign(entry)
+            self.stored(entry.subject, entry.sequence)
+        self._surveyed.add(prefix)
+
+    async def look_again(self, connection: Connection, subject: str) -> None:
+        """A write of our own may have been stored although its acknowledgement was lost."""
+        before = self._sequences.get(subject, 0)
+        if entry := await jetstream.last(connection, self._stream, subject):
+            self._refuse_if_foreign(entry)
+            self.stored(subject, entry.sequence)
+        else:
+            self.removed(subject, before)
+
+    async def listen(self, connection: Connection, prefix: str) -> None:
+        """A predecessor's late write can still land where we have not written yet."""
+
+        def overhear(subject: str) -> None:
+            self._overheard.add(subject)
+            self._stirred.set()
+
+        await connection.subscribe(f"{prefix}>", lambda message: overhear(message.subject))
+
+    async def run(self, connection: Connection) -> None:
+        while True:
+            await self._stirred.wait()
+            self._stirred.clear()
+            subjects, self._overheard = self._overheard, set()
+            await asyncio.sleep(_STORING_SECONDS)
+            for subject in subjects:
+                await self.look_again(connection, subject)
+
+    def _refuse_if_foreign(self, entry: Entry) -> None:
+        is_new = entry.sequence > self._sequences.get(entry.subject, 0)
+        if is_new and entry.headers.get(_WRITER_HEADER) != self._boot:
+            raise RestartError(f"another writer has stored {entry.subject[:200]!r}")
