@@ -5,6 +5,7 @@ import asyncio
 import msgspec
 
 from holdshort.cli.data import stored
+from holdshort.cli.data.replicas import ask_every_xds
 from holdshort.cli.data.terminal import complain, say_json, say_table
 from holdshort.contracts import subjects
 from holdshort.contracts.keys import Key
@@ -33,7 +34,7 @@ def get_proxies(settings: CommonSettings, as_json: bool) -> int:
 async def _ask(settings: CommonSettings) -> list[ProxyStatus] | None:
     async with stored.connected(settings) as connection:
         try:
-            answer = await connection.request(subjects.PROXIES_QUERY)
+            answers = await ask_every_xds(connection, subjects.PROXIES_QUERY)
         except RefusedError:
             return None
-    return msgspec.json.decode(answer, type=list[ProxyStatus])
+    return sorted(p for one in answers for p in msgspec.json.decode(one, type=list[ProxyStatus]))

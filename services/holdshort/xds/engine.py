@@ -4,25 +4,30 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+import msgspec
+
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.gateway import GATEWAY, implied_gateway
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.kuma_checks import DATAPLANE
 from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.contracts.records import Serving
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
+from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
 from holdshort.xds.certificate_watch import CertificateWatch
 from holdshort.xds.core.changes import Changes
 from holdshort.xds.core.inputs import Inputs
-from holdshort.xds.core.planner import Planner
+from holdshort.xds.core.planner import Planner, rank
 from holdshort.xds.core.progress import Progress
 from holdshort.xds.core.resources import ProxyConfig
 from holdshort.xds.core.route_plan import Entry
 from holdshort.xds.fleet import Fleet
 from holdshort.xds.mesh import Mesh
+from holdshort.xds.provenance import Provenance
 from holdshort.xds.server import Send
 from holdshort.xds.settings import Settings
 
@@ -51,6 +56,7 @@ class Engine:
         self._certificates = CertificateWatch(
             runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
         )
+        self._provenance = Provenance(runtime)
         self._inbox: dict[_Item, tuple[object, telemetry.Trace]] = {}
         self._progressed: set[Key] = set()
         self._traces: dict[Key, telemetry.Trace] = {}
@@ -68,7 +74,16 @@ class Engine:
             self.changes.routes.update(self.planner.routes)
             self.restored.set()
 
+    def compare(self, change: Change[Key, Serving[msgspec.Raw]]) -> None:
+        """Most of what is stored is our own write coming back, which is not worth decoding."""
+        state = self.planner.routes.get(change.key)
+        if state and rank(change.value) != rank(state.serving):
+            data = msgspec.json.encode(change.value)
+            stored = msgspec.json.decode(data, type=_SERVING.value_type) if change.value else None
+            self.submit(self.changes.serving, change.key, stored)
+
     async def serve_proxy(self, requests: AsyncIterator[Any], peer: str, send: Send) -> None:
+        requests = self._provenance.vetted(requests, peer)
         if (first := await anext(requests, None)) is None:
             return
         if first.node.id.partition(".")[0] not in (GATEWAY.token, DATAPLANE.token):
@@ -98,6 +113,7 @@ class Engine:
         node = Key.parse(first.node.id)
         with self.fleet.connected(node, peer, config, send) as proxy:
             async with asyncio.TaskGroup() as tasks:
+                proxy.offer({self._provenance.mark.id: self._provenance.mark})
                 proxy.receive(first)
                 delivering = tasks.create_task(
                     proxy.run(

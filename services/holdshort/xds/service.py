@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+from msgspec import Raw
+
 from holdshort.contracts import subjects, tables
 from holdshort.contracts.kinds import core, gateway
 from holdshort.contracts.kinds.base import Document
@@ -10,6 +12,7 @@ from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.kinds.kuma import Dataplane
 from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.records import Recovery
 from holdshort.contracts.streams import Table
 from holdshort.contracts.tables import accepted
 from holdshort.runtime.service import Runtime
@@ -26,6 +29,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     def follow(table: Table[K, V], apply: Callable[[K, V | None], None]) -> None:
         runtime.follow(table, lambda change: engine.submit(apply, change.key, change.value))
 
+    runtime.bus.store.resumes_at = Recovery.DONE
     server.check_free(settings.grpc)
     engine = Engine(runtime, settings)
     changes = engine.changes
@@ -41,6 +45,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     follow(tables.PROXY_CLASSES, changes.proxy_class)
     follow(tables.RULES, changes.rules)
     follow(tables.RULES_WATERMARK, changes.watermark)
+    runtime.follow(tables.serving(Raw), engine.compare)
     runtime.on_connection(engine.restore)
     runtime.answer(subjects.PROXIES_QUERY, lambda _: engine.fleet.statuses())
     runtime.answer(subjects.EXPLAIN_QUERY, Explainer(runtime, engine).answer)

@@ -83,6 +83,10 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
 
     `revision` is the newest that the speaker has seen. The one who registers a resource also
     names its `owner`, whose word on `active_revision` counts.
+
+    Replicas may each see only some of the places where a resource takes effect. One that sees none
+    `abstains`, and counts only if all do. One whose only warning is that some are `unseen` is `ok`
+    if each of those is seen by another.
     """
 
     state: State
@@ -94,6 +98,8 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     kind: str | None = None
     owner: str | None = None
     tags: tuple[str, ...] = ()
+    abstains: bool = False
+    unseen: tuple[str, ...] = ()
 
 
 class Cause(Struct, frozen=True):

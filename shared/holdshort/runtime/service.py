@@ -225,10 +225,13 @@ class Runtime:
         log.info("started")
         await asyncio.Future()
 
-    async def leave(self, connection: Connection) -> None:
-        """Stores what is left to store, and hands the lease on."""
+    async def flush(self) -> None:
         for writer in self._writers.values():
             await writer.flush()
+
+    async def leave(self, connection: Connection) -> None:
+        """Stores what is left to store, and hands the lease on."""
+        await self.flush()
         if self._lease:
             await self._lease.release(connection)
         await self.health.send(connection)

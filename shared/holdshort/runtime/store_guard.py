@@ -12,7 +12,7 @@ from holdshort.contracts.streams import ACCEPTED, Stream
 from holdshort.contracts.tables import RECOVERY, STATE
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.errors import RestartError
+from holdshort.runtime.errors import RefusedError, RestartError
 from holdshort.runtime.reporter import Reporter
 
 REMEDY = "run `holdshort restore -f EXPORT`, or accept the loss with `holdshort restore --empty`"
@@ -28,6 +28,12 @@ async def recovery(connection: Connection) -> Recovery | None:
         return msgspec.json.decode(entry.data, type=Recovery) if entry else None
     except msgspec.DecodeError:
         return Recovery.LOST
+
+
+async def advance(connection: Connection, stage: Recovery) -> None:
+    (outcome,) = await jetstream.store(connection, [(_SUBJECT, msgspec.json.encode(stage), None)])
+    if isinstance(outcome, RefusedError):
+        raise outcome
 
 
 class StoreGuard:
@@ -49,10 +55,7 @@ class StoreGuard:
         is_another = lasting != self._epochs
         if is_another:  # written for those who start later, and cannot tell
             await jetstream.swap(connection, _SUBJECT, msgspec.json.encode(Recovery.LOST), 0)
-        if self.resumes_at is Recovery.LOST:
-            self._epochs = lasting
-            return
-        if not await self._may_resume(connection):
+        if self.resumes_at is not Recovery.LOST and not await self._may_resume(connection):
             await self._hold(connection)
         if is_another:
             raise RestartError("the store has been replaced")

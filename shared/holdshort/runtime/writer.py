@@ -14,7 +14,7 @@ from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import consumer, jetstream, telemetry
 from holdshort.runtime.connection import Connection, Headers
-from holdshort.runtime.errors import RefusedError, RestartError
+from holdshort.runtime.errors import RefusedError
 from holdshort.runtime.fence import Fence
 from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.reporter import Reporter
@@ -95,8 +95,6 @@ class Writer:
 
     async def run(self, connection: Connection, epoch: str) -> None:
         if self._epoch not in (None, epoch):
-            if self._fence:
-                raise RestartError("the store has been replaced")
             self._tombstones.clear()  # in a new stream their sequences mean other messages
         self._epoch = epoch
         async with asyncio.TaskGroup() as tasks:

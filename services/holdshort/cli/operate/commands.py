@@ -167,3 +167,27 @@ def export(
     from holdshort.cli.operate import exporting
 
     exporting.export(common(nats_url=nats_url, prefix=prefix), secrets, output)
+
+
+@app.command(epilog=examples("holdshort restore -f backup.yaml", "holdshort restore --empty"))
+def restore(
+    files: OptionalFiles = None,
+    empty: Annotated[
+        bool, typer.Option("--empty", help="Accept the store as it is now. Other routes go.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on although something that routes need is lacking.")
+    ] = False,
+    timeout: Timeout = "60s",
+    nats_url: NatsUrl = None,
+    prefix: Prefix = None,
+    zone: Zone = None,
+    system_namespace: SystemNamespace = None,
+) -> None:
+    """Refill a wiped store from an export, and let proxies follow it."""
+    from holdshort.cli.operate import restoring
+
+    if bool(files) == empty:
+        raise UsageError("give either -f EXPORT or --empty")
+    chosen = common(nats_url=nats_url, prefix=prefix, zone=zone, system_namespace=system_namespace)
+    raise typer.Exit(restoring.restore(chosen, files or [], patience(True, timeout) or 0, force))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from holdshort.cli.data.commands import Format
+from holdshort.cli.data.replicas import ask_every_xds
 from holdshort.cli.data.terminal import explanation, say_json, say_table, some_of, title
 from holdshort.contracts import subjects
 from holdshort.contracts.explanation import BackendLink, BundleLink, Explanation, Question
@@ -18,12 +19,15 @@ Row = tuple[object, str]
 
 
 def explain(settings: CommonSettings, question: Question, output: Format) -> int:
-    answer = msgspec.json.decode(asyncio.run(_ask(settings, question)))
-    if "error" in answer:
-        raise UsageError(answer["error"])
-    found = msgspec.convert(answer, Explanation)
+    answers = [msgspec.json.decode(data) for data in asyncio.run(_ask(settings, question))]
+    if error := next((answer["error"] for answer in answers if "error" in answer), None):
+        raise UsageError(error)
+    each = [msgspec.convert(answer, Explanation) for answer in answers]
+    # The worst that a copy of xds with proxies has to say.
+    found = min(each, key=lambda one: (not one.proxies, one.ready))
+    found.proxies = sorted(proxy for one in each for proxy in one.proxies)
     if output is Format.JSON:
-        say_json(answer)
+        say_json(found)
     else:
         say_table(_rows(found))
     return 0 if found.ready else 1
@@ -41,7 +45,7 @@ def headers_of(given: list[str]) -> dict[str, str]:
     return headers
 
 
-async def _ask(settings: CommonSettings, question: Question) -> bytes:
+async def _ask(settings: CommonSettings, question: Question) -> list[bytes]:
     try:
         body = msgspec.json.encode(question)
     except UnicodeError:
@@ -50,7 +54,7 @@ async def _ask(settings: CommonSettings, question: Question) -> bytes:
         settings.nats_url, settings.prefix, "command", settings.credentials
     ) as connection:
         try:
-            return await connection.request(subjects.EXPLAIN_QUERY, body)
+            return await ask_every_xds(connection, subjects.EXPLAIN_QUERY, body)
         except RefusedError as error:
             raise StartupError(f"xds cannot be asked: {error}; see holdshort status") from None
 

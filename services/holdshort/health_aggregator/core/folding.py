@@ -67,6 +67,8 @@ def fold(words: Sequence[Word], grave: Word | None, roster: Roster) -> Finding:
 def _agree(words: Sequence[Word], roster: Roster) -> Finding:
     """The worst word that counts, at the lowest revisions."""
     counted = [word for word in words if _counts(word, roster)]
+    if len(counted) > 1:
+        counted = _pooled(counted)
     heard = {word.speaker.component for word in counted}
     unheard = [word for word in words if word.speaker.component not in heard]
     relevant = counted + unheard
@@ -88,6 +90,19 @@ def _agree(words: Sequence[Word], roster: Roster) -> Finding:
         status = Status(State.NOT_READY, HealthReason.COMPONENT_NOT_READY, message)
         return _overruled(finding, status, waits_for=speaker.component)
     return finding
+
+
+def _pooled(words: list[Word]) -> list[Word]:
+    """What one replica cannot see, another may."""
+    words = [word for word in words if not word.said.abstains] or words
+    if set.intersection(*(set(word.said.unseen) for word in words)):
+        return words
+    return [
+        replace(word, said=replace(word.said, state=State.OK, reason=None, message=None))
+        if word.said.unseen and word.said.state is State.WARN
+        else word
+        for word in words
+    ]
 
 
 def _counts(word: Word, roster: Roster) -> bool:

@@ -11,6 +11,7 @@ from holdshort.contracts.records import (
     Mark,
     ProxyClass,
     Rules,
+    Serving,
     ServingBundle,
 )
 from holdshort.contracts.tables import RulesKey
@@ -34,6 +35,11 @@ class Changes:
     def route(self, key: Key, record: Accepted[HTTPRoute] | None) -> None:
         set_or_drop(self._inputs.routes, key, record)
         self.routes.add(key)
+
+    def serving(self, key: Key, stored: Serving[HTTPRoute] | None) -> None:
+        self._planner.compare(key, stored)
+        if key in self._planner.routes:
+            self.routes.add(key)
 
     def gateway(self, key: Key, record: Accepted[Gateway] | None) -> None:
         set_or_drop(self._inputs.gateways, key, record)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.httproute import HTTPRoute
@@ -33,9 +34,15 @@ class RouteState:
     waiting: RoutePlan | None = None  # of a newer revision that is held back
     held_by: Trouble | None = None
     refusal: Refusal | None = None
+    ahead: Serving[HTTPRoute] | None = None  # what another xds serves, if that is further on
 
     def reads(self) -> set[Key]:
         return {key for plan in (self.plan, self.waiting) if plan for key in plan.reads}
+
+
+def rank(serving: Serving[Any] | None) -> tuple[int, bool]:
+    """Grows as a route goes on."""
+    return (serving.route.revision, not serving.placeholder) if serving else (0, False)
 
 
 @dataclass
@@ -53,6 +60,13 @@ class Planner:
 
     def restore(self, serving: dict[Key, Serving[HTTPRoute]]) -> None:
         self.routes = {key: RouteState(record) for key, record in serving.items()}
+
+    def compare(self, key: Key, stored: Serving[HTTPRoute] | None) -> None:
+        """Replicas share the store, and can differ while an edit is held. The furthest wins."""
+        if state := self.routes.get(key):
+            state.ahead = stored if rank(stored) > rank(state.serving) else None
+            if rank(stored) < rank(state.serving):
+                self.unsaved.add(key)
 
     def readers(self, key: Key) -> set[Key]:
         """The routes whose plans depend on this key."""
@@ -95,7 +109,10 @@ class Planner:
                 yield key
 
     def _replan(self, key: Key, state: RouteState) -> None:
-        newest, serving = self.inputs.routes.get(key), state.serving
+        newest = self.inputs.routes.get(key)
+        if (ahead := state.ahead) and newest and self._can_serve(ahead.route, newest):
+            state.serving, state.ahead = max(state.serving, ahead, key=rank), None
+        serving = state.serving
         self._hold(key, state, None, None)
         if newest is None:
             self._save(key, state, None)
@@ -115,6 +132,11 @@ class Planner:
                 self._hold(key, state, plan, new_waits[0])
             else:
                 self._serve(key, state, newest, plan, placeholder=serving.placeholder)
+
+    def _can_serve(self, route: Accepted[HTTPRoute], newest: Accepted[HTTPRoute]) -> bool:
+        """Whether our inputs have come as far as those of the xds that chose this revision."""
+        has_rules = route.rules_revision <= self.inputs.rulebook.watermark
+        return has_rules and route.created == newest.created and route.revision <= newest.revision
 
     def _serve(
         self,

@@ -86,8 +86,19 @@ class Progress:
             self._planner.forget(key)
             return None
         if key in self._planner.routes:
-            return self._judge_route(key, self._planner.routes[key], track, awaiting)
-        return self._judge_gateway(key, track, awaiting)
+            readiness = self._judge_route(key, self._planner.routes[key], track, awaiting)
+        else:
+            readiness = self._judge_gateway(key, track, awaiting)
+        return self._deferring(readiness, track.gateways)
+
+    def _deferring(self, readiness: Readiness, gateways: frozenset[Key]) -> Readiness:
+        """The proxies that we lack may be connected to another xds."""
+        unseen = gateways - self._deliveries.keys()
+        if unseen and unseen == gateways:
+            return replace(readiness, abstains=True)
+        if unseen and readiness.reason == XdsReason.NO_PROXY:
+            return replace(readiness, unseen=tuple(sorted(map(str, unseen))))
+        return readiness
 
     def _expect(self, key: Key, stage: object, gateways: Iterable[Key]) -> None:
         # A change of rules alone is no new stage: the route keeps working meanwhile.

@@ -1,5 +1,7 @@
 """How each Dataplane stands."""
 
+from msgspec.structs import replace
+
 from holdshort.contracts.health import Dependency, Readiness, Role, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.xds import XdsReason
@@ -35,9 +37,10 @@ class SidecarProgress:
         if trouble is None:
             return Readiness(State.OK, revision=record.revision, active_revision=active)
         causes = (Dependency.on(trouble.cause, Role.WAITS),) if trouble.cause else ()
-        return Readiness(
+        readiness = Readiness(
             trouble.state, trouble.reason, trouble.message, record.revision, active, causes
         )
+        return replace(readiness, abstains=sidecar is None)  # another xds may have its proxy
 
 
 _AWAITING = "its proxy has not acknowledged it yet"

@@ -1,0 +1,101 @@
+"""`holdshort restore`: refills a wiped store, and lets xds at it only when all else is ready."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from holdshort.cli.data import changing, checking, files, stored
+from holdshort.cli.data.commands import Format
+from holdshort.cli.data.terminal import complain, plural, resource_name, say
+from holdshort.client.client import Client, NotReadyError
+from holdshort.contracts import tables
+from holdshort.contracts.components import Component
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.catalog import KINDS
+from holdshort.contracts.kinds.gateway import GATEWAY, Gateway
+from holdshort.contracts.records import Mark, Recovery, Unread
+from holdshort.contracts.streams import LOG, Table
+from holdshort.intake.core.admission import Admitted
+from holdshort.runtime import consumer, jetstream, store_guard
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.settings import CommonSettings
+from holdshort.xds.core import certificates
+
+_LOOK_SECONDS = 0.1
+
+
+def restore(settings: CommonSettings, paths: list[str], seconds: float, force: bool) -> int:
+    reading = files.admit_all(paths, settings.site) if paths else None
+    if reading and reading.mistakes:
+        checking.report(reading, Format.TEXT)
+        complain(f"{plural(len(reading.mistakes), 'error')}; nothing was restored")
+        return 1
+    return asyncio.run(_restore(settings, reading.found if reading else [], seconds, force))
+
+
+async def _restore(
+    settings: CommonSettings, documents: Sequence[Admitted], seconds: float, force: bool
+) -> int:
+    if documents:
+        await changing.write(settings, documents, changing.Options())
+    deadline = time.monotonic() + seconds
+    async with stored.connected(settings) as connection:
+        newest = (await jetstream.info(connection, LOG))["state"]["last_seq"]
+        if not await _reaches(connection, tables.CHECKPOINT, newest, deadline):
+            complain("intake has not taken the events in; see holdshort status, and run this again")
+            return 1
+        if await store_guard.recovery(connection) is Recovery.LOST:
+            await store_guard.advance(connection, Recovery.REFILLED)
+        accepted = await consumer.read(connection, tables.accepted(Unread))
+        revisions = {key: record.revision for key, record in accepted.items()}
+        lack = await _lack(settings, connection, revisions, deadline)
+        if lack:
+            complain(lack)
+        if lack and not force:
+            complain("proxies keep what they have; mend that and run this again, or add --force")
+            return 1
+        await store_guard.advance(connection, Recovery.DONE)
+    say(f"proxies now follow this store, which holds {plural(len(revisions), 'resource')}")
+    return 0
+
+
+async def _lack(
+    settings: CommonSettings, connection: Connection, revisions: dict[Key, int], deadline: float
+) -> str | None:
+    """What would stop a route that a proxy is serving now."""
+    gateways = await consumer.read(connection, tables.accepted(Gateway).under(GATEWAY.token))
+    for key, record in gateways.items():
+        for secret in certificates.named_by(record.document):
+            if secret not in revisions:
+                return f"{resource_name(key)} needs {resource_name(secret)}, which is missing"
+    if revisions:
+        wanted = await _mark(connection, tables.RULES_MARK)
+        if not await _reaches(connection, tables.RULES_WATERMARK, wanted, deadline):
+            return "the rules-compiler has not caught up; see holdshort status"
+    supplies = {
+        key: revision
+        for key, revision in revisions.items()
+        if key.kind in KINDS and KINDS[key.kind].owner in (Component.LOADER, Component.BINDER)
+    }
+    try:
+        await Client(settings.nats_url, settings.prefix).wait(supplies, deadline - time.monotonic())
+    except NotReadyError as error:
+        return str(error)
+    return None
+
+
+async def _reaches(
+    connection: Connection, table: Table[str, Mark], revision: int, deadline: float
+) -> bool:
+    while await _mark(connection, table) < revision:
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(_LOOK_SECONDS)
+    return True
+
+
+async def _mark(connection: Connection, table: Table[str, Mark]) -> int:
+    entry = await jetstream.last(connection, table.stream, table.subject(tables.LATEST))
+    return msgspec.json.decode(entry.data, type=Mark).revision if entry and entry.data else 0
