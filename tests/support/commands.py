@@ -21,17 +21,18 @@ class Outcome(NamedTuple):
         return json.loads(self.out)
 
 
-async def launch(*arguments, bus=None):
+async def launch(*arguments, bus=None, env=None):
     """Without a bus, the command is pointed at a port on which nothing listens."""
     environment = os.environ | {"NATS_URL": bus or f"nats://127.0.0.1:{free_port()}"}
+    environment |= env or {}
     return await asyncio.create_subprocess_exec(
         *HOLDSHORT, *map(str, arguments), env=environment, stdin=PIPE, stdout=PIPE, stderr=PIPE
     )
 
 
-async def holdshort(*arguments, bus=None, stdin=()):
+async def holdshort(*arguments, bus=None, stdin=(), env=None):
     """`stdin` is text, or documents to write as YAML."""
-    process = await launch(*arguments, bus=bus)
+    process = await launch(*arguments, bus=bus, env=env)
     text = stdin if isinstance(stdin, str) else yaml.safe_dump_all(stdin, sort_keys=False)
     out, err = await process.communicate(text.encode())
     assert b"Traceback" not in err, err.decode()

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from holdshort.cli import components
+from holdshort.cli.credentials import commands as credentials
 from holdshort.cli.data import commands as data
 from holdshort.cli.operate import commands as operate
 from holdshort.cli.rules import commands as rules
@@ -24,6 +25,7 @@ app.command(epilog=data.examples("holdshort up", "holdshort up --dir try --free-
 app.add_typer(data.app)
 app.add_typer(operate.app)
 app.add_typer(rules.app)
+app.add_typer(credentials.app, name="credentials")
 app.add_typer(tools.app, name="tools")
 
 _EXIT_STATUS = {StartupError: 1, UsageError: 2, BusError: 3}

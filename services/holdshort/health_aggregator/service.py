@@ -3,7 +3,7 @@
 import asyncio
 
 from holdshort.contracts.records import Recovery
-from holdshort.health_aggregator import metrics
+from holdshort.health_aggregator import access, metrics
 from holdshort.health_aggregator.announcer import QUERIES, Announcer
 from holdshort.health_aggregator.core.view import View
 from holdshort.health_aggregator.endpoints import Endpoints
@@ -46,10 +46,13 @@ async def run(runtime: Runtime, settings: Settings) -> None:
             current.clear()
 
     runtime.on_connection(speak)
-    runtime.app.add_routes(Endpoints(view, runtime.health, current).routes())
     if settings.opa_token:
         receiver = OpaReceiver(runtime.bus, view.resources, settings.opa_token, settings.opa_ttl)
         runtime.app.add_routes(receiver.routes())
+    if settings.token_file:  # the routes so far are the probes, and OPA's, which have a token
+        token = access.read_token(settings.token_file)
+        runtime.app.middlewares.append(access.guard(token, set(runtime.app.router.routes())))
+    runtime.app.add_routes(Endpoints(view, runtime.health, current).routes())
     await runtime.load()
     await announced.wait()
     await runtime.serve()

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
@@ -31,6 +32,9 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     forget_after: Annotated[
         float, doc("seconds until an instance that has stopped or been replaced is dropped", ge=1)
     ] = 60
+    token_file: Annotated[
+        Path | None, doc("a file with the token that the dashboard and /health then ask for")
+    ] = None
     opa_token: Annotated[str, doc("the bearer token of OPA's Status API; without it, off")] = ""
     opa_ttl: Annotated[
         float, doc("seconds without a status update until an OPA is stale; 0 is never", ge=0)

@@ -1,8 +1,11 @@
-"""Trims the log behind intake, so that it keeps recent history and room for new events."""
+"""Trims the log behind intake, so that it keeps recent history, room, and no Secret."""
+
+import re
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.streams import LOG, MIB
+from holdshort.intake.core.reading import read_event
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.jetstream import Entry
@@ -11,6 +14,7 @@ HISTORY_BYTES = LOG.max_bytes // 4
 
 _LOOK_EVERY_BYTES = 4 * MIB
 _BYTES_AROUND_AN_EVENT = 128
+_NAMES_THE_KIND = re.compile(rb"kind\W{1,32}Secret\b")
 
 
 class LogTrimmer:
@@ -26,12 +30,12 @@ class LogTrimmer:
         headers = sum(len(name) + len(value) for name, value in event.headers.items())
         size = len(event.subject) + len(event.data) + headers
         self._bytes_since_look += size + _BYTES_AROUND_AN_EVENT
-        if key and key.kind.lower() == SECRET.token:
+        if _holds_a_secret(event, key):
             self._secrets.append(event.sequence)
 
     async def trim(self) -> None:
         """Call it once the outcome of every noted event is stored."""
-        await jetstream.remove(self._connection, LOG, self._secrets)  # they keep no history
+        await jetstream.remove(self._connection, LOG, self._secrets, erase=True)
         self._secrets.clear()
         if self._bytes_since_look >= _LOOK_EVERY_BYTES:
             self._bytes_since_look = 0
@@ -43,3 +47,15 @@ class LogTrimmer:
             if size <= self._history_bytes or oldest >= self._newest:
                 return
             await jetstream.purge(self._connection, LOG, oldest + 1 + (self._newest - oldest) // 8)
+
+
+def _holds_a_secret(event: Entry, key: Key | None) -> bool:
+    """One on a wrong subject counts too: it is rejected, but would stay in the history."""
+    if key and key.kind.lower() == SECRET.token:
+        return True
+    if not _NAMES_THE_KIND.search(event.data):
+        return False
+    try:
+        return bool(read_event(event.data).value["kind"] == SECRET.name)  # or it refers to one
+    except Exception:  # what cannot be read may be one
+        return True

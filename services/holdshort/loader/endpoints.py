@@ -6,6 +6,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -14,6 +15,7 @@ from opentelemetry.metrics import Observation
 
 from holdshort.contracts.authz import MAX_DECISION_SECONDS
 from holdshort.contracts.explanation import Ruling, Trial
+from holdshort.contracts.identities import PROXIES, Identity, Role
 from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core.bodies import BadRequestError
@@ -23,6 +25,7 @@ from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.request import Request, input_document, merge_headers
 from holdshort.loader.decision_log import DecisionLog
 from holdshort.runtime import telemetry
+from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
 
@@ -31,6 +34,7 @@ _MAX_HELD_BY_ONE_BUNDLE = 16 * MIB  # so that one slow policy leaves room for th
 _BODY_SECONDS = 10
 _MAX_HEADER_BYTES = 96 * 1024  # all that Envoy can be set to accept
 _NOT_LOADED = "the policy bundle is not ready, or is not in use"
+_ASKERS = PROXIES | {Role.FORWARD_AUTH}
 _PASS = Decision(allowed=True)
 
 _encode = msgspec.json.Encoder().encode
@@ -193,11 +197,22 @@ def _error_code(answer: bytes) -> str:
         return "OPA could not evaluate it"
 
 
+def _is_from_a_proxy(check: web.BaseRequest) -> bool:
+    names = (check.get_extra_info("peercert") or {}).get("subjectAltName", ())
+    identity = Identity.among(name for kind, name in names if kind == "URI")
+    return identity is not None and identity.role in _ASKERS
+
+
 @contextlib.asynccontextmanager
-async def serving(judge: Judge, dialect: Dialect, address: Address) -> AsyncIterator[None]:
+async def serving(
+    judge: Judge, dialect: Dialect, address: Address, credentials: Path | None = None
+) -> AsyncIterator[None]:
     """A bare server: a router would decode the client's path, and costs time."""
+    tls = Credentials.read(credentials).for_server() if credentials else None
 
     async def handle(check: web.BaseRequest) -> web.Response:
+        if tls and not _is_from_a_proxy(check):
+            return web.Response(status=403, text="this certificate is not a proxy's\n")
         status, headers, body = await judge.check(dialect, check)
         if not body:
             return web.Response(status=status, headers=headers)
@@ -217,7 +232,9 @@ async def serving(judge: Judge, dialect: Dialect, address: Address) -> AsyncIter
     await runner.setup()
     try:
         with listening_on(address):
-            await web.TCPSite(runner, address.host, address.port, backlog=1024).start()
+            await web.TCPSite(
+                runner, address.host, address.port, backlog=1024, ssl_context=tls
+            ).start()
         yield
     finally:
         await runner.cleanup()

@@ -38,8 +38,12 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         decision_log = DecisionLog()
         runtime.on_connection(decision_log.publish)
         judge = endpoints.Judge(registry.bundles, decision_log, settings.decision_seconds)
-        await held.enter_async_context(endpoints.serving(judge, Envoy(), settings.envoy_authz))
-        await held.enter_async_context(endpoints.serving(judge, ForwardAuth(), settings.authz))
+        await held.enter_async_context(
+            endpoints.serving(judge, Envoy(), settings.envoy_authz, settings.credentials)
+        )
+        await held.enter_async_context(
+            endpoints.serving(judge, ForwardAuth(), settings.authz, settings.credentials)
+        )
         runtime.answer(subjects.DECISION_QUERY, functools.partial(_try_out, registry, judge))
         held.push_async_callback(_drain, runtime, registry, judge, settings.drain_seconds)
         telemetry.gauge("holdshort.loader.bundles", "Bundles in use", "state", registry.states)

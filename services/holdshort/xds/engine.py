@@ -43,7 +43,7 @@ _BETWEEN_PAUSES = 200
 class Engine:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         implied = implied_gateway(settings.default_gateway, settings.gateway_port)
-        self.inputs = Inputs(settings.default_gateway, implied)
+        self.inputs = Inputs(settings.default_gateway, implied, bool(settings.credentials))
         self.planner = Planner(self.inputs, settings.listener_address)
         self.changes = Changes(self.planner)
         self.fleet = Fleet(self._look_at)

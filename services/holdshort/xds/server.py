@@ -1,16 +1,22 @@
 """The gRPC server of the aggregated delta discovery service."""
 
 import asyncio
+import logging
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import grpc
 
+from holdshort.contracts.identities import Identity
+from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
 from holdshort.xds.core import protos
+
+log = logging.getLogger(__name__)
 
 Send = Callable[[bytes], Awaitable[None]]
 # Serves one stream, given its requests, the peer's address, and the way to answer. It raises
@@ -30,6 +36,10 @@ _OPTIONS = [
 ]
 
 
+class _WrongNodeError(Exception):
+    """The certificate is not that of the node which the proxy says it is."""
+
+
 def check_free(address: Address) -> None:
     """gRPC does not say why it cannot listen."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
@@ -38,12 +48,22 @@ def check_free(address: Address) -> None:
 
 
 @asynccontextmanager
-async def serving(address: Address, handler: StreamHandler) -> AsyncIterator[None]:
+async def serving(
+    address: Address, handler: StreamHandler, credentials: Path | None = None
+) -> AsyncIterator[None]:
+    """With credentials, a proxy is served only as the node that its certificate names."""
+
     async def stream(
         requests: AsyncIterator[Any], context: grpc.aio.ServicerContext[Any, bytes]
     ) -> None:
+        peer = context.peer().partition(":")[2]
         try:
-            await handler(requests, context.peer().partition(":")[2], context.write)
+            if credentials:
+                requests = await _authorized(requests, context.peer_identities() or ())
+            await handler(requests, peer, context.write)
+        except _WrongNodeError as error:
+            log.warning("turned away the proxy at %s: %s", peer, error)
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
@@ -52,9 +72,35 @@ async def serving(address: Address, handler: StreamHandler) -> AsyncIterator[Non
     handlers = grpc.method_handlers_generic_handler(_SERVICE, {"DeltaAggregatedResources": method})
     server = grpc.aio.server(handlers=[handlers], options=_OPTIONS)
     check_free(address)
-    server.add_insecure_port(str(address))
+    if credentials:
+        server.add_secure_port(str(address), _mutual_tls(credentials))
+    else:
+        server.add_insecure_port(str(address))
     await server.start()
     try:
         yield
     finally:
         await asyncio.shield(server.stop(grace=None))
+
+
+def _mutual_tls(folder: Path) -> grpc.ServerCredentials:
+    Credentials.read(folder).for_server()  # gRPC does not say what is wrong with a file
+    authority, certificate, key = ((folder / n).read_bytes() for n in (AUTHORITY, CERTIFICATE, KEY))
+    return grpc.ssl_server_credentials([(key, certificate)], authority, require_client_auth=True)
+
+
+async def _authorized(requests: AsyncIterator[Any], names: Iterable[bytes]) -> AsyncIterator[Any]:
+    """The same requests. Only the first one's node counts, here and in the handler."""
+    if (first := await anext(requests, None)) is None:
+        return requests
+    identity = Identity.among(name.decode(errors="replace") for name in names)
+    if identity is None or identity.node != first.node.id:
+        holder = identity.label if identity else "nobody known"
+        raise _WrongNodeError(f"a certificate of {holder} is not for {first.node.id[:200]!r}")
+
+    async def all_of_them() -> AsyncIterator[Any]:
+        yield first
+        async for request in requests:
+            yield request
+
+    return all_of_them()

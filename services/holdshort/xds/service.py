@@ -55,6 +55,6 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     await runtime.start()
     await engine.planned.wait()
     # Only now, so that no proxy is ever given part of its configuration.
-    async with server.serving(settings.grpc, engine.serve_proxy):
+    async with server.serving(settings.grpc, engine.serve_proxy, settings.credentials):
         runtime.spawn(engine.mesh.report())
         await runtime.serve()

@@ -114,6 +114,8 @@ class Client:
                 except DeniedError as denial:
                     others = "; other events may have been stored" if len(events) > 1 else ""
                     raise DeniedError(f"{denial}{others}") from None
+                except BusError as error:  # to a guest, NATS 2.9 does not say that none listens
+                    raise BusError(f"{error}; have the services made their streams?") from error
                 for (key, _), outcome in zip(some, outcomes, strict=True):
                     if isinstance(outcome, RefusedError):
                         stored = start + sum(isinstance(one, int) for one in outcomes)

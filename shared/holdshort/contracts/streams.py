@@ -25,6 +25,9 @@ class Stream:
     # Stored writes under the first root are announced to plain subscribers under the second.
     republish: tuple[str, str] | None = None
 
+    def name(self, prefix: str) -> str:
+        return f"{prefix}.{self.root}".replace(".", "_").upper()
+
 
 LOG = Stream(subjects.APPLY, on_disk=True, max_bytes=512 * MIB, compacted=False)
 ACCEPTED = Stream(

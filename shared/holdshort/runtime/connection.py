@@ -31,6 +31,14 @@ _ROOM_FOR_HEADERS = 512
 _VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "([^ ]*)"')
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """asyncio says this whenever a connection that nats-py upgraded to TLS is closed."""
+    return "returning true from eof_received()" not in str(record.msg)
+
+
+logging.getLogger("asyncio").addFilter(_is_news)
+
+
 class Message(NamedTuple):
     subject: str  # without the prefix
     data: bytes

@@ -49,7 +49,7 @@ class _Description(msgspec.Struct):
 
 
 def stream_name(connection: Connection, stream: Stream) -> str:
-    return f"{connection.prefix}.{stream.root}".replace(".", "_").upper()
+    return stream.name(connection.prefix)
 
 
 async def call(connection: Connection, api: str, body: object = None) -> dict[str, Any]:
@@ -210,8 +210,10 @@ async def purge(connection: Connection, stream: Stream, before: int) -> None:
         await call(connection, f"STREAM.PURGE.{stream_name(connection, stream)}", {"seq": before})
 
 
-async def remove(connection: Connection, stream: Stream, sequences: Sequence[int]) -> None:
-    """Removes these messages, where they still exist.
+async def remove(
+    connection: Connection, stream: Stream, sequences: Sequence[int], erase: bool = False
+) -> None:
+    """Removes these messages, where they still exist. `erase` overwrites their bytes too.
 
     Never purge by subject instead: many server versions then move every consumer of the stream
     past messages that it has not been sent, and nothing shows the gap.
@@ -219,7 +221,9 @@ async def remove(connection: Connection, stream: Stream, sequences: Sequence[int
     api = f"$JS.API.STREAM.MSG.DELETE.{stream_name(connection, stream)}"
     for start in range(0, len(sequences), _REMOVALS_AT_ONCE):
         sent = [
-            await connection.send(api, msgspec.json.encode({"seq": sequence, "no_erase": True}))
+            await connection.send(
+                api, msgspec.json.encode({"seq": sequence, "no_erase": not erase})
+            )
             for sequence in sequences[start : start + _REMOVALS_AT_ONCE]
         ]
         for answer in await connection.answers(sent):

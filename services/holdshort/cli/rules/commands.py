@@ -1,5 +1,6 @@
 """Their arguments and help. Each imports its work only when it runs, so services stay light."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -110,11 +111,16 @@ def bootstrap(
     admin_port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="PORT", help="Of Envoy's admin, on loopback.")
     ] = 9901,
+    credentials: Annotated[
+        str | None, _option("DIR", "The proxy's credentials, as Envoy sees them, for mutual TLS.")
+    ] = None,
     output: Annotated[Format, typer.Option("--output", "-o", hidden=True)] = Format.JSON,
 ) -> None:
     """Print the Envoy bootstrap, in JSON, for a Gateway or a Dataplane."""
     from holdshort.cli.data import selection, terminal
+    from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY
     from holdshort.xds.core.bootstrap import bootstrap
+    from holdshort.xds.core.mutual_tls import Files
 
     token = selection.kind_token(kind) if "/" not in kind else None
     if token not in ("gateway", "dataplane") or (token == "dataplane" and name is None):
@@ -124,4 +130,7 @@ def bootstrap(
     except ValueError as error:
         raise UsageError(f"--xds: {error}") from None
     proxy = selection.resource_key(token, name or common().gateway)
-    terminal.say_json(bootstrap(proxy, server.host, server.port, admin_port))
+    tls = None
+    if credentials is not None:
+        tls = Files(*(str(Path(credentials, file)) for file in (AUTHORITY, CERTIFICATE, KEY)))
+    terminal.say_json(bootstrap(proxy, server.host, server.port, admin_port, tls))

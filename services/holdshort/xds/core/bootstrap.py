@@ -4,22 +4,27 @@ from typing import Any
 
 from holdshort.contracts import regex
 from holdshort.contracts.keys import Key
+from holdshort.xds.core import mutual_tls
 
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+# A route can be given any endpoint, the proxy's own loopback included.
+_HARMLESS_ADMIN_PAGES = ("/ready", "/stats/prometheus")
 
 
 def _address(host: str, port: int) -> dict[str, Any]:
     return {"socket_address": {"address": host, "port_value": port}}
 
 
-def bootstrap(proxy: Key, xds_host: str, xds_port: int, admin_port: int) -> dict[str, Any]:
+def bootstrap(
+    proxy: Key, xds_host: str, xds_port: int, admin_port: int, tls: mutual_tls.Files | None = None
+) -> dict[str, Any]:
     """The node id names the Gateway or Dataplane whose configuration this Envoy gets."""
     # With no time-out, Envoy waits for its configuration instead of starting empty.
     from_xds = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
     endpoint = {"endpoint": {"address": _address(xds_host, xds_port)}}
     http2 = {"connection_keepalive": {"interval": "10s", "timeout": "10s"}}
     limits = {"re2.max_program_size.error_level": 2 * regex.MAX_PROGRAM_SIZE}
-    return {
+    config: dict[str, Any] = {
         "node": {"id": str(proxy), "cluster": "holdshort"},
         "admin": {"address": _address("127.0.0.1", admin_port)},
         "layered_runtime": {"layers": [{"name": "holdshort", "static_layer": limits}]},
@@ -63,3 +68,8 @@ def bootstrap(proxy: Key, xds_host: str, xds_port: int, admin_port: int) -> dict
             ]
         },
     }
+    if tls:
+        config["admin"]["allow_paths"] = [{"exact": path} for path in _HARMLESS_ADMIN_PAGES]
+        config["static_resources"]["secrets"] = mutual_tls.static_secrets(tls)
+        config["static_resources"]["clusters"][0]["transport_socket"] = mutual_tls.to_xds()
+    return config

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.kinds.core import SERVICE, Service
-from holdshort.xds.core import authz, policies, protos, resources
+from holdshort.xds.core import authz, mutual_tls, policies, protos, resources
 from holdshort.xds.core.backends import Upstream, service_port
 from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.protos import Fields
@@ -19,7 +19,8 @@ def build(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
     key, name = upstream.resource, upstream.cluster
     if key.kind == POLICY_BUNDLE.token:
         loaders = [(word.address, word.port) for word in inputs.loaders(key)]
-        return discovered(name, loaders, authz.CLUSTER)
+        tls = {"transport_socket": mutual_tls.to_loaders()} if inputs.mutual_tls else {}
+        return discovered(name, loaders, authz.CLUSTER | tls)
     if key.kind == SERVICE.token:
         return _service(upstream, proxy, inputs)
     if (address := inputs.bindings.get(key)) is None:

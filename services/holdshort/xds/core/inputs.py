@@ -38,6 +38,7 @@ def namespace_key(namespace: str) -> Key:
 class Inputs:
     default_gateway: Key
     implied: Gateway
+    mutual_tls: bool = False  # between proxies and loaders
     routes: dict[Key, Accepted[HTTPRoute]] = field(default_factory=dict)
     gateways: dict[Key, Accepted[Gateway]] = field(default_factory=dict)
     services: dict[Key, Accepted[Service]] = field(default_factory=dict)

@@ -1,0 +1,60 @@
+"""The hardened overlay in containers, run as docs/security.md says."""
+
+import aiohttp
+import pytest
+import yaml
+
+from tests.e2e.main_job import ALICE
+from tests.e2e.stacks import ROOT, Compose
+from tests.e2e.test_compose import stand_ins  # noqa: F401
+from tests.support.commands import holdshort
+from tests.support.envoy import fetch
+
+
+class HardenedCompose(Compose):
+    def __init__(self, folder, base_images):
+        super().__init__(folder, base_images)
+        self.keyring = folder / "the $credentials"
+
+    async def compose(self, *arguments):
+        files = "-f", "docker-compose.yml", "-f", "deploy/hardened.yml"
+        return await super().compose("--env-file", self.keyring / "compose.env", *files, *arguments)
+
+    async def open(self):
+        for arguments in (["init"], ["add", "publisher", "shop"]):
+            assert (await holdshort("credentials", *arguments, "--dir", self.keyring)).status == 0
+        await super().open()
+
+    async def command(self, holder, *arguments, **options):
+        variables = {"HOLDSHORT_CREDENTIALS": str(self.keyring / holder)}
+        return await holdshort(*arguments, bus=self.nats_url, env=variables, **options)
+
+    async def status(self, port, path, **options):
+        answer = await fetch(int(self.variables[f"HOLDSHORT_{port}_PORT"]), path, **options)
+        return answer.status
+
+
+@pytest.mark.timeout(900)
+async def test_a_publisher_protects_a_route(stand_ins, tmp_path):  # noqa: F811
+    async with HardenedCompose(tmp_path, stand_ins) as stack:
+        await stack.hurry_the_bundle_server()
+        shop = list(stack.documents().values())
+        applied = await stack.command("publisher-shop", "apply", "-f", "-", "--wait", stdin=shop)
+        assert applied.status == 0, applied
+        assert await stack.status("GATEWAY", "/orders", headers=ALICE) == 200
+        assert await stack.status("GATEWAY", "/orders") == 403
+        assert (await stack.command("operator-admin", "status")).status == 0
+
+        assert (await holdshort("status", bus=stack.nats_url)).status == 3
+        token = (stack.keyring / "service-health-aggregator/token").read_text().strip()
+        bearer = {"Authorization": f"Bearer {token}"}
+        assert await stack.status("HEALTH", "/health") == 401
+        assert await stack.status("HEALTH", "/health", headers=bearer) == 200
+        with pytest.raises(aiohttp.ClientError):
+            await stack.status("AUTHZ", "/authz/shop/orders")
+        assert "Violation" not in await stack.compose("logs", "nats")
+
+
+async def test_envoys_file_is_what_the_command_prints():
+    printed = await holdshort("bootstrap", "--xds", "xds:18000", "--credentials", "/etc/holdshort")
+    assert yaml.safe_load((ROOT / "deploy/hardened/envoy.yaml").read_text()) == printed.json()

@@ -1,0 +1,57 @@
+"""Unless told otherwise, nothing listens beyond loopback."""
+
+import ipaddress
+
+import msgspec
+import psutil
+import pytest
+import yaml
+
+from holdshort.cli.components import settings_type
+from holdshort.contracts.components import Component
+from holdshort.runtime.settings import Address
+from tests.e2e.stacks import ROOT, Up
+from tests.support.bundles import ALLOW
+from tests.support.documents import bundle, gateway, listener
+from tests.support.ports import free_port
+from tests.support.user import User
+
+
+def is_loopback(host):
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@pytest.mark.parametrize("component", Component)
+def test_each_default_address_is_on_loopback(component):
+    defaults = [field.default for field in msgspec.structs.fields(settings_type(component))]
+    assert {default.host for default in defaults if isinstance(default, Address)} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    "file", [ROOT / "docker-compose.yml", *ROOT.glob("deploy/*.yml")], ids=lambda file: file.name
+)
+def test_compose_publishes_on_loopback(file):
+    for service in yaml.load(file.read_text(), yaml.BaseLoader)["services"].values():
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
+        assert service.get("network_mode") != "host"
+
+
+async def test_every_socket_that_up_listens_on_is_on_loopback(tmp_path):
+    port = free_port()
+    async with Up(tmp_path) as up:
+        user = await User.connect(up.nats_url)
+        for document in (
+            bundle("orders", files={"policy.rego": ALLOW}, preload=True),
+            gateway("gateway", listener(port), namespace="default"),
+        ):
+            await user.verdict_becomes(document, active_revision=await user.apply(document))
+            await user.verdict_becomes(document, state="ok")
+        await user.close()
+
+        family = psutil.Process(up.child.process.pid).children(recursive=True)
+        sockets = [socket for process in family for socket in process.net_connections("tcp")]
+        listening = {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
+    assert port in {address.port for address in listening}
+    assert len(listening) > len(Component)
+    assert [address for address in listening if not is_loopback(address.ip)] == []
