@@ -4,17 +4,39 @@ pip install atheris && python -m tests.support.parsers document -max_total_time=
 """
 
 import contextlib
+import gzip
+import io
 import json
+import re
 import sys
+import tempfile
+from pathlib import Path
 
+import msgspec
+
+from holdshort.binder.cluster.credentials import from_kubeconfig
+from holdshort.binder.core import annotations, paths, status, templates
+from holdshort.binder.core.address import address_of
+from holdshort.binder.core.objects import Objects, UnreadError
+from holdshort.binder.core.outcome import BindingError
+from holdshort.binder.core.projection import Projection, Source
+from holdshort.binder.core.rules import Rules
 from holdshort.cli.data.pruning import parse_selector
 from holdshort.contracts import durations
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.binding import KEY, Variable, WorkloadPaths
 from holdshort.contracts.problems import InvalidError
 from holdshort.intake.core.admission import admit
 from holdshort.intake.core.events import judge
 from holdshort.intake.core.reading import read_documents
+from holdshort.loader.core import diagnosis, dialects, masking
+from holdshort.loader.core.archive import memory_needed
+from holdshort.loader.core.bodies import BadRequestError, parse_body
+from holdshort.loader.core.decision import UndecidedError, read_decision
+from holdshort.loader.core.failures import MIB, BundleError
+from holdshort.loader.core.request import input_document, merge_headers
+from holdshort.runtime.errors import StartupError
 from holdshort.xds.core.incoming import Incoming
 
 
@@ -61,6 +83,115 @@ def key(data):
         found = Key.parse(text := data.decode(errors="replace"))
         assert str(found) == text
         assert not set(text) & set("*> \r\n")
+
+
+def archive(data):
+    """A tar file, with its headers' checksums mended so that damage gets past them."""
+    plain = bytearray(data)
+    for start in range(0, len(plain) - 511, 512):
+        if plain.startswith(b"ustar", start + 257):
+            plain[start + 148 : start + 156] = b" " * 8
+            plain[start + 148 : start + 155] = b"%06o\0" % sum(plain[start : start + 512])
+    with contextlib.suppress(BundleError):
+        assert memory_needed(io.BytesIO(gzip.compress(plain, 1)), MIB) > 0
+
+
+def body(data):
+    """A content type, a line end and a body. What is not refused can be sent to OPA."""
+    content_type, _, content = data.partition(b"\n")
+    with contextlib.suppress(BadRequestError):
+        parsed = parse_body(merge_headers([(b"content-type", content_type)]), content)
+        msgspec.json.encode(parsed).decode()
+
+
+def check(data):
+    """A target, then a header a line. What is not refused can be sent to OPA, and logged."""
+    target, *lines = data.split(b"\n")
+    for dialect in (dialects.Envoy(), dialects.ForwardAuth()):
+        with contextlib.suppress(BadRequestError):
+            _, rest = dialect.locate(target.decode(errors="replace"))
+            headers = merge_headers(line.partition(b": ")[::2] for line in lines)
+            request = dialect.read("POST", rest, headers, "")
+            dialect.saw_whole_body(request)
+            asked = input_document(request, "")
+            msgspec.json.encode(asked)
+            logged = masking.masked_input(asked)["attributes"]["request"]["http"]["headers"]
+            assert logged.get("authorization", masking.MASK) == masking.MASK
+
+
+def decision(data):
+    """No header of it can break a line, or pass for one of ours."""
+    with contextlib.suppress(UndecidedError):
+        found = read_decision(data)
+        for name, value in found.headers + found.response_headers:
+            assert not re.search(r"[\r\n\0]|^x-holdshort-", name + value)
+        msgspec.json.encode(masking.masked_result(found))
+
+
+def opa_output(data):
+    for ending in (1, 2):
+        assert diagnosis.refusal(ending, data.decode(errors="replace")).reason
+
+
+def address(data):
+    """A uri, a host and a port, a line each. Nothing but a host's characters reaches Envoy."""
+    entries = dict(zip(("uri", "host", "port"), data.split(b"\n"), strict=False))
+    if found := address_of(entries, 1):
+        assert re.fullmatch(r"[-a-z0-9_.:]{1,253}", found.host)
+        assert 0 < found.port < 65536
+        assert found.tls or not entries["uri"].lower().startswith(b"https:")
+
+
+SERVICE = {
+    "spec": {"port": 5432, "login": "db", "tags": ["a", None], "limits": {"a.b": 1, "../c": 2}},
+    "status": {"host": "db.test", "urls": [{"type": "rw", "url": "pg://a", "n": 1.5}, {}]},
+}
+
+
+def json_path(data):
+    with contextlib.suppress(ValueError):
+        assert isinstance(paths.find(data.decode(errors="replace"), SERVICE), list)
+
+
+def annotation(data):
+    """A name, a line end and a value. Every key that it gives is safe as a file's name."""
+    name, _, text = data.decode(errors="replace").partition("\n")
+    with contextlib.suppress(BindingError, UnreadError):
+        given = {f"{annotations.PREFIX}{name}": text}
+        for key in annotations.collect(given, SERVICE, Objects(), Rules()):
+            assert re.fullmatch(KEY, key)
+
+
+def workload(data):
+    """A ledger, a line end and a spec. Binding twice changes nothing, and unbinding never fails."""
+    ledger, _, spec = data.partition(b"\n")
+    try:
+        noted = {templates.LEDGER: ledger.decode()}
+        found = {"metadata": {"annotations": noted}, "spec": msgspec.json.decode(spec)}
+    except (ValueError, RecursionError):
+        return
+    projection = Projection("db", Source({}), {"type": "t"}, (Variable("A", "a"),))
+    mount, where = templates.Mount(projection, "db"), WorkloadPaths("*")
+    with contextlib.suppress(BindingError):
+        found = templates.bind(found, "db", mount, where)
+        assert templates.bind(found, "db", mount, where) == found
+    templates.bind(found, "db", None, where)
+
+
+def binding(data):
+    """The spec of a binding in a cluster, where intake has not seen it."""
+    with contextlib.suppress(BindingError, msgspec.DecodeError, UnicodeError):
+        head = {"apiVersion": "servicebinding.io/v1", "kind": "ServiceBinding"}
+        spec = msgspec.json.decode(data)
+        found = status.parse(head | {"metadata": {"name": "a"}, "spec": spec})
+        assert found.folder not in (".", "..")
+        assert "/" not in found.folder + found.spec.service.name
+
+
+def kubeconfig(data):
+    with tempfile.NamedTemporaryFile() as file, contextlib.suppress(StartupError):
+        Path(file.name).write_bytes(data)
+        assert from_kubeconfig(Path(file.name)).cluster.server.startswith("http")
 
 
 if __name__ == "__main__":

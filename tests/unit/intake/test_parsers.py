@@ -1,31 +1,12 @@
 import json
 import random
-from pathlib import Path
 
 import pytest
-import yaml
 
 from holdshort.cli.data.getting import say_yaml
 from holdshort.cli.data.pruning import parse_selector
 from holdshort.intake.core.reading import read_documents, read_event
-from tests.support import parsers
 
-EXAMPLES = sorted((Path(__file__).parents[3] / "deploy" / "examples").glob("*/*.yaml"))
-SAMPLES = {
-    "document": [
-        text
-        for path in EXAMPLES
-        for text in (path.read_bytes(), json.dumps(yaml.safe_load(path.read_bytes())).encode())
-    ],
-    "url": [b"https://user@a.example.:8443/a/../%2e%2E//b%20c?q=1&q#f", b"[::1]:80/a"],
-    "selector": [b"app=shop,tier!=db, env in (a, b),!old,kuma.io/zone"],
-    "duration": [b"1h30m2.5s", b"-250ms"],
-    "key": [b"httproute.shop.a.b"],
-}
-PIECES = [
-    *(bytes([byte]) for byte in b"\n\r\t :-,.[]{}()&*!|>?%#'\"\\/=0\x00\xff"),
-    *(b"\n---\n", b"&a ", b"*a", b"<<: ", b"null", b"!!str ", b"\\ud800", b"1e999", b"\xc2\x85"),
-]
 WORDS = [
     "",
     "no",
@@ -42,21 +23,6 @@ WORDS = [
     "-",
     "=",
 ]
-
-
-def mutated(rng, data):
-    data = bytearray(data)
-    for _ in range(rng.randint(1, 3)):
-        start = rng.randrange(len(data) + 1)
-        data[start : start + rng.choice([0, 0, 1, 8])] = rng.choice([b"", *PIECES])
-    return bytes(data)
-
-
-@pytest.mark.parametrize("name", SAMPLES)
-def test_damaged_input_is_refused_or_read_soundly(name):
-    rng = random.Random(name)
-    for _ in range(2000):
-        getattr(parsers, name)(mutated(rng, rng.choice(SAMPLES[name])))
 
 
 def random_value(rng, depth=0):

@@ -68,6 +68,8 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" f
         (b'{"a": 1, "a": 2}', "already given"),
         (b"a:\n\tb: 1", "tab"),
         (b"```yaml\na: 1\n```", "Markdown"),
+        (b'// exported\n{"a": 1}', "// comments"),
+        (b'{"a": 1},\n{"a": 2}', "no comma"),
         (b"a: *.example.com", "line 1"),
         (b"a: &a [*a]", "anchor"),
         (b"a: !!python/object:os.system x", "tags"),

@@ -70,6 +70,7 @@ def test_repeated_and_undecodable_headers():
             part("é", "x") + part("é", "[1]", "\r\nContent-Type: application/json") + "--B--\r\n",
             {"é": ["x", [1]]},
         ),
+        (MULTIPART, part("a", "x", "; filename*=utf-8''%c3%a9") + "--B--", {"a": ["x"]}),
     ],
 )
 def test_bodies(content_type, body, parsed):
@@ -97,6 +98,11 @@ def test_a_truncated_body_is_not_parsed():
             (part("a", "YQ==", "\r\nContent-Transfer-Encoding: base64") + "--B--").encode(),
         ),
         ("multipart/form-data", b"--B--"),
+        ("multipart/form-data; boundary*=idna''B", b"--B--"),
+        (f"{MULTIPART}; boundary=C", b"--B--"),
+        (f"{MULTIPART}; a*=1; a*0=2", b"--B--"),
+        (MULTIPART, (part("a", "x", '; name="b"') + "--B--").encode()),
+        (MULTIPART, (part("a", "x", "; name*=utf-8''b") + "--B--").encode()),
         (MULTIPART, part("a", "x").encode()),
         (MULTIPART, (part("a", "x\n" + part("b", "y")) + "--B--").encode()),
         (MULTIPART, ("--B--\r\n" + part("a", "x") + "--B--").encode()),

@@ -26,7 +26,7 @@ def find(path: str, document: Any) -> list[Any]:
 
     try:
         return _compile(path).findall(document)
-    except (JSONPathError, RecursionError):
+    except (JSONPathError, OverflowError, RecursionError):
         raise ValueError(f"{path[:100]!r} is not a JSONPath") from None
 
 

@@ -1,5 +1,6 @@
 """Printing. Whatever users wrote is shown as text, and never reaches a terminal as a command."""
 
+import os
 import re
 import sys
 import time
@@ -66,7 +67,9 @@ def say_table(rows: Iterable[Sequence[object]]) -> None:
 
 
 def _coloured(value: object, text: str) -> str:
-    return typer.style(text, fg=_COLOURS.get(value)) if isinstance(value, State) else text
+    if not isinstance(value, State) or os.environ.get("NO_COLOR"):
+        return text
+    return typer.style(text, fg=_COLOURS.get(value))
 
 
 def plural(count: int, noun: str) -> str:

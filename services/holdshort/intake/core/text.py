@@ -17,6 +17,8 @@ _SPECIAL_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _BETWEEN_JSON_VALUES = re.compile(r"(?<=\})([ \t\n]*+)(?<=\n)(?=\{)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _LINE_END = re.compile(r"[\n\x85\u2028\u2029]")  # as the parser counts them
+_SLASH_COMMENT = re.compile(r"^ *+//", re.MULTILINE)
+_COMMA_AFTER_JSON_LINE = re.compile(r"^\{.*\},$", re.MULTILINE)
 _VALUE_MARKS = (",", "[", "{", "- ", ":", ":")  # a colon brings a key and a value
 _NEXT_DOCUMENT = re.compile(r"\n---\s")  # far quicker to search for than the next
 _DOCUMENT_START = re.compile(r"(?<![^\n\x85\u2028\u2029])---(?=\s|\Z)")
@@ -90,6 +92,10 @@ def syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         return line, "it is indented with a tab; use spaces"
     if text.startswith("```", _start_of(line, text)):
         return line, "it is a Markdown fence; remove it"
+    if _SLASH_COMMENT.search(text):
+        return line, f"{error.problem}; neither has // comments, so remove them"
+    if _COMMA_AFTER_JSON_LINE.search(text):
+        return line, f"{error.problem}; JSON Lines has no comma at the end of a line"
     if "\N{NO-BREAK SPACE}" in text:
         return line, f"{error.problem}; if it was pasted, replace its no-break spaces"
     return line, str(error.problem)

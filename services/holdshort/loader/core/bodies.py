@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from email.message import Message
 from email.parser import HeaderParser
-from email.utils import collapse_rfc2231_value
 from urllib.parse import parse_qs
 
 import msgspec
@@ -73,7 +72,7 @@ def _multipart(content_type: str, body: bytes) -> dict[str, list[object]]:
     malformed = BadRequestError(f"the body is not a multipart form of at most {_MAX_PARTS} parts")
     header = Message()
     header["content-type"] = content_type[:_MAX_PART_HEAD_BYTES]
-    if not (boundary := header.get_boundary()):
+    if not (boundary := _parameter(header, "content-type", "boundary").rstrip()):
         raise malformed
     delimiter = b"--" + boundary.encode(errors="replace")
     _, *parts = (b"\r\n" + body).split(b"\r\n" + delimiter, _MAX_PARTS + 1)
@@ -86,11 +85,23 @@ def _multipart(content_type: str, body: bytes) -> dict[str, list[object]]:
         if not (gap and head.startswith(b"\r\n") and len(head) <= _MAX_PART_HEAD_BYTES):
             raise malformed
         headers = HeaderParser().parsestr(head[2:].decode(errors="replace"))
-        if name := headers.get_param("name", header="content-disposition"):
+        if name := _parameter(headers, "content-disposition", "name"):
             _check_plain(
                 headers.get("content-type", ""), headers.get("content-transfer-encoding", "")
             )
             is_json = _is_json(headers.get_content_type())
             value = _json(content) if is_json else content.decode(errors="replace")
-            fields.setdefault(collapse_rfc2231_value(name), []).append(value)
+            fields.setdefault(name, []).append(value)
     return fields
+
+
+def _parameter(headers: Message, header: str, name: str) -> str:
+    """Parsers differ on which of two they take, and on the `name*=` forms of RFC 2231."""
+    unclear = BadRequestError(f"the {header} must give its {name} once, and as plain text")
+    try:
+        values = [value for key, value in headers.get_params([], header) if key.lower() == name]
+    except (TypeError, ValueError):  # in the numbered pieces of another parameter
+        raise unclear from None
+    if len(values) > 1 or re.search(rf"(?i)(?:^|;)\s*{name}\*", headers.get(header, "")):
+        raise unclear
+    return values[0] if values else ""

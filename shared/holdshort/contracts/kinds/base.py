@@ -42,7 +42,12 @@ Group = Annotated[
     str, Meta(pattern=rf"^(?:{DNS_NAME})?\Z", max_length=253, description="an API group or empty")
 ]
 KindName = Annotated[
-    str, Meta(pattern=r"^[A-Za-z][-A-Za-z0-9]*\Z", max_length=63, description="a kind's name")
+    str,
+    Meta(
+        pattern=r"^[A-Za-z][-A-Za-z0-9]*\Z",
+        max_length=63,
+        description="a kind's name in ASCII letters and digits, such as HTTPRoute",
+    ),
 ]
 Port = Annotated[int, Meta(ge=1, le=65535, description="a port from 1 to 65535")]
 
