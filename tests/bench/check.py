@@ -25,6 +25,7 @@ PAST_A_LIMIT = {
         "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
     ),
     "30 million values in one document": lambda: "[" + "1," * 30_000_000 + "1]",
+    "30 million, in lists within the limit": lambda: ("---\n[" + "1," * 1_999_000 + "1]\n") * 15,
 }
 
 

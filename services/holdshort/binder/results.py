@@ -3,9 +3,12 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from holdshort.contracts import tables
-from holdshort.contracts.health import Readiness
+from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
+from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.contracts.records import BindingAddress
 from holdshort.runtime.service import Runtime
 
@@ -42,7 +45,8 @@ class Results:
         self._publish(key)
 
     def _publish(self, key: Key) -> None:
-        result = self.get(World.BUS, key) or self.get(World.CLUSTER, key)
+        on_bus, in_cluster = self.get(World.BUS, key), self.get(World.CLUSTER, key)
+        result = _hiding(on_bus, in_cluster) if on_bus and in_cluster else on_bus or in_cluster
         if result and result.address:
             self._addresses.put(key, result.address)
         else:
@@ -51,3 +55,15 @@ class Results:
             self._runtime.vouch(key, result.readiness)
         else:
             self._runtime.retract(key)
+
+
+def _hiding(on_bus: Result, in_cluster: Result) -> Result:
+    """A binding that the health view cannot show must not pass for a sound one."""
+    if not on_bus.readiness.state.ready:
+        return on_bus
+    hidden = in_cluster.readiness.reason or BinderReason.BOUND
+    message = f"it hides the cluster's binding of this name ({hidden}) from routes; rename one"
+    warning = replace(
+        on_bus.readiness, state=State.WARN, reason=BinderReason.NAMESAKE, message=message
+    )
+    return Result(warning, on_bus.address)

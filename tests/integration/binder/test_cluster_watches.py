@@ -412,6 +412,8 @@ async def test_a_binding_on_the_bus_hides_its_namesake_until_it_is_deleted(
     on_bus = binding(namespace=admin.namespace, workload=route)
     await user.apply(secret("db", admin.namespace, host="bus", port="80"), on_bus)
     await leads_to("bus")
+    said = await user.readiness_becomes("binder", key, state="warn", reason="Namesake")
+    assert "(BoundOnce)" in said["message"]
 
     await stack.stop("binder")  # the hidden address is stored nowhere
     await start_binder()

@@ -5,7 +5,7 @@ import sys
 import pytest
 import yaml
 
-from holdshort.cli.data.files import admit_all, identify_all
+from holdshort.cli.data.files import MAX_MISTAKES, admit_all, identify_all
 from holdshort.contracts.kinds.base import Site
 from tests.support.documents import route, rule, service
 
@@ -83,3 +83,8 @@ def test_starting_a_service_imports_nothing_of_the_data_commands():
     code = "import sys, holdshort.cli.main; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"yaml", "holdshort.client", "holdshort.intake.core"} & set(modules)
+
+
+def test_reading_stops_when_errors_would_fill_memory(check):
+    _, mistakes = check({"a.json": [1] * (MAX_MISTAKES + 5), "b.json": [1]})
+    assert mistakes[MAX_MISTAKES:] == [f"a.json: reading stopped after {MAX_MISTAKES} errors"]

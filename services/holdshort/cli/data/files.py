@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 STANDARD_INPUT = "-"
 MAX_FILE_BYTES = 64 * 1024 * 1024
+MAX_MISTAKES = 10_000
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 
@@ -61,6 +62,10 @@ def read(paths: Iterable[str], judge: Callable[[Source, str], T]) -> Reading[T]:
                     reading.found.append(judge(source, label))
                 except InvalidError as error:
                     reading.mistakes += _placed(error, label, source)
+                if len(reading.mistakes) >= MAX_MISTAKES:
+                    message = f"reading stopped after {len(reading.mistakes)} errors"
+                    reading.mistakes.append(Mistake(label, None, None, message))
+                    return reading
         except InvalidError as error:
             reading.mistakes += _placed(error, label, Source(None))
         except OSError as error:

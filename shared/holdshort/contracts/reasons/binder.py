@@ -26,6 +26,7 @@ class BinderReason(StrEnum):
     KEY_MISSING = "KeyMissing"
     NO_ADDRESS = "NoAddress"
     CONFLICT = "Conflict"
+    NAMESAKE = "Namesake"
     WORKLOAD_NOT_BINDABLE = "WorkloadNotBindable"
     WRITE_FAILED = "WriteFailed"
     TOO_MANY_WATCHES = "TooManyWatches"
