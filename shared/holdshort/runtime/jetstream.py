@@ -141,6 +141,9 @@ async def _create(connection: Connection, stream: Stream, replicas: int) -> dict
         "num_replicas": replicas,
         "allow_direct": True,
     }
+    if stream.on_disk and connection.server_version < (2, 10, 23):
+        # At a stream's limit an older server can drop the oldest messages. At its own, it refuses.
+        config["max_bytes"] = -1
     if stream.republish:
         source, destination = (f"{connection.prefix}.{root}.>" for root in stream.republish)
         config["republish"] = {"src": source, "dest": destination}
