@@ -8,7 +8,7 @@ BENCHMARKS ?= $(sort $(filter-out _%,$(notdir $(basename \
 	$(shell grep -ls '__main__' tests/bench/*.py) \
 	$(patsubst %/__main__.py,%,$(wildcard tests/bench/*/__main__.py))))))
 
-.PHONY: help demo test lint bench tools lock
+.PHONY: help demo test chaos soak lint bench tools lock
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -18,6 +18,12 @@ demo: tools  ## Play the main job against real processes
 
 test: tools  ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
+
+chaos: tools  ## Run the long fault tests; SEED, FAULTS and LAYOUT can be set
+	$(BIN)/pytest -q -s -m long tests/chaos --ignore tests/chaos/test_soak.py $(ARGS)
+
+soak: tools  ## Show that nothing grows under churn; MINUTES and LAYOUT can be set
+	$(BIN)/pytest -q -s -m long tests/chaos/test_soak.py $(ARGS)
 
 lint: $(INSTALLED)  ## Check style, types and the layering of imports
 	$(BIN)/ruff check .

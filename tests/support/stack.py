@@ -1,5 +1,6 @@
 """Real processes on loopback, started one by one, so that a test runs only what it needs."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,10 +9,11 @@ import aiohttp
 import msgspec
 
 from holdshort.cli.components import settings_type
+from holdshort.cli.up.plan import nats_settings
 from holdshort.contracts.components import Component
 from holdshort.runtime.processes import Family
 from holdshort.runtime.programs import NATS
-from holdshort.runtime.settings import Address, variable
+from holdshort.runtime.settings import Address, loopback, variable
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import eventually
 
@@ -26,6 +28,7 @@ class Stack:
         self.gateway_port = free_port()
         self.processes = {}
         self._addresses = {}
+        self._commands = {}
         self._family = Family()
 
     def close(self):
@@ -33,19 +36,25 @@ class Stack:
 
     def spawn(self, name, command, **options):
         """Any program. Its output is shown when a test fails."""
+        self._commands[name] = command, options
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = self._family.start(
                 command, stdout=log, stderr=subprocess.STDOUT, cwd=self.folder, **options
             )
         return self.processes[name]
 
+    def respawn(self, name):
+        """Starts a program that has ended, as it was started before."""
+        command, options = self._commands[name]
+        return self.spawn(name, command, **options)
+
     def log(self, name):
         return (self.folder / f"{name}.log").read_text(errors="replace")
 
     async def start_nats(self):
-        store = self.folder / "nats"
-        port = str(self.nats_port)
-        self.spawn("nats", [NATS.require(), "-js", "-a", "127.0.0.1", "-p", port, "-sd", store])
+        config = self.folder / "nats.conf"
+        config.write_text(json.dumps(nats_settings(loopback(self.nats_port), version=()), indent=2))
+        self.spawn("nats", [NATS.require(), "-c", config, "-sd", self.folder / "nats"])
         await eventually(lambda: accepts(self.nats_port))
 
     def address(self, name, setting="http"):

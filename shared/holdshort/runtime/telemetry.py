@@ -1,8 +1,10 @@
 """Traces and metrics. A trace travels between services in the `traceparent` header."""
 
+import asyncio
 import atexit
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -80,6 +82,16 @@ def start(instance: Instance) -> None:
         identity["service.name"] = instance.component
     resource = Resource.create(identity)
     metrics.set_meter_provider(MeterProvider([PrometheusMetricReader()], resource))
+    meter.create_observable_gauge(
+        "holdshort.tasks",
+        [lambda _: [metrics.Observation(len(asyncio.all_tasks()))]],
+        description="Tasks of the event loop",
+    )
+    meter.create_observable_gauge(
+        "holdshort.memory.blocks",
+        [lambda _: [metrics.Observation(sys.getallocatedblocks())]],
+        description="Blocks that Python has allocated, which show a leak before the memory does",
+    )
 
     if _exports_traces():
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter

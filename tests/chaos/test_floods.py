@@ -1,0 +1,53 @@
+"""More events than anything was sized for."""
+
+import asyncio
+import itertools
+import random
+
+import pytest
+
+from holdshort.intake.trimming import HISTORY_BYTES
+from tests.chaos.resources import Deletion, Invalid, Note, Route
+from tests.chaos.trial import Trial
+from tests.support.commands import holdshort
+
+
+async def test_a_good_revision_outlives_more_invalid_ones_than_the_history_holds(tmp_path):
+    async with Trial.running(tmp_path) as trial:
+        site, key = trial.site, Route.key_of("guarded-0")
+        good = trial.model.versions[key][-1].revision
+        junk = Invalid(key, b'{"spec": "' + b"x" * 200_000)
+        count = HISTORY_BYTES * 9 // 8 // len(junk.body)
+        await trial.flood(itertools.repeat(junk, count), stay_in_log=False)
+        await trial.converge()
+        assert (await site.stream("apply"))["state"]["first_seq"] > good
+
+        for name in itertools.chain(*site.roles.values()):
+            await site.restart(name)
+        await trial.converge()
+        await site.user.verdict_becomes(key, state="warn", reason="Invalid", active_revision=good)
+        asked = ("history", "httproute", "shop/guarded-0", "-o", "json")
+        oldest, *_ = (await holdshort(*asked, bus=site.stack.nats_url)).json()["revisions"]
+        assert (oldest["revision"], oldest["current"]) == (good, True)
+
+
+def burst(trial, count):
+    """Edits and deletions of one name for each hundred events, with other changes among them."""
+    chance = random.Random(count)
+    for serial in range(count):
+        name = f"burst-{chance.randrange(count // 100)}"
+        made = chance.choice([Route(name, serial, service="web"), Note(name, str(serial))])
+        yield Deletion(made.key) if chance.random() < 0.1 else made
+        if serial % 100 == 0:
+            yield from trial.changes.some(1)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("count", [3000, pytest.param(100_000, marks=pytest.mark.long)])
+async def test_a_burst_is_worked_through_though_intake_dies_in_it(tmp_path, count):
+    async with Trial.running(tmp_path) as trial:
+        events = burst(trial, count)
+        await trial.flood(itertools.islice(events, count // 2))
+        await asyncio.gather(trial.site.restart("intake-0"), trial.flood(events))
+        await trial.converge(seconds=600)
+        assert trial.acknowledged > count

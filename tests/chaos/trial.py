@@ -1,0 +1,132 @@
+"""A site under traffic, a publisher that keeps the model, and the count of broken promises."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import random
+import time
+
+import aiohttp
+
+from tests.chaos.changes import Changes
+from tests.chaos.model import Model
+from tests.chaos.outcome import Comparison, missing_from_the_log
+from tests.chaos.resources import Resource
+from tests.chaos.site import Site
+from tests.chaos.traffic import Traffic
+from tests.support.waiting import eventually
+
+PATIENCE = 90
+
+
+class Trial:
+    def __init__(self, site, session, seed):
+        self.site = site
+        self.model = Model()
+        self.changes = Changes(random.Random(f"changes {seed}"))
+        self.traffic = Traffic(site, self.model, session)
+        self.acknowledged = 0
+        self.lost = []
+        self._receipts = []
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def running(cls, folder, layout="single", seed=0, requests_per_second=100):
+        """Begins with everything working, and ends by checking the three promises."""
+        async with (
+            Site.running(folder, layout) as site,
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30)) as session,
+        ):
+            trial = cls(site, session, seed)
+            await trial.publish(*trial.changes.opening())
+            await trial.converge()
+            requests = asyncio.create_task(trial.traffic.run(requests_per_second))
+            try:
+                yield trial
+                await trial.converge()
+                await trial.publish(*trial.changes.closing())
+                await trial.converge()
+            finally:
+                print(trial.summary())
+                requests.cancel()
+                with contextlib.suppress(asyncio.CancelledError):
+                    await requests
+            assert trial.traffic.counts["public"] > 0
+            assert trial.traffic.counts["protected"] > 0
+
+    async def offer(self, event):
+        """Sends an event once. Returns the bus's refusal or silence, or None if it is stored."""
+        version, body = self.model.sending(event), self._body(event)
+        ack = await self.site.user.request(f"holdshort.apply.{event.key}", body)
+        if ack is None or "error" in ack:
+            return ack["error"]["description"] if ack else "no answer"
+        self._note(event, version, body, ack["seq"])
+        return None
+
+    async def flood(self, events, stay_in_log=True):
+        """Sends events in order as fast as the bus takes them. It has to take each."""
+        request, events = self.site.user.nats.request, iter(events)
+        while some := list(itertools.islice(events, 128)):
+            sent = [(event, self.model.sending(event), self._body(event)) for event in some]
+            acks = await asyncio.gather(
+                *(request(f"holdshort.apply.{one.key}", body, PATIENCE) for one, _, body in sent)
+            )
+            for one, ack in zip(sent, acks, strict=True):
+                self._note(*one, json.loads(ack.data)["seq"])
+            if not stay_in_log:
+                self._receipts.clear()
+
+    def _body(self, event):
+        if isinstance(event, Resource):
+            return json.dumps(event.document(self.site)).encode()
+        return event.body
+
+    def _note(self, event, version, body, revision):
+        self.model.acknowledged(event, version, revision)
+        self._receipts.append((revision, event.key, body))
+        self.acknowledged += 1
+
+    async def publish(self, *events, pause=0):
+        """Sends each event until it is acknowledged, and only then the next."""
+        for event in events:
+            await eventually(lambda e=event: self.offer(e), lambda no: not no, seconds=PATIENCE)
+            await asyncio.sleep(pause)
+
+    async def converge(self, seconds=PATIENCE):
+        """Waits until the system agrees with the model, and fails if any promise was broken."""
+        receipts, self._receipts = self._receipts, []
+        self.lost += [event async for event in missing_from_the_log(self.site, receipts)]
+        deadline = time.monotonic() + seconds
+        while True:
+            comparison = Comparison(self.site, self.model, self.traffic)
+            differences = await comparison.differences()
+            if not differences or time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.3)
+        self.lost += comparison.lost
+        await self.traffic.drain()
+        self.check_promises()
+        assert not differences, _listed(f"not converged after {seconds} s", differences)
+        self.model.agreed(comparison.serving)
+
+    def _broken(self):
+        return {
+            "acknowledged events lost": self.lost,
+            "wrongly allowed requests": self.traffic.wrongly_allowed,
+            "failed public requests": self.traffic.failed_public,
+        }
+
+    def check_promises(self):
+        for title, cases in self._broken().items():
+            assert not cases, _listed(title, cases)
+
+    def summary(self):
+        rows = {"acknowledged events": self.acknowledged}
+        rows |= {f"requests, {sort}": count for sort, count in sorted(self.traffic.counts.items())}
+        rows |= {title: len(cases) for title, cases in self._broken().items()}
+        return "".join(f"\n{title:<32}{count:>8,}" for title, count in rows.items())
+
+
+def _listed(title, cases):
+    return "\n".join([f"{title}: {len(cases)}", *cases[:10]])
