@@ -1,0 +1,94 @@
+"""Two copies of xds, each with the proxies that happen to have reached it."""
+
+import asyncio
+import json
+import signal
+
+import pytest
+
+from tests.support.commands import holdshort
+from tests.support.documents import endpoints, gateway, listener, route, rule, service
+from tests.support.envoy import Envoy, echo_backend
+from tests.support.ports import free_port
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+async def copies(stack, user):
+    stack.launch("xds", name="second")
+    await stack.start("intake", "xds", "health-aggregator")
+    await stack.ready("second")
+    async with echo_backend() as backend:
+        await user.apply(service("web"), endpoints("web", backend.port))
+        yield
+
+
+async def test_a_copy_without_the_proxy_leaves_the_verdict_to_the_other(stack, user):
+    revision = await user.apply(route("web"))
+    await user.verdict_becomes(route("web"), state="not_ready", reason="NoProxy")
+    await Envoy.start(stack, xds="second")
+    await user.readiness_becomes("xds", route("web"), reason="NoProxy")
+    await user.verdict_becomes(route("web"), state="ok", active_revision=revision)
+
+    await stack.stop("envoy")
+    await user.verdict_becomes(route("web"), state="not_ready", reason="NoProxy")
+
+
+async def test_a_route_on_two_gateways_needs_a_proxy_of_each_on_some_copy(stack, user):
+    parents = [{"name": "inner"}, {"name": "outer"}]
+    await user.apply(*(gateway(parent["name"], listener(free_port())) for parent in parents))
+    await user.apply(route("web", parentRefs=parents))
+    await Envoy.start(stack, "gateway.shop.inner", "inner")
+    await user.verdict_becomes(route("web"), state="warn", reason="NoProxy")
+    await Envoy.start(stack, "gateway.shop.outer", "outer", xds="second")
+    await user.verdict_becomes(route("web"), state="ok")
+
+    listed = await holdshort("get", "proxies", "-o", "json", bus=stack.nats_url)
+    assert [proxy["node"] for proxy in listed.json()] == [
+        f"gateway.shop.{p['name']}" for p in parents
+    ]
+
+
+async def test_explain_hears_the_copy_that_has_the_proxy(stack, user):
+    await Envoy.start(stack, xds="second")
+    await user.apply(route("web"))
+    await user.verdict_becomes(route("web"), state="ok")
+    stack.processes["second"].process.send_signal(signal.SIGSTOP)
+    answers = await user.record("holdshort.query.explain")
+    url = f"http://shop.example:{stack.gateway_port}/"
+
+    async def thaw_once_asked():
+        await eventually(lambda: answers)
+        stack.processes["second"].process.send_signal(signal.SIGCONT)
+
+    explained, _ = await asyncio.gather(
+        holdshort("explain", url, "-o", "json", bus=stack.nats_url), thaw_once_asked()
+    )
+    assert explained.status == 0
+    assert len(explained.json()["proxies"]) == 1
+
+
+async def test_copies_agree_on_the_furthest_revision_while_an_edit_is_held(stack, user):
+    subject = "serving.httproute.shop.web"
+
+    async def store(record):
+        await user.request(f"holdshort.{subject}", json.dumps(record).encode())
+
+    envoy = await Envoy.start(stack, xds="second")
+    missed = await user.apply(route("web", rule("/one"))) + 1
+    await user.verdict_becomes(route("web"), state="ok")
+    first = await user.stored(subject)
+    await user.apply(service("filler"))
+    await user.apply(route("web", rule("/one"), rule("/new", bundle="slow")))
+    await user.verdict_becomes(route("web"), state="warn", reason="BundleNotReady")
+
+    # As a copy would store it that had seen a revision between the two.
+    between = json.loads(json.dumps(first).replace("/one", "/two"))
+    between["route"]["revision"] = missed
+    await store(between)
+    await user.verdict_becomes(route("web"), active_revision=missed)
+    assert (await envoy.status("/one"), await envoy.status("/two")) == (404, 200)
+
+    await store(first)
+    await eventually(lambda: user.stored(subject), lambda stored: stored == between)
+    assert await envoy.status("/two") == 200
