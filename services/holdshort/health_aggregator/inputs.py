@@ -124,6 +124,8 @@ class Inputs:
         try:
             self._view.roster.take(instance, report, change.stored_at, self.now())
         except RefusedReportError as refusal:
+            if self._has_run and not self._is_live:
+                return  # a replay shows again what we had heard
             _reports.add(1, {"outcome": refusal.outcome})
             log.warning("ignored a report of %s: %s", instance, refusal)
             return

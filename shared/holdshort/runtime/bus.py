@@ -33,7 +33,6 @@ class Bus:
         self.jobs: list[Job] = []
         self.connection: Connection | None = None
         self.epochs: dict[Stream, str] = {}
-        self.is_cluster = False
         self.store = StoreGuard(health)
         self._settings = settings
         self._name = str(instance)
@@ -64,8 +63,7 @@ class Bus:
         ):
             tasks.create_task(connection.watch_for_loss())
             self.epochs = await jetstream.ensure_streams(connection, settings.stream_replicas)
-            self.is_cluster = bool(jetstream.leader(await jetstream.info(connection, REPORTS)))
-            if self.is_cluster:
+            if connection.is_cluster:
                 tasks.create_task(_watch_for_minority(connection))
                 # A cluster that restarts whole keeps a memory stream's name, and not its sequences.
                 self.epochs |= {s: secrets.token_hex(8) for s in self.epochs if not s.on_disk}

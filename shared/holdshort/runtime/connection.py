@@ -88,6 +88,10 @@ class Connection:
         version = self._client.connected_server_version
         return version.major, version.minor, version.patch
 
+    @property
+    def is_cluster(self) -> bool:
+        return "cluster" in self._client._server_info
+
     def new_inbox(self) -> str:
         return f"{self.identity.inbox if self.identity else '_INBOX'}.{secrets.token_hex(8)}"
 

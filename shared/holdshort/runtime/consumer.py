@@ -25,6 +25,7 @@ _SILENCE_SECONDS = 8
 _FROZEN_SECONDS = 60
 _BATCH_SIZE = 256
 _PLACEMENTS = 40
+_PLACING_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -144,13 +145,30 @@ async def _create_on_leader(
     """A cluster puts a consumer on any of the stream's servers, and one that lags would show a
     part as the whole. Those that we pass over have no subscriber, and expire."""
     name = jetstream.stream_name(connection, stream)
-    for _ in range(_PLACEMENTS):
+
+    async def attempt() -> tuple[str, dict[str, Any]] | None:
         inbox = connection.new_inbox()
         request = {"stream_name": name, "config": config | {"deliver_subject": inbox}}
         made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", request)
         server = jetstream.leader(made)
         if server is None or server == jetstream.leader(await jetstream.info(connection, stream)):
             return inbox, made
+        return None
+
+    # For minutes a dead server is still given consumers, and those requests get no answer.
+    patience = _PLACING_SECONDS if connection.is_cluster else None
+    pending: set[asyncio.Task[tuple[str, dict[str, Any]] | None]] = set()
+    try:
+        for _ in range(_PLACEMENTS):
+            pending.add(asyncio.create_task(attempt()))
+            done, _ = await asyncio.wait(pending, timeout=patience, return_when="FIRST_COMPLETED")
+            if placed := next(filter(None, (task.result() for task in done)), None):
+                return placed
+            pending -= done
+    finally:
+        for task in pending:
+            task.cancel()
+        await asyncio.gather(*pending, return_exceptions=True)
     raise BusError(f"cannot read the stream {name} from its leader")
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from holdshort.contracts.streams import FORMAT_VERSION, REPORTS, STREAMS, Stream
-from holdshort.runtime.connection import Connection, Headers, Message
+from holdshort.runtime.connection import REQUEST_SECONDS, Connection, Headers, Message
 from holdshort.runtime.errors import RefusedError, StartupError
 
 TOMBSTONE_HEADER = "Holdshort-Deleted"
@@ -20,6 +20,7 @@ SAFE_TO_REPLICATE = (2, 10, 23)
 _NO_SUCH_STREAM = 10059
 _NO_SUCH_MESSAGE = 10037
 _RACE_SECONDS = 1
+_ELECTION_SECONDS = 5  # what is asked during one is never answered, so ask again soon
 _REMOVALS_AT_ONCE = 256
 # One error code covers these and real failures, so only the words tell them apart.
 _ALREADY_GONE = re.compile("not found|no message found|EOF")
@@ -55,7 +56,8 @@ def stream_name(connection: Connection, stream: Stream) -> str:
 async def call(connection: Connection, api: str, body: object = None) -> dict[str, Any]:
     data = b"" if body is None else msgspec.json.encode(body)
     try:
-        answer = await connection.request(f"$JS.API.{api}", data)
+        seconds = _ELECTION_SECONDS if connection.is_cluster else REQUEST_SECONDS
+        answer = await connection.request(f"$JS.API.{api}", data, seconds)
     except RefusedError as error:
         raise RefusedError("JetStream does not answer; is it enabled on the server?") from error
     return _checked(answer)
@@ -88,8 +90,10 @@ async def ensure_streams(connection: Connection, replicas: int = 1) -> dict[Stre
             "--stream-replicas needs NATS 2.10.23 or later: "
             "earlier clusters let several writers win one compare-and-set"
         )
+    if replicas > 1 and not connection.is_cluster:
+        raise StartupError(f"--stream-replicas is {replicas}, and NATS is not a cluster")
     found = {stream: await _ensure(connection, stream, replicas) for stream in STREAMS}
-    if leader(found[REPORTS]) and not found[REPORTS]["state"]["last_seq"]:
+    if connection.is_cluster and not found[REPORTS]["state"]["last_seq"]:
         # A cluster grants creations that race, and the last one's epoch stays.
         await asyncio.sleep(_RACE_SECONDS)
         found = {stream: await info(connection, stream) for stream in STREAMS}
@@ -105,8 +109,6 @@ async def _ensure(connection: Connection, stream: Stream, replicas: int) -> dict
         described = await _create(connection, stream, replicas)
     _description(described)
     if (config := described["config"])["num_replicas"] < replicas:
-        if not leader(described):
-            raise StartupError(f"--stream-replicas is {replicas}, and NATS is not a cluster")
         more = config | {"num_replicas": replicas}
         return await call(connection, f"STREAM.UPDATE.{config['name']}", more)
     return described

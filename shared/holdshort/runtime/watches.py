@@ -87,7 +87,6 @@ class Watches(Generic[D, H]):
     ) -> None:
         self._table = tables.accepted(document)
         self._decode = msgspec.json.Decoder(self._table.value_type).decode
-        self._bus = runtime.bus
         self._on_change = on_change
         self._watches: dict[Target, _Watch[D, H]] = {}
         self._held: dict[H, frozenset[Target]] = {}
@@ -156,13 +155,13 @@ class Watches(Generic[D, H]):
                 subscriptions[target] = await connection.subscribe(
                     f"{_ANNOUNCED}.{target}", lambda message: self._announced(watch, message)
                 )
-                self._load(watch, await _read(connection, target, self._bus.is_cluster))
+                self._load(watch, await _read(connection, target))
 
         def read_all(_: object = None) -> None:
             for target in self._watches:
                 self._unsettle(target)
 
-        if self._bus.is_cluster:  # only a leader announces, so a change of leader can lose some
+        if connection.is_cluster:  # only a leader announces, so a change of leader can lose some
             stream = jetstream.stream_name(connection, streams.ACCEPTED)
             await connection.subscribe(f"{_LEADER_ELECTED}.{stream}", read_all)
         self._unsettled = {}
@@ -229,11 +228,11 @@ def _entry(subject: str, message: Message) -> Entry | None:
     return Entry(subject, message.data, message.headers, int(sequence), 0)
 
 
-async def _read(connection: Connection, target: Target, is_cluster: bool) -> dict[str, Entry]:
+async def _read(connection: Connection, target: Target) -> dict[str, Entry]:
     subject = f"{_STORED}.{target}"
     if isinstance(target, KindIn):
         return await consumer.scan(connection, streams.ACCEPTED, subject.removesuffix(">"))
-    if is_cluster:  # a direct get is cheaper, and may be answered by a server that lags
+    if connection.is_cluster:  # a direct get is cheaper, and may be answered by a server that lags
         entry = await jetstream.last(connection, streams.ACCEPTED, subject)
         return {subject: entry} if entry else {}
     stream = jetstream.stream_name(connection, streams.ACCEPTED)

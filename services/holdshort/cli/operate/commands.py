@@ -178,7 +178,9 @@ def restore(
     force: Annotated[
         bool, typer.Option("--force", help="Go on although something that routes need is lacking.")
     ] = False,
-    timeout: Timeout = "60s",
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the services get to catch up.")
+    ] = "60s",
     nats_url: NatsUrl = None,
     prefix: Prefix = None,
     zone: Zone = None,
