@@ -54,6 +54,7 @@ class Cluster(Stack):
         if len(self.nodes) > 1:
             settings["cluster"] = {
                 "name": "holdshort",
+                "pool_size": -1,  # as in deploy/cluster/nats.conf
                 "listen": self.address(node, "routes"),
                 "routes": [f"nats://{self.address(peer, 'routes')}" for peer in self.nodes],
             }
