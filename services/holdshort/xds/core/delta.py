@@ -20,6 +20,7 @@ class _Subscription:
     sent: dict[str, str] = field(default_factory=dict)  # the version it has, or has on the way
     due: set[str] = field(default_factory=set)
     singly: set[str] = field(default_factory=set)  # were in a refused response, with others
+    awaited: set[str] = field(default_factory=set)  # need an answer, be it that they are gone
     owes_answer: bool = False  # Envoy waits for a first response, even an empty one
     is_open: bool = False
 
@@ -37,7 +38,8 @@ class DeltaStream:
         if (kind := _TYPES.get(request.type_url)) is None:
             return
         subscription = self._subscriptions[kind]
-        if not subscription.asked:
+        is_first = not subscription.asked
+        if is_first:
             subscription.asked = True
             subscription.sent.update(request.initial_resource_versions)
             subscription.owes_answer = kind in _WHOLESALE
@@ -50,6 +52,8 @@ class DeltaStream:
                 subscription.sent.pop(name, None)
             if name in subscription.released:
                 subscription.due.add(name)
+        if is_first and kind is Type.ENDPOINTS and not self._subscriptions[Type.CLUSTER].asked:
+            self._finish_warming()
         answered = self._unanswered.pop(request.response_nonce, None)
         if answered and request.HasField("error_detail"):
             self._on_refusal(answered, request.error_detail.message)
@@ -118,8 +122,10 @@ class DeltaStream:
             resource = subscription.released.get(name)
             if resource is None:
                 # The others go when the proxy stops asking for them.
-                if kind in _WHOLESALE and name in subscription.sent:
-                    del subscription.sent[name]
+                if name in subscription.awaited or (
+                    kind in _WHOLESALE and name in subscription.sent
+                ):
+                    subscription.sent.pop(name, None)
                     removed.append(name)
             elif subscription.sent.get(name) != resource.version and (
                 kind in _WHOLESALE or name in subscription.names
@@ -132,7 +138,15 @@ class DeltaStream:
                     scopes = self._subscriptions[Type.SCOPE].released
                     self._send_again(scope.id for scope in scopes.values())
         subscription.due.clear()
+        subscription.awaited.clear()
         return resources, removed
+
+    def _finish_warming(self) -> None:
+        """An earlier stream ended between a cluster and its endpoints. Envoy asks for no clusters
+        until it has an answer for those, and does not say which they are."""
+        subscription = self._subscriptions[Type.ENDPOINTS]
+        subscription.awaited = set(subscription.names)
+        self._send_again((Type.ENDPOINTS, name) for name in subscription.names)
 
     def _send_again(self, resources: Iterable[ResourceId]) -> None:
         """A cluster warms until it gets its endpoints, and a listener its scopes. Envoy does

@@ -1,0 +1,49 @@
+"""An xds dies half-way through a change, and leaves Envoy waiting for the rest."""
+
+import asyncio
+
+import pytest
+
+from holdshort.runtime.settings import loopback
+from holdshort.xds import server
+from holdshort.xds.core import clusters
+from holdshort.xds.core.delta import DeltaStream
+from holdshort.xds.core.resources import Type
+from tests.support.documents import endpoints, route, rule, service
+from tests.support.envoy import Envoy, echo_backend, traffic
+from tests.support.waiting import eventually
+
+
+async def send_a_cluster_and_no_endpoints(stack, envoy, name):
+    cluster, _ = clusters.discovered(name, [], {"connect_timeout": {"seconds": 7}})
+
+    async def dying_xds(requests, peer, send):
+        stream = DeltaStream()
+        stream.receive(await anext(requests))
+        stream.release([Type.CLUSTER], {cluster.id: cluster})
+        await send(next(stream.responses()))
+        await asyncio.Future()
+
+    port = int(stack.address("xds", "grpc").rpartition(":")[2])
+    async with server.serving(loopback(port), dying_xds):
+        await eventually(lambda: envoy.stat("^cluster_manager.warming_clusters$"))
+
+
+@pytest.mark.parametrize("cluster", ["service/shop/web/80", "service/shop/since-deleted/80"])
+async def test_the_next_xds_finishes_a_cluster_that_was_left_warming(stack, user, cluster):
+    await stack.start("intake", "xds")
+    envoy = await Envoy.start(stack)
+    async with echo_backend() as web:
+        await user.apply(service("web"), endpoints("web", web.port), route("old", rule("/old")))
+        await user.readiness_becomes("xds", route("old"), state="ok")
+
+        async with traffic(lambda: envoy.status("/old"), clients=1) as statuses:
+            await stack.kill("xds")
+            await send_a_cluster_and_no_endpoints(stack, envoy, cluster)
+            await stack.start("xds")
+            await user.apply(new := route("new", rule("/new")))
+            await user.readiness_becomes("xds", new, state="ok")
+
+        assert set(statuses) == {200}
+        assert await envoy.status("/new") == 200
+        assert await envoy.stat("^cluster_manager.warming_clusters$") == 0
