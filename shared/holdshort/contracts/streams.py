@@ -22,6 +22,7 @@ class Stream:
     max_bytes: int
     compacted: bool = True
     max_message_bytes: int = -1
+    strictly_ordered: bool = False  # its one writer stores nothing past a write that was refused
     # Stored writes under the first root are announced to plain subscribers under the second.
     republish: tuple[str, str] | None = None
 
@@ -31,7 +32,11 @@ class Stream:
 
 LOG = Stream(subjects.APPLY, on_disk=True, max_bytes=512 * MIB, compacted=False)
 ACCEPTED = Stream(
-    "accepted", on_disk=True, max_bytes=512 * MIB, republish=("accepted.resource", "changed")
+    "accepted",
+    on_disk=True,
+    max_bytes=512 * MIB,
+    strictly_ordered=True,
+    republish=("accepted.resource", "changed"),
 )
 SERVING = Stream("serving", on_disk=True, max_bytes=256 * MIB)
 OUTPUT = Stream("output", on_disk=True, max_bytes=128 * MIB)

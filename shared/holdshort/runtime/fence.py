@@ -15,25 +15,39 @@ from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.lease import Lease
 
 _WRITER_HEADER = "Holdshort-Writer"
+_FOLLOWS_HEADER = "Nats-Expected-Last-Sequence"
 _STORING_SECONDS = 1  # a subscriber hears a write before the stream has stored it
 
 
 class Fence:
     def __init__(self, stream: Stream, lease: Lease, boot: str) -> None:
-        self.lease = lease
+        self._lease = lease
         self._stream = stream
         self._boot = boot
         self._sequences: dict[str, int] = {}
+        self._newest: int | None = None  # of a strictly ordered stream, where we know it
         self._surveyed: set[str] = set()
         self._overheard: set[str] = set()
         self._stirred = asyncio.Event()
 
-    def headers(self, subject: str) -> Headers:
+    async def open(self, connection: Connection) -> None:
+        """Returns when a batch may be sent."""
+        await self._lease.held()
+        while self._stream.strictly_ordered and self._newest is None:
+            self._newest = (await jetstream.info(connection, self._stream))["state"]["last_seq"]
+            await self._lease.held()
+
+    def headers(self, subject: str, place_in_batch: int) -> Headers:
         expected = self._sequences.get(subject, 0)
-        return {jetstream.EXPECTED_HEADER: str(expected), _WRITER_HEADER: self._boot}
+        headers = {jetstream.EXPECTED_HEADER: str(expected), _WRITER_HEADER: self._boot}
+        if self._newest is not None:
+            headers[_FOLLOWS_HEADER] = str(self._newest + place_in_batch)
+        return headers
 
     def stored(self, subject: str, sequence: int) -> None:
-        self._sequences[subject] = max(sequence, self._sequences.get(subject, 0))
+        self._note(subject, sequence)
+        if self._newest is not None:
+            self._newest = sequence
 
     def removed(self, subject: str, sequence: int) -> None:
         if self._sequences.get(subject) == sequence:
@@ -44,15 +58,15 @@ class Fence:
         for entry in entries:
             if prefix in self._surveyed:
                 self._refuse_if_foreign(entry)
-            self.stored(entry.subject, entry.sequence)
+            self._note(entry.subject, entry.sequence)
         self._surveyed.add(prefix)
 
     async def look_again(self, connection: Connection, subject: str) -> None:
         """A write of our own may have been stored although its acknowledgement was lost."""
-        before = self._sequences.get(subject, 0)
+        before, self._newest = self._sequences.get(subject, 0), None
         if entry := await jetstream.last(connection, self._stream, subject):
             self._refuse_if_foreign(entry)
-            self.stored(subject, entry.sequence)
+            self._note(subject, entry.sequence)
         else:
             self.removed(subject, before)
 
@@ -73,6 +87,9 @@ class Fence:
             await asyncio.sleep(_STORING_SECONDS)
             for subject in subjects:
                 await self.look_again(connection, subject)
+
+    def _note(self, subject: str, sequence: int) -> None:
+        self._sequences[subject] = max(sequence, self._sequences.get(subject, 0))
 
     def _refuse_if_foreign(self, entry: Entry) -> None:
         is_new = entry.sequence > self._sequences.get(entry.subject, 0)

@@ -124,32 +124,27 @@ class Writer:
                 self._fence.removed(subject, sequence)
 
     async def _store_batch(self, connection: Connection) -> None:
-        fence = self._fence
-        if fence:
-            await fence.lease.held()
+        if self._fence:
+            await self._fence.open(connection)
         batch = list(itertools.islice(self._unacknowledged.items(), _BATCH_SIZE))
         count = self._count
-        outcomes = await jetstream.store(
-            connection,
-            ((subject, write.data, self._headers(subject, write)) for subject, write in batch),
-        )
+        messages = [
+            (subject, write.data, self._headers(subject, write, place))
+            for place, (subject, write) in enumerate(batch)
+        ]
         refusal = None
+        outcomes = await jetstream.store(connection, messages)
         for (subject, write), outcome in zip(batch, outcomes, strict=True):
-            if isinstance(outcome, RefusedError):
-                if fence and outcome.code in jetstream.CONFLICTS:
-                    await fence.look_again(connection, subject)
-                else:
-                    refusal = f"the bus refused {subject}: {outcome}"
-                    self._unacknowledged.move_to_end(subject)
+            if not isinstance(outcome, RefusedError):
+                self._acknowledge(subject, write, outcome, sent_at=count)
                 continue
-            if fence:
-                fence.stored(subject, outcome)
-            if (newest := self._unacknowledged[subject]) is write:
-                del self._unacknowledged[subject]
+            if self._fence and outcome.code in jetstream.CONFLICTS:
+                await self._fence.look_again(connection, subject)
             else:
-                self._unacknowledged[subject] = newest._replace(number=count + 1)
-            if jetstream.TOMBSTONE_HEADER in write.headers:
-                self._expire_later(subject, outcome)
+                refusal = f"the bus refused {subject}: {outcome}"
+            if self.stream.strictly_ordered:
+                break
+            self._unacknowledged.move_to_end(subject)  # those behind it may make room
         self._progress.set()
         if refusal is None:
             self._health.clear(self)
@@ -157,10 +152,19 @@ class Writer:
             self._health.set(self, State.ERROR, RuntimeReason.WRITE_REFUSED, refusal)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def _headers(self, subject: str, write: _Write) -> Headers | None:
-        return (
-            write.headers | self._fence.headers(subject) if self._fence else write.headers or None
-        )
+    def _acknowledge(self, subject: str, write: _Write, sequence: int, sent_at: int) -> None:
+        if self._fence:
+            self._fence.stored(subject, sequence)
+        if (newest := self._unacknowledged[subject]) is write:
+            del self._unacknowledged[subject]
+        else:
+            self._unacknowledged[subject] = newest._replace(number=sent_at + 1)
+        if jetstream.TOMBSTONE_HEADER in write.headers:
+            self._expire_later(subject, sequence)
+
+    def _headers(self, subject: str, write: _Write, place: int) -> Headers | None:
+        fenced = self._fence.headers(subject, place) if self._fence else {}
+        return write.headers | fenced or None
 
     def _expire_later(self, subject: str, sequence: int) -> None:
         self._tombstones.append((time.monotonic() + TOMBSTONE_SECONDS, subject, sequence))

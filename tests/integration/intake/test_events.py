@@ -11,7 +11,7 @@ from holdshort.runtime.connection import connect
 from holdshort.runtime.consumer import scan
 from tests.support.documents import route, rule, secret, service
 from tests.support.user import key_of
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, has
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +82,26 @@ async def test_a_wiped_store_is_made_again_and_followed(stack, user):
 
     assert await user.apply(service("b", port=81)) == 1
     await user.readiness_becomes("intake", service("b"), state="ok", revision=1)
+
+
+async def test_no_change_overtakes_one_that_was_refused(stack, user):
+    async def limit_size(size):
+        info = await user.nats.jetstream().stream_info("HOLDSHORT_ACCEPTED")
+        await user.nats.jetstream().update_stream(info.config.evolve(max_msg_size=size))
+
+    large = service("large")
+    large["metadata"]["annotations"] = {"note": "x" * 5000}
+    await stack.stop("intake")
+    await limit_size(2000)
+    await user.apply(service("first"), large, service("small"))
+    stack.launch("intake")
+    await eventually(lambda: user.stored("report.intake.test"), has(reason="WriteRefused"))
+    assert await user.stored("accepted.resource.service.shop.first")
+    assert await user.stored("accepted.resource.service.shop.small") is None
+
+    await limit_size(-1)
+    await user.readiness_becomes("intake", service("small"), state="ok")
+    assert await user.stored("accepted.resource.service.shop.large")
 
 
 async def test_no_message_stops_intake(stack, user):
