@@ -6,10 +6,16 @@ import random
 
 import pytest
 
+from holdshort.contracts.streams import REPORTS
 from holdshort.intake.trimming import HISTORY_BYTES
+from holdshort.runtime import jetstream
+from holdshort.runtime.connection import connect
+from holdshort.runtime.consumer import scan
 from tests.chaos.resources import Deletion, Invalid, Note, Route
 from tests.chaos.trial import Trial
 from tests.support.commands import holdshort
+from tests.support.envoy import traffic
+from tests.support.waiting import PATIENCE
 
 
 async def test_a_good_revision_outlives_more_invalid_ones_than_the_history_holds(tmp_path):
@@ -51,3 +57,16 @@ async def test_a_burst_is_worked_through_though_intake_dies_in_it(tmp_path, coun
         await asyncio.gather(trial.site.restart("intake-0"), trial.flood(events))
         await trial.converge(seconds=600)
         assert trial.acknowledged > count
+
+
+async def test_a_reader_catches_up_with_a_stream_that_is_never_idle(stack):
+    async with connect(stack.nats_url, "holdshort", "test") as connection:
+        await jetstream.ensure_streams(connection)
+
+        async def overwrite():
+            await jetstream.store(connection, [(f"report.a.{n}", b"{}", None) for n in range(6)])
+            await asyncio.sleep(0.001)
+
+        async with traffic(overwrite), asyncio.timeout(PATIENCE):
+            for _ in range(100):
+                assert len(await scan(connection, REPORTS, "report.")) == 6

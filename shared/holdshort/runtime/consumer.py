@@ -1,6 +1,7 @@
 """Reads a stream in order through an ephemeral push consumer, and knows when it has caught up."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
@@ -24,6 +25,7 @@ _SILENCE_SECONDS = 8
 # A reader that was frozen for longer may have missed a tombstone, and must replay.
 _FROZEN_SECONDS = 60
 _BATCH_SIZE = 256
+_RECOUNT_SECONDS = 0.1
 _PLACEMENTS = 40
 _PLACING_SECONDS = 0.25
 
@@ -47,6 +49,8 @@ class Consumer:
         self._delivered = 0
         self._all_there_was: int | None = None
         self._last_read = time.monotonic()
+        self._name = ""  # <stream>.<consumer>
+        self._recount_at = 0.0
 
     def __aiter__(self) -> Self:
         return self
@@ -54,6 +58,9 @@ class Consumer:
     async def __anext__(self) -> list[Entry]:
         if not self.caught_up and self._all_there_was == self._delivered:
             self.caught_up = True
+            return []
+        if await self._was_miscounted():
+            self.caught_up, self.behind = True, 0
             return []
         await self._wait_for_messages()
         batch: list[Entry] = []
@@ -65,6 +72,24 @@ class Consumer:
             elif (entry := self._entry(message)).subject.startswith(self._prefixes):
                 batch.append(entry)
         return batch
+
+    async def has_read_all(self) -> bool:
+        """Asks the server, since a reader that was held up cannot know what it has missed."""
+        found = await jetstream.call(self._connection, f"CONSUMER.INFO.{self._name}")
+        return not found["num_pending"] and found["delivered"]["consumer_seq"] <= self._delivered
+
+    async def _was_miscounted(self) -> bool:
+        """An older server counts a message as pending for good if it is replaced before it is
+        sent. A heartbeat would show that, but a busy stream has none. Asking makes it recount."""
+        if self._messages or not self.behind or self._connection.server_version >= (2, 10, 23):
+            return False
+        self._arrived.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._recount_at - time.monotonic()):
+                await self._arrived.wait()
+                return False
+        self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+        return await self.has_read_all()
 
     async def _wait_for_messages(self) -> None:
         if self._messages:
@@ -128,6 +153,7 @@ async def consume(
         **_filters(connection, prefixes),
     }
     inbox, made = await _create_on_leader(connection, stream, config)
+    consumer._name = f"{made['stream_name']}.{made['name']}"
     if made["num_pending"] == 0:
         consumer._all_there_was = made["delivered"]["consumer_seq"]
     unsubscribe = await connection.subscribe(inbox, consumer._on_message)

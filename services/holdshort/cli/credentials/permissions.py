@@ -162,7 +162,7 @@ class Accounts:
 
     def _reading(self, read: Collection[Stream]) -> Iterator[str]:
         yield from self._api(["CONSUMER.CREATE", "STREAM.MSG.GET"], read)
-        yield from (f"{call}.>" for call in self._api(["DIRECT.GET"], read))
+        yield from (f"{call}.>" for call in self._api(["DIRECT.GET", "CONSUMER.INFO"], read))
         yield "$JS.FC.>"  # flow control
 
     def _api(self, calls: Iterable[str], of: Collection[Stream]) -> list[str]:
