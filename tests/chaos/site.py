@@ -27,6 +27,16 @@ LAYOUTS = {
 }
 
 
+def also_using(stack, names, bootstrap):
+    """Gives an Envoy more copies of xds to connect to."""
+    (cluster,) = bootstrap["static_resources"]["clusters"]
+    for name in names:
+        host, port = stack.address(name, "grpc").split(":")
+        address = {"socket_address": {"address": host, "port_value": int(port)}}
+        (group,) = cluster["load_assignment"]["endpoints"]
+        group["lb_endpoints"].append({"endpoint": {"address": address}})
+
+
 class Site:
     def __init__(self, folder, layout):
         copies, make_stack = LAYOUTS[layout]
@@ -73,16 +83,8 @@ class Site:
                 await self.stack.ready(name)
         first, *others = self.services["xds"]
         self.envoy = await Envoy.start(
-            self.stack, xds=first, edit=functools.partial(self._add_xds, others)
+            self.stack, xds=first, edit=functools.partial(also_using, self.stack, others)
         )
-
-    def _add_xds(self, names, bootstrap):
-        (cluster,) = bootstrap["static_resources"]["clusters"]
-        for name in names:
-            host, port = self.stack.address(name, "grpc").split(":")
-            address = {"socket_address": {"address": host, "port_value": int(port)}}
-            (group,) = cluster["load_assignment"]["endpoints"]
-            group["lb_endpoints"].append({"endpoint": {"address": address}})
 
     def process(self, name):
         return psutil.Process(self.stack.processes[name].pid)

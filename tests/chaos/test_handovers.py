@@ -1,6 +1,7 @@
-"""An xds dies half-way through a change, and leaves Envoy waiting for the rest."""
+"""One xds dies at a bad moment, and another takes its proxy over."""
 
 import asyncio
+import functools
 
 import pytest
 
@@ -9,9 +10,11 @@ from holdshort.xds import server
 from holdshort.xds.core import clusters
 from holdshort.xds.core.delta import DeltaStream
 from holdshort.xds.core.resources import Type
+from tests.chaos.site import also_using
 from tests.support.documents import endpoints, route, rule, service
 from tests.support.envoy import Envoy, echo_backend, traffic
-from tests.support.waiting import eventually
+from tests.support.relay import Relay
+from tests.support.waiting import eventually, has
 
 
 async def send_a_cluster_and_no_endpoints(stack, envoy, name):
@@ -47,3 +50,25 @@ async def test_the_next_xds_finishes_a_cluster_that_was_left_warming(stack, user
         assert set(statuses) == {200}
         assert await envoy.status("/new") == 200
         assert await envoy.stat("^cluster_manager.warming_clusters$") == 0
+
+
+async def test_a_proxy_is_not_taken_back_in_time_by_an_xds_that_lags(stack, user):
+    await stack.start("intake", "xds")
+    envoy = await Envoy.start(stack, edit=functools.partial(also_using, stack, ["lagging"]))
+    async with echo_backend() as web, Relay(stack.nats_port) as relay:
+        await user.apply(service("web"), endpoints("web", web.port), route("admin"))
+        await eventually(envoy.status, lambda status: status == 200)
+        await stack.start("xds", name="lagging", nats_url=f"nats://127.0.0.1:{relay.port}")
+        relay.is_open.clear()
+        await user.apply(route("admin", rule(bundle="absent")))
+        await eventually(envoy.status, lambda status: status == 503)
+
+        async with traffic(envoy.status, clients=1) as statuses:
+            await stack.kill("xds")
+            reached = "^cluster.xds.upstream_rq_200$"
+            before = await envoy.stat(reached)
+            await eventually(lambda: envoy.stat(reached), lambda count: count > before)
+            relay.is_open.set()
+            await user.apply(new := route("new", rule("/new")))
+            await eventually(lambda: user.readiness("xds", new, "lagging"), has(state="ok"))
+        assert set(statuses) == {503}

@@ -10,7 +10,7 @@ import msgspec
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import consume, report_unreadable
+from holdshort.runtime.consumer import Consumer, consume, report_unreadable
 from holdshort.runtime.jetstream import Entry
 
 K = TypeVar("K")
@@ -107,6 +107,12 @@ class Feed:
         self.caught_up = asyncio.Event()
         self.drained = asyncio.Event()  # its tables are as the stream was at one moment
         self._epoch = ""
+        self._consumer: Consumer | None = None
+
+    async def is_current(self) -> bool:
+        """Whether it has handed over all that the stream holds, by the server's word."""
+        consumer = self._consumer if self.caught_up.is_set() else None
+        return consumer is not None and await consumer.has_read_all()
 
     async def run(self, connection: Connection, epoch: str) -> None:
         for follower in self.followers:
@@ -115,6 +121,7 @@ class Feed:
         prefixes = [follower.prefix for follower in self.followers]
         try:
             async with consume(connection, self.stream, prefixes) as consumer:
+                self._consumer = consumer
                 async for batch in consumer:
                     self._share_out(batch)
                     if consumer.caught_up and not self.caught_up.is_set():

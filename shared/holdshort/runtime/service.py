@@ -30,6 +30,7 @@ from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import consumer, telemetry, web
 from holdshort.runtime.bus import Bus, Job
 from holdshort.runtime.connection import Connection
+from holdshort.runtime.errors import BusError
 from holdshort.runtime.feed import Change, Feed, Follower
 from holdshort.runtime.fence import Fence
 from holdshort.runtime.lease import Lease
@@ -45,6 +46,8 @@ V = TypeVar("V")
 Q = TypeVar("Q", bound=Queue[Any])
 
 log = logging.getLogger(__name__)
+
+_ASK_AGAIN_SECONDS = 0.02
 
 
 class Runtime:
@@ -195,6 +198,17 @@ class Runtime:
         """
         while lagging := [feed for feed in self._feeds.values() if not feed.drained.is_set()]:
             await lagging[0].drained.wait()
+
+    async def confirm_current(self) -> None:
+        """Returns once the bus has said that no input lacks anything. Raises BusError without one.
+
+        `drained` goes by what has arrived, and so is wrong after a freeze or a partition.
+        """
+        for feed in self._feeds.values():
+            while self.bus.connection and not await feed.is_current():  # noqa: ASYNC110
+                await asyncio.sleep(_ASK_AGAIN_SECONDS)
+        if self.bus.connection is None:
+            raise BusError("the bus is away")
 
     async def start(self) -> None:
         """Loads, gives each waiting key its first look, and publishes the outputs."""
