@@ -27,6 +27,8 @@ def kubeconfig(user, current="c", cluster=()):
     [
         ("", "no current-context"),
         ("token: hunter2: [", "not valid YAML at line 1"),
+        ("token: !!int hunter2", "not valid YAML"),
+        ("token: !!int ''", "not valid YAML"),
         ("current-context: c\ncontexts: hunter2", "Expected `array`"),
         (kubeconfig({}, current="other"), "no context named other"),
         (kubeconfig({"username": "a", "password": "hunter2"}), "username is not supported"),

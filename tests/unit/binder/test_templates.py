@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 
 import pytest
 
@@ -103,3 +104,13 @@ def test_a_merge_patch_holds_only_what_differs():
         "a": {"gone": None},
         "list": [1, 2],
     }
+
+
+@pytest.mark.parametrize(
+    "variable", [{"name": []}, {"name": "SERVICE_BINDING_ROOT", "value": "/bindings"}]
+)
+def test_a_ledger_cannot_claim_a_variable_that_no_binding_could_have_added(variable):
+    workload = with_app(env=[variable])
+    added = {"paths": {"version": "*"}, "env": {"app": [variable]}}
+    workload["metadata"]["annotations"] = {LEDGER: json.dumps({"bindings": {"db": added}})}
+    assert variable in app(bind(workload, "db", mount(), DEFAULT))["env"]

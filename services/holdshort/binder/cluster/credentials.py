@@ -211,10 +211,8 @@ class Credentials:
 
 
 def from_kubeconfig(path: Path) -> Credentials:
-    import yaml
-
     try:
-        config = yaml.safe_load(path.read_bytes())
+        config = _parse(path)
         if not (isinstance(config, dict) and config.get("current-context")):
             raise ValueError("it has no current-context")
         context = _named(config, "context", config["current-context"])
@@ -230,10 +228,6 @@ def from_kubeconfig(path: Path) -> Credentials:
         return Credentials(cluster, _convert(user, _User), path.absolute().parent)
     except OSError as error:
         raise StartupError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
-    except yaml.YAMLError as error:  # its message would quote the file
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise StartupError(f"the kubeconfig {path} is not valid YAML{where}") from None
     except ValueError as error:
         raise StartupError(f"cannot use the kubeconfig {path}: {error}") from None
 
@@ -244,6 +238,18 @@ def from_pod(environ: Mapping[str, str], account: Path = SERVICE_ACCOUNT) -> Cre
         raise StartupError("--in-cluster: KUBERNETES_SERVICE_HOST is not set, as it is in a pod")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return Credentials(Cluster(server, "ca.crt"), _User(token_file="token"), account)
+
+
+def _parse(path: Path) -> object:
+    import yaml
+
+    content = path.read_bytes()
+    try:
+        return yaml.safe_load(content)
+    except Exception as error:  # a bad tag raises almost anything, and each may quote the file
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise StartupError(f"the kubeconfig {path} is not valid YAML{where}") from None
 
 
 def _named(config: dict[str, Any], what: str, name: object) -> dict[str, Any]:

@@ -212,6 +212,8 @@ class _Editor:
         self, container: _Container, mount: Mount | None, ours: list[Object]
     ) -> list[Object]:
         """Returns the variables that are ours now. One that the workload has already is not."""
+        # Whoever may edit the workload may have written the ledger.
+        ours = [v for v in ours if isinstance(v.get("name"), str) and not _is_our_root(v)]
         theirs = [v for v in _items(container.fields, container.env) if v not in ours]
         wanted = [variable for variable in _variables(mount) if variable not in theirs]
         for variable in wanted:
