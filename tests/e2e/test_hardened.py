@@ -17,7 +17,7 @@ class HardenedCompose(Compose):
         self.keyring = folder / "the $credentials"
 
     async def compose(self, *arguments):
-        files = "-f", "docker-compose.yml", "-f", "deploy/hardened.yml"
+        files = "-f", "docker-compose.yml", "-f", "deploy/hardened/compose.yml"
         return await super().compose("--env-file", self.keyring / "compose.env", *files, *arguments)
 
     async def open(self):
@@ -58,3 +58,12 @@ async def test_a_publisher_protects_a_route(stand_ins, tmp_path):  # noqa: F811
 async def test_envoys_file_is_what_the_command_prints():
     printed = await holdshort("bootstrap", "--xds", "xds:18000", "--credentials", "/etc/holdshort")
     assert yaml.safe_load((ROOT / "deploy/hardened/envoy.yaml").read_text()) == printed.json()
+
+
+@pytest.mark.parametrize(("plain", "hardened"), [("nats.conf", "nats.conf")])
+def test_nats_keeps_every_setting_that_it_has_unhardened(plain, hardened):
+    def settings(path):
+        lines = (ROOT / "deploy" / path).read_text().splitlines()
+        return {line.partition("#")[0].strip() for line in lines}
+
+    assert settings(plain) - settings(f"hardened/{hardened}") == set()

@@ -12,6 +12,7 @@ from holdshort.contracts.identities import Identity, Role
 from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.programs import ENVOY, NATS
 from holdshort.runtime.settings import CommonSettings
+from tests.support.cluster import NODES, find_server
 from tests.support.commands import holdshort
 from tests.support.envoy import Envoy
 from tests.support.ports import accepts, free_port
@@ -19,7 +20,7 @@ from tests.support.stack import Stack
 from tests.support.user import User
 from tests.support.waiting import eventually
 
-NATS_CONF = Path(__file__).parents[2] / "deploy/hardened/nats.conf"
+OVERLAY = Path(__file__).parents[2] / "deploy/hardened"
 OPERATOR = "operator-admin"
 
 
@@ -45,19 +46,28 @@ class Hardened(Stack):
         return Credentials.read(self.keyring / holder).for_client()
 
     async def start_nats(self):
-        text = NATS_CONF.read_text()
-        for in_container, here in {
-            "0.0.0.0:4222": f"127.0.0.1:{self.nats_port}",
-            "127.0.0.1:8222": self.address("nats"),
-            "/etc/nats": self.folder,
-            "/data": self.folder / "nats",
-        }.items():
-            text = text.replace(in_container, str(here))
-        if NATS.version_of(self._server) < (2, 10):
-            text = text.replace("sync_interval: always", "")
-        (self.folder / "nats.conf").write_text(text)
-        self.spawn("nats", [self._server, "--config", self.folder / "nats.conf"])
+        file = self.configure("nats", f"127.0.0.1:{self.nats_port}")
+        self.spawn("nats", [self._server, "--config", file])
         await eventually(lambda: accepts(self.nats_port))
+
+    def configure(self, node, address):
+        """Writes the overlay's file, with this node's addresses and folders for a container's."""
+        here = {
+            "0.0.0.0:4222": address,
+            "127.0.0.1:8222": self.address(node),
+            "/data": self.folder / node,
+        }
+        if NATS.version_of(self._server) < (2, 10):
+            here["sync_interval: always"] = ""
+        return self.adapt("nats.conf", f"{node}.conf", here)
+
+    def adapt(self, source, target, replacements):
+        text = (OVERLAY / source).read_text()
+        for in_container, here in (replacements | {"/etc/nats": self.folder}).items():
+            assert in_container in text
+            text = text.replace(in_container, str(here))
+        (self.folder / target).write_text(text)
+        return self.folder / target
 
     async def restart_nats(self):
         await self.stop("nats")
@@ -71,11 +81,11 @@ class Hardened(Stack):
         variables = {"HOLDSHORT_CREDENTIALS": str(self.keyring / holder)}
         return await holdshort(*arguments, bus=self.nats_url, env=variables, **options)
 
-    async def envoy(self, holder, *proxy):
+    async def envoy(self, holder, *proxy, xds="xds"):
         """Launches an Envoy with the bootstrap that the command prints."""
         envoy = Envoy(self, f"envoy-{len(self.processes)}", free_port())
         printed = await holdshort(
-            *("bootstrap", *proxy, "--xds", self.address("xds", "grpc")),
+            *("bootstrap", *proxy, "--xds", self.address(xds, "grpc")),
             *("--admin-port", envoy.admin_port, "--credentials", self.keyring / holder),
         )
         path = self.folder / f"{envoy.name}.json"
@@ -86,6 +96,31 @@ class Hardened(Stack):
 
     def user(self, holder=OPERATOR):
         return plain_client(self.nats_url, self.keyring / holder)
+
+
+class HardenedCluster(Hardened):
+    def __init__(self, folder, *labels):
+        super().__init__(folder, *labels, server=find_server())
+        self.nats_url = ",".join(f"nats://{self.address(node, 'clients')}" for node in NODES)
+
+    def launch(self, component, **settings):
+        return super().launch(component, stream_replicas=len(NODES), **settings)
+
+    async def start_nats(self):
+        routes = {
+            f"{name}:6222": self.address(node, "routes").replace("127.0.0.1", "localhost")
+            for name, node in zip(("nats", "nats-2", "nats-3"), NODES, strict=True)
+        }
+        for node in NODES:
+            own = {
+                "nats-server.conf": self.configure(node, self.address(node, "clients")).name,
+                "0.0.0.0:6222": self.address(node, "routes"),
+                "$NODE": node,
+            }
+            file = self.adapt("cluster.conf", f"{node}-cluster.conf", own | routes)
+            self.spawn(node, [self._server, "--config", file])
+        for node in NODES:
+            await eventually(lambda n=node: self.probe(n, "/healthz"), lambda a: a and a[0] == 200)
 
 
 class Holder(User):

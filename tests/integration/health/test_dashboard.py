@@ -111,3 +111,16 @@ async def test_users_text_stays_text_and_a_lost_connection_shows(stack, user, pa
     await expect(overall).to_contain_text("Ready, with problems")
     await stack.stop("nats")
     await expect(overall).to_contain_text("State unknownBusUnreachable")
+
+
+async def test_a_browser_gives_the_token_as_a_password(stack):
+    (file := stack.folder / "token").write_text("sixteen-letters!")
+    await stack.start(AGGREGATOR, token_file=file)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM)
+        page = await browser.new_page(
+            http_credentials={"username": "me", "password": file.read_text()}
+        )
+        await page.goto(f"http://{stack.address(AGGREGATOR)}/")
+        await expect(page.locator("#connection")).to_have_text("Live")
+        await browser.close()

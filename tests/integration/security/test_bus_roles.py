@@ -15,6 +15,7 @@ from tests.support.cluster import find_server
 from tests.support.commands import holdshort
 from tests.support.documents import document, secret, service
 from tests.support.hardened import OPERATOR, Hardened, make_keyring
+from tests.support.kuma import MESH, timeout
 from tests.support.waiting import eventually, has
 
 PUBLISHER, PLUGIN, WATCHER = GUESTS = "publisher-shop", "plugin-cache", "watcher-wall"
@@ -72,6 +73,12 @@ async def test_a_publisher_writes_its_own_namespace_only(stack, operator):
         await publisher.publish("service.shop.api", json.dumps(service("api", "bank")).encode())
         verdict = await publisher.verdict_becomes("service.shop.api", reason="Invalid")
         assert "contradicts the subject" in verdict["message"]
+        labels = {"kuma.io/origin": "global", "k8s.kuma.io/namespace": "bank"}
+        for posing in (timeout("t", "shop", MESH, "1s"), service("posing")):
+            posing["metadata"]["labels"] = labels
+            await publisher.apply(posing)
+            verdict = await publisher.verdict_becomes(posing, reason="Invalid")
+            assert "may be global only in kuma-system" in verdict["message"]
         assert await publisher.is_denied("publish", "holdshort.report.cache.a")
     for name in ("web", "api"):
         assert (await operator.verdict(f"service.bank.{name}"))["reason"] == "NotFound"

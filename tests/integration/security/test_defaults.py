@@ -1,4 +1,4 @@
-"""Unless told otherwise, nothing listens beyond loopback."""
+"""What holds with no credentials. Above all, nothing listens beyond loopback."""
 
 import ipaddress
 
@@ -15,6 +15,7 @@ from tests.support.bundles import ALLOW
 from tests.support.documents import bundle, gateway, listener
 from tests.support.ports import free_port
 from tests.support.user import User
+from tests.support.waiting import eventually
 
 
 def is_loopback(host):
@@ -29,7 +30,9 @@ def test_each_default_address_is_on_loopback(component):
 
 
 @pytest.mark.parametrize(
-    "file", [ROOT / "docker-compose.yml", *ROOT.glob("deploy/*.yml")], ids=lambda file: file.name
+    "file",
+    [ROOT / "docker-compose.yml", *ROOT.glob("deploy/*/*.yml")],
+    ids=lambda file: str(file.relative_to(ROOT)),
 )
 def test_compose_publishes_on_loopback(file):
     for service in yaml.load(file.read_text(), yaml.BaseLoader)["services"].values():
@@ -55,3 +58,11 @@ async def test_every_socket_that_up_listens_on_is_on_loopback(tmp_path):
     assert port in {address.port for address in listening}
     assert len(listening) > len(Component)
     assert [address for address in listening if not is_loopback(address.ip)] == []
+
+
+async def test_a_service_stores_no_answer_for_whoever_asks(stack, user):
+    await stack.start("health-aggregator")
+    await user.nats.publish("holdshort.query.health.overall", reply="holdshort.report.loader.a")
+    await eventually(lambda: "is no inbox" in stack.log("health-aggregator"))
+    assert await user.overall()
+    assert await user.stored("report.loader.a") is None

@@ -116,6 +116,8 @@ class Accounts:
             "users": [self._insider(one) for one in sorted(identities) if one.role in INSIDERS],
             "exports": [
                 *({"service": f"{self._prefix}.{root}.>"} for root in offered),
+                # Every copy of xds answers.
+                {"service": f"{self._prefix}.{subjects.PROXIES_QUERY}", "response_type": "stream"},
                 *({"stream": f"{self._prefix}.{root}.>"} for root in announced),
             ],
         }

@@ -1,6 +1,7 @@
 """Decides whether a document is a valid resource, and gives it the form in which it is stored."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -76,6 +77,7 @@ def admit(source: Source, site: Site, subject: Key | None = None) -> Admitted:
         _drop_server_fields(source.value, kind)
         typed = fit(source, kind.document)
         problems += kind.check(typed, site)
+        problems += _misplaced_origin(source.value, kind, key, site)
         document = msgspec.json.encode(source.value)
         if len(document) > MAX_DOCUMENT_BYTES:
             message = f"the document is {len(document)} bytes; the limit is {MAX_DOCUMENT_BYTES}"
@@ -127,6 +129,15 @@ def _kind(api_version: str, name: str, path: FieldPath, subject: Key | None) -> 
     if subject and subject.kind != kind.token:
         raise _refusal(path, f"a {name} belongs on apply.{kind.token}, not apply.{subject.kind}")
     return kind
+
+
+def _misplaced_origin(document: object, kind: Kind, key: Key, site: Site) -> Iterator[Problem]:
+    """What is global is believed about its namespace and role, so it could act in any other."""
+    match document:
+        case {"metadata": {"labels": {kuma.ORIGIN: "global"}}} if kind.feeds_rules:
+            if key.namespace not in (site.system_namespace, CLUSTER_SCOPE):
+                message = f"may be global only in {site.system_namespace}"
+                yield Problem(("metadata", "labels", kuma.ORIGIN), message)
 
 
 def _place(

@@ -1,5 +1,6 @@
 # holdshort credentials init
-# docker compose --env-file credentials/compose.env -f docker-compose.yml -f deploy/hardened.yml up --wait
+# docker compose --env-file credentials/compose.env \
+#   -f docker-compose.yml -f deploy/hardened/compose.yml up --wait
 # docs/security.md says what this defends, and what it does not.
 
 # Each container is given its own folder and no other, and reads it through the folder's group.
