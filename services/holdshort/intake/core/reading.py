@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -151,19 +152,17 @@ def read_documents(content: bytes) -> Iterator[Source]:
 
 def _is_crowded(document: str) -> bool:
     """Counts without keeping anything, where composing would fill memory before it refused."""
-    values = depth = 0
+    events, seen = iter(_Loader(document).get_event, None), Counter[type]()
     with contextlib.suppress(yaml.YAMLError):  # the composer says what is wrong
-        for event in yaml.parse(document, _Loader):
-            if isinstance(event, yaml.NodeEvent):
-                values += 1
-                depth += isinstance(event, yaml.CollectionStartEvent)
-                if values > MAX_VALUES or depth > MAX_DEPTH:
-                    break
-            elif isinstance(event, yaml.CollectionEndEvent):
-                depth -= 1
-            else:
-                values = 0
-    return values > MAX_VALUES
+        while batch := Counter(map(type, itertools.islice(events, 10_000))):
+            seen += batch
+            opened = seen[yaml.SequenceStartEvent] + seen[yaml.MappingStartEvent]
+            depth = opened - seen[yaml.SequenceEndEvent] - seen[yaml.MappingEndEvent]
+            if depth > MAX_DEPTH or seen[yaml.DocumentStartEvent] > 1:
+                break
+            if opened + seen[yaml.ScalarEvent] + seen[yaml.AliasEvent] > MAX_VALUES:
+                return True
+    return False
 
 
 def _unpacked(source: Source) -> Iterator[Source]:
