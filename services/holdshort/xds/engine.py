@@ -27,6 +27,7 @@ from holdshort.xds.core.progress import Progress
 from holdshort.xds.core.resources import ProxyConfig
 from holdshort.xds.core.route_plan import Entry
 from holdshort.xds.fleet import Fleet
+from holdshort.xds.freshness import Freshness
 from holdshort.xds.mesh import Mesh
 from holdshort.xds.provenance import Provenance
 from holdshort.xds.server import Send
@@ -59,6 +60,8 @@ class Engine:
             runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
         )
         self._provenance = Provenance(runtime)
+        self._freshness = Freshness(runtime, self._next_push)
+        self._push_to_come = asyncio.Event()
         self._inbox: dict[_Item, tuple[object, telemetry.Trace]] = {}
         self._progressed: set[Key] = set()
         self._awaiting_push: list[asyncio.Event] = []
@@ -92,6 +95,12 @@ class Engine:
         if first.node.id.partition(".")[0] not in (GATEWAY.token, DATAPLANE.token):
             raise ValueError("the node id must be gateway.<namespace>.<name>, or dataplane.<...>")
         node = Key.parse(first.node.id)
+        async with self._freshness.while_current(first, peer):
+            await self._serve_node(node, first, requests, peer, send)
+
+    async def _serve_node(
+        self, node: Key, first: Any, requests: AsyncIterator[Any], peer: str, send: Send
+    ) -> None:
         if node.kind == DATAPLANE.token:
             async with self.mesh.sidecar(node) as config:
                 await self._stream(first, requests, peer, send, config, lambda table: [])
@@ -148,6 +157,10 @@ class Engine:
                     proxy.receive(request)
                 delivering.cancel()
 
+    async def _next_push(self) -> None:
+        self._look_at(self.inputs.default_gateway)
+        await self._push_to_come.wait()
+
     def _look_at(self, node: Key) -> None:
         self.submit(self._note_progress, node, None)
 
@@ -158,6 +171,7 @@ class Engine:
         # All that has been stored is taken together, so that no proxy sees a public route without
         # the protected one that was published before it.
         await self._runtime.drained()
+        pushed, self._push_to_come = self._push_to_come, asyncio.Event()
         for item in list(self._inbox):
             (apply, key), (value, trace) = item, self._inbox.pop(item)
             with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
@@ -174,6 +188,7 @@ class Engine:
         self.changes.gateways.clear()
         progressed, self._progressed = self._progressed, set()
         await self.mesh.push(progressed)
+        pushed.set()
         for node in progressed:
             to_judge |= self.progress.delivered(node, self.fleet.delivery(node))
         async for key in _with_pauses(to_judge):

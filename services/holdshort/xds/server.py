@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 Send = Callable[[bytes], Awaitable[None]]
 # Serves one stream, given its requests, the peer's address, and the way to answer. It raises
-# ValueError to turn the proxy away.
+# ValueError or UnavailableError to turn the proxy away.
 StreamHandler = Callable[[AsyncIterator[Any], str, Send], Coroutine[Any, Any, None]]
 
 _SERVICE = "envoy.service.discovery.v3.AggregatedDiscoveryService"
@@ -34,6 +34,10 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
 ]
+
+
+class UnavailableError(Exception):
+    """The proxy should try again, or elsewhere."""
 
 
 class _WrongNodeError(Exception):
@@ -64,6 +68,8 @@ async def serving(
         except _WrongNodeError as error:
             log.warning("turned away the proxy at %s: %s", peer, error)
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+        except UnavailableError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 

@@ -1,0 +1,84 @@
+"""Sends proxies away while this copy is behind the bus, so that none is taken back in time.
+
+A proxy may come from a copy that knew more, such as that a route has become protected. One that is
+sent away keeps its configuration, and tries the next address that it has for xds.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from holdshort.contracts.health import TTL_SECONDS
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.errors import BusError
+from holdshort.runtime.service import Runtime
+from holdshort.xds.core import protos
+from holdshort.xds.core.resources import Type
+from holdshort.xds.server import UnavailableError
+
+_BEHIND = "this xds is behind the bus; see holdshort status"
+_CATCH_UP_SECONDS = 3
+
+
+class Freshness:
+    def __init__(self, runtime: Runtime, pushed: Callable[[], Awaitable[object]]) -> None:
+        """`pushed` returns once every change that has been read is in the configuration."""
+        self._runtime = runtime
+        self._pushed = pushed
+        self._connection: Connection | None = None  # once the inputs are current on it
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._asked_before: set[tuple[str, str]] = set()
+        runtime.on_connection(self._follow)
+
+    @contextlib.asynccontextmanager
+    async def while_current(self, first: Any, peer: str) -> AsyncIterator[None]:
+        """Raises UnavailableError at once, or when the bus has been away for a while."""
+        if not (await self._catch_up() or self._has_no_choice(first, peer)):
+            raise UnavailableError(_BEHIND)
+        try:
+            async with asyncio.timeout(None if self._connection else TTL_SECONDS) as deadline:
+                self._deadlines.add(deadline)
+                try:
+                    yield
+                finally:
+                    self._deadlines.remove(deadline)
+        except TimeoutError:
+            raise UnavailableError(_BEHIND) from None
+
+    async def _catch_up(self) -> bool:
+        if (connection := self._connection) is None:
+            return False
+        with contextlib.suppress(BusError, TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                # After a freeze we seem current, with the changes still in the socket. One round
+                # trip reads them, and during the next they are handed on.
+                await connection.flush()
+                await connection.flush()
+                await self._pushed()
+                return connection is self._connection
+        return False
+
+    def _has_no_choice(self, first: Any, peer: str) -> bool:
+        """A proxy with nothing gets what we have, once it has had the chance to find better."""
+        if first.initial_resource_versions or first.type_url != protos.type_url(Type.CLUSTER):
+            return False
+        asker = first.node.id, peer.rpartition(":")[0]
+        self._asked_before ^= {asker}
+        return asker not in self._asked_before
+
+    async def _follow(self, connection: Connection) -> None:
+        await self._runtime.caught_up()
+        self._connection = connection
+        self._asked_before.clear()
+        self._end_streams_at(None)
+        try:
+            await asyncio.Future()
+        finally:
+            self._connection = None
+            self._end_streams_at(asyncio.get_running_loop().time() + TTL_SECONDS)
+
+    def _end_streams_at(self, when: float | None) -> None:
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(when)
