@@ -15,7 +15,6 @@ from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.records import Serving
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.errors import BusError
 from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
@@ -40,7 +39,6 @@ _Item = tuple[Callable[[Any, Any], None], Any]
 
 _SERVING = tables.serving(HTTPRoute)
 _BETWEEN_PAUSES = 200
-_CATCHING_UP_SECONDS = 5
 
 
 class Engine:
@@ -64,7 +62,6 @@ class Engine:
         self._push_to_come = asyncio.Event()
         self._inbox: dict[_Item, tuple[object, telemetry.Trace]] = {}
         self._progressed: set[Key] = set()
-        self._awaiting_push: list[asyncio.Event] = []
         self._traces: dict[Key, telemetry.Trace] = {}
         self._queue = runtime.queue(BatchQueue[_Item]("xds", self._work, batch_size=2**31))
         self.submit(self._note_progress, settings.default_gateway, None)
@@ -105,10 +102,6 @@ class Engine:
             async with self.mesh.sidecar(node) as config:
                 await self._stream(first, requests, peer, send, config, lambda table: [])
             return
-        # Another copy may have given it newer routes, and ours would open what those protect.
-        # So it keeps them and tries again. For a proxy with none, ours are the best to be had.
-        if not await self._becomes_current() and first.initial_resource_versions:
-            return
         gateway = self.planner.gateway(node)
 
         def entries_of_table(name: str) -> list[Entry]:
@@ -116,19 +109,6 @@ class Engine:
             return table.entries_of_table(name) if table else []
 
         await self._stream(first, requests, peer, send, gateway.config, entries_of_table)
-
-    async def _becomes_current(self) -> bool:
-        """Waits until the configuration holds all that was stored before the call."""
-        try:
-            async with asyncio.timeout(_CATCHING_UP_SECONDS):
-                await self._runtime.confirm_current()
-                self.submit(self._tell_when_pushed, pushed := asyncio.Event(), None)
-                return await pushed.wait()
-        except (BusError, TimeoutError):
-            return False
-
-    def _tell_when_pushed(self, pushed: asyncio.Event, _: None) -> None:
-        self._awaiting_push.append(pushed)
 
     async def _stream(
         self,
@@ -182,8 +162,6 @@ class Engine:
         await self._store_what_will_serve()
         to_judge = self._push(routes, gateways)
         self.planned.set()
-        while self._awaiting_push:
-            self._awaiting_push.pop().set()
         self.changes.routes.clear()
         self.changes.gateways.clear()
         progressed, self._progressed = self._progressed, set()

@@ -6,6 +6,7 @@ sent away keeps its configuration, and tries the next address that it has for xd
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from holdshort.xds.core.resources import Type
 from holdshort.xds.server import UnavailableError
 
 _BEHIND = "this xds is behind the bus; see holdshort status"
-_CATCH_UP_SECONDS = 3
+_CATCH_UP_SECONDS = 5
 
 
 class Freshness:
@@ -26,7 +27,9 @@ class Freshness:
         """`pushed` returns once every change that has been read is in the configuration."""
         self._runtime = runtime
         self._pushed = pushed
-        self._connection: Connection | None = None  # once the inputs are current on it
+        self._is_following = False
+        self._current_as_of = 0.0
+        self._checking = asyncio.Lock()
         self._deadlines: set[asyncio.Timeout] = set()
         self._asked_before: set[tuple[str, str]] = set()
         runtime.on_connection(self._follow)
@@ -37,7 +40,7 @@ class Freshness:
         if not (await self._catch_up() or self._has_no_choice(first, peer)):
             raise UnavailableError(_BEHIND)
         try:
-            async with asyncio.timeout(None if self._connection else TTL_SECONDS) as deadline:
+            async with asyncio.timeout(None if self._is_following else TTL_SECONDS) as deadline:
                 self._deadlines.add(deadline)
                 try:
                     yield
@@ -47,17 +50,16 @@ class Freshness:
             raise UnavailableError(_BEHIND) from None
 
     async def _catch_up(self) -> bool:
-        if (connection := self._connection) is None:
-            return False
+        """Proxies that arrive during one check share the next."""
+        arrived = time.monotonic()
         with contextlib.suppress(BusError, TimeoutError):
-            async with asyncio.timeout(_CATCH_UP_SECONDS):
-                # After a freeze we seem current, with the changes still in the socket. One round
-                # trip reads them, and during the next they are handed on.
-                await connection.flush()
-                await connection.flush()
-                await self._pushed()
-                return connection is self._connection
-        return False
+            async with asyncio.timeout(_CATCH_UP_SECONDS), self._checking:
+                if self._current_as_of < arrived:
+                    now = time.monotonic()
+                    await self._runtime.confirm_current()
+                    await self._pushed()
+                    self._current_as_of = now
+        return self._current_as_of >= arrived
 
     def _has_no_choice(self, first: Any, peer: str) -> bool:
         """A proxy with nothing gets what we have, once it has had the chance to find better."""
@@ -67,15 +69,15 @@ class Freshness:
         self._asked_before ^= {asker}
         return asker not in self._asked_before
 
-    async def _follow(self, connection: Connection) -> None:
+    async def _follow(self, _: Connection) -> None:
         await self._runtime.caught_up()
-        self._connection = connection
+        self._is_following = True
         self._asked_before.clear()
         self._end_streams_at(None)
         try:
             await asyncio.Future()
         finally:
-            self._connection = None
+            self._is_following = False
             self._end_streams_at(asyncio.get_running_loop().time() + TTL_SECONDS)
 
     def _end_streams_at(self, when: float | None) -> None:

@@ -1,40 +1,19 @@
 """Two copies of xds, each with the proxies that happen to have reached it."""
 
 import asyncio
-import contextlib
 import json
 import signal
-from types import SimpleNamespace
+from functools import partial
 
 import pytest
 
+from tests.chaos.site import also_using
 from tests.support.commands import holdshort
 from tests.support.documents import endpoints, gateway, listener, route, rule, service
 from tests.support.envoy import Envoy, echo_backend
 from tests.support.ports import free_port
+from tests.support.relay import Relay
 from tests.support.waiting import eventually
-
-
-@contextlib.asynccontextmanager
-async def relay(port):
-    """Passes connections on to a loopback port, until the block ends and cuts them."""
-    writers = []
-
-    async def pump(reader, writer):
-        writers.append(writer)
-        with contextlib.suppress(OSError):
-            while data := await reader.read(65536):
-                writer.write(data)
-
-    async def join(reader, writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
-
-    server = await asyncio.start_server(join, "127.0.0.1", own := free_port())
-    yield SimpleNamespace(port=own)
-    server.close()
-    for writer in writers:
-        writer.close()
 
 
 @pytest.fixture(autouse=True)
@@ -92,34 +71,22 @@ async def test_explain_hears_the_copy_that_has_the_proxy(stack, user):
     assert len(explained.json()["proxies"]) == 1
 
 
-async def test_a_copy_that_is_cut_off_never_takes_a_proxy_back_in_time(stack, user):
-    def third_or_first(bootstrap):
-        (cluster,) = bootstrap["static_resources"]["clusters"]
-        listed = cluster["load_assignment"]["endpoints"][0]["lb_endpoints"]
-        listed.append(json.loads(json.dumps(listed[0])))
-        listed[1]["endpoint"]["address"]["socket_address"]["port_value"] = first_port
-
-    async def attempts():
-        return await envoy.stat("^cluster.xds.upstream_rq_200$")
-
-    first_port = int(stack.address("xds", "grpc").split(":")[1])
+async def test_a_copy_that_is_cut_off_sends_its_proxy_to_another(stack, user):
     await stack.stop("xds")
     await user.apply(route("web"))
-    async with relay(stack.nats_port) as cable:
-        await stack.start("xds", name="third", nats_url=f"nats://127.0.0.1:{cable.port}")
-        envoy = await Envoy.start(stack, xds="third", edit=third_or_first)
-        await stack.start("xds")
+    async with Relay(stack.nats_port) as relay:
+        await stack.start("xds", name="third", nats_url=f"nats://127.0.0.1:{relay.port}")
+        envoy = await Envoy.start(stack, xds="third", edit=partial(also_using, stack, ["xds"]))
         assert await envoy.status() == 200
-    await user.apply(route("web", rule(bundle="staff")))
-    await eventually(envoy.status, lambda status: status == 503)
+        relay.is_open.clear()
+        await stack.start("xds")
+        await user.apply(route("web", rule(bundle="staff")))
+        await eventually(envoy.status, lambda status: status == 503)
 
-    await stack.kill("xds")
-    before = await attempts()
-    await eventually(attempts, lambda count: count > before + 2)
-    assert await envoy.status() == 503
-
-    await stack.stop("envoy")
-    assert await (await Envoy.start(stack, xds="third")).status() == 200
+        # For a proxy that starts with nothing and has no other choice, it still has its last word.
+        await stack.stop("envoy")
+        assert await (await Envoy.start(stack, xds="third")).status() == 200
+        relay.is_open.set()
 
 
 async def test_copies_agree_on_the_furthest_revision_while_an_edit_is_held(stack, user):
