@@ -124,6 +124,16 @@ async def test_a_busy_port_fails_its_own_listener_until_it_is_free(edge, user, s
     assert await backend_at(busy) == "web"
 
 
+async def test_a_route_says_itself_that_the_implied_gateways_port_is_busy(stack, user, settle):
+    await stack.stop("envoy")
+    with socket.create_server(("127.0.0.1", stack.gateway_port)):
+        Envoy.launch(stack)
+        said = await settle(route("web"), reason="ListenerNotReady")
+    assert "already in use" in said["message"]
+    assert all(dependency["role"] != "waits" for dependency in said["depends_on"])
+    await user.readiness_becomes("xds", route("web"), state="ok")
+
+
 def certificate(authority, name, host, namespace="shop"):
     issued = authority.issue_cert(host)
     pems = {"tls.crt": issued.cert_chain_pems[0], "tls.key": issued.private_key_pem}

@@ -174,8 +174,12 @@ class Progress:
                 for kind in (Type.CLUSTER, Type.ENDPOINTS):
                     if message := delivery.refusals.get((kind, upstream.cluster)):
                         yield _proxy_refused(message)
-            is_sound = parts and not delivery.refusals.keys() & parts
-            unreachable.append(None if is_sound else _listener_not_ready(gateway, port))
+            refusal = next(filter(None, map(delivery.refusals.get, parts or ())), None)
+            if refusal and gateway not in self._planner.inputs.gateways:
+                unreachable.append(_implied_port_refused(port, refusal))
+            else:
+                is_sound = parts and not refusal
+                unreachable.append(None if is_sound else _listener_not_ready(gateway, port))
         if trouble := worst(unreachable):
             yield trouble if all(unreachable) else replace(trouble, state=State.WARN)
         if takers and all(takers) and (taker := takers[0]):
@@ -209,6 +213,12 @@ def _proxy_refused(message: str) -> Trouble:
 def _listener_not_ready(gateway: Key, port: int) -> Trouble:
     message = f"its listener on port {port} of the Gateway {gateway.path} is closed or was refused"
     return Trouble(State.NOT_READY, XdsReason.LISTENER_NOT_READY, message, gateway)
+
+
+def _implied_port_refused(port: int, refusal: str) -> Trouble:
+    """The implied Gateway is no resource, and has no verdict to point to."""
+    message = f"Envoy refused port {port} of the default Gateway: {refusal}"
+    return Trouble(State.NOT_READY, XdsReason.LISTENER_NOT_READY, message)
 
 
 @functools.lru_cache(maxsize=256)
