@@ -70,6 +70,9 @@ async def test_a_publisher_writes_its_own_namespace_only(stack, operator):
         await client(stack, PUBLISHER).apply(document("v1", "Namespace", "shop", None))
 
     async with stack.user(PUBLISHER) as publisher:
+        heard = await publisher.record("holdshort.health.resource.>")
+        await operator.apply(service("vault", "bank"))
+        await operator.verdict_becomes(service("vault", "bank"), state="ok")
         await publisher.publish("service.shop.api", json.dumps(service("api", "bank")).encode())
         verdict = await publisher.verdict_becomes("service.shop.api", reason="Invalid")
         assert "contradicts the subject" in verdict["message"]
@@ -79,6 +82,7 @@ async def test_a_publisher_writes_its_own_namespace_only(stack, operator):
             await publisher.apply(posing)
             verdict = await publisher.verdict_becomes(posing, reason="Invalid")
             assert "may be global only in kuma-system" in verdict["message"]
+        assert {verdict["namespace"] for _, verdict in heard} == {"shop"}
         assert await publisher.is_denied("publish", "holdshort.report.cache.a")
     for name in ("web", "api"):
         assert (await operator.verdict(f"service.bank.{name}"))["reason"] == "NotFound"
