@@ -1,17 +1,20 @@
 """The two ways to run Holdshort, each with the example shop's servers beside it."""
 
 import asyncio
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
+from ipaddress import ip_address
 from pathlib import Path
 
 import aiohttp
 import yaml
 
 from holdshort.runtime.processes import Family
+from tests.support.cluster import ONE_THREAD
 from tests.support.ports import accepts, free_port
 from tests.support.stack import HOLDSHORT
 from tests.support.waiting import eventually
@@ -175,3 +178,36 @@ class Compose(WithShop):
         await run("docker", "image", "rm", "--force", *self.images)
         # The Dockerfile's build stage has no name, but it inherits the stand-ins' label.
         await run("docker", "image", "prune", "--force", "--filter", "label=holdshort.stand-in")
+
+
+class ComposeCluster(Compose):
+    """The same with deploy/cluster/compose.yml over it."""
+
+    def __init__(self, folder, base_images):
+        super().__init__(folder, base_images)
+        self.project = self.variables["COMPOSE_PROJECT_NAME"]
+        self.variables |= ONE_THREAD | {
+            "COMPOSE_FILE": os.pathsep.join(["docker-compose.yml", "deploy/cluster/compose.yml"]),
+            "HOLDSHORT_HEALTH_PORTS": "0",
+            "HOLDSHORT_AUTHZ_PORTS": "0",
+        }
+        for number in (2, 3):
+            self.variables[f"HOLDSHORT_NATS_{number}_PORT"] = port = str(free_port())
+            self.nats_url += f",nats://127.0.0.1:{port}"
+            self.images.append(f"{self.project}-nats-{number}")
+
+    async def containers(self, service):
+        return (await self.compose("ps", "--all", "--quiet", service)).split()
+
+    @contextlib.asynccontextmanager
+    async def cut_off(self, *containers):
+        """They keep running meanwhile, and reach nobody."""
+        network, places = f"{self.project}_default", {}
+        for found in json.loads(await run("docker", "inspect", *containers)):
+            places[found["Id"]] = found["NetworkSettings"]["Networks"][network]
+            await run("docker", "network", "disconnect", network, found["Id"])
+        yield
+        # Docker hands out the lowest free address, so in this order each gets its own back.
+        for container in sorted(places, key=lambda each: ip_address(places[each]["IPAddress"])):
+            aliases = [f"--alias={alias}" for alias in places[container]["Aliases"]]
+            await run("docker", "network", "connect", *aliases, network, container)

@@ -1,5 +1,6 @@
 """The real docker-compose.yml and Dockerfile, on stand-ins for the base images."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -12,8 +13,12 @@ import yaml
 from holdshort.runtime.programs import ENVOY, OPA
 from holdshort.runtime.settings import CommonSettings
 from holdshort.xds.core.bootstrap import bootstrap
-from tests.e2e.main_job import COMPONENTS, MainJob
-from tests.e2e.stacks import ROOT, Compose, run
+from tests.e2e.main_job import ALICE, COMPONENTS, MainJob
+from tests.e2e.stacks import ROOT, Compose, ComposeCluster, run
+from tests.support.documents import route, rule
+from tests.support.envoy import fetch, traffic
+from tests.support.user import User
+from tests.support.waiting import eventually, has
 
 
 def docker_can(*arguments):
@@ -55,6 +60,88 @@ async def check_the_containers(stack):
         assert (await run("docker", "exec", container["Id"], "id", "-u")).strip() != "0"
         for bindings in (container["HostConfig"]["PortBindings"] or {}).values():
             assert [binding["HostIp"] for binding in bindings] == ["127.0.0.1"]
+
+
+@pytest.mark.timeout(900)
+async def test_the_cluster_loses_a_node_and_is_partitioned(stand_ins, tmp_path):
+    async with ComposeCluster(tmp_path, stand_ins) as stack, contextlib.AsyncExitStack() as held:
+        user = await User.connect(stack.nats_url)
+        held.push_async_callback(user.nats.close)
+        port = stack.variables["HOLDSHORT_GATEWAY_PORT"]
+
+        async def ask(path="/catalog", headers=()):
+            return (await fetch(port, path, headers=headers)).status
+
+        async def three_requests():
+            return await ask(), await ask("/orders", ALICE), await ask("/orders")
+
+        async def goes_live(name):
+            await user.apply(added := route(name, rule(f"/{name}", bundle="orders")))
+            await eventually(lambda: ask(f"/{name}"), lambda status: status == 403, seconds=120)
+            await user.verdict_becomes(added, seconds=120, ready=True)
+
+        await stack.hurry_the_bundle_server()
+        await user.apply(*stack.documents().values())
+        await eventually(three_requests, lambda statuses: statuses == (200, 200, 403))
+        await all_is_well(user)
+
+        async with traffic(three_requests) as answers:
+            node = await leading_node(stack, user)
+            await run("docker", "kill", node)
+            await goes_live("after-the-kill")
+            await run("docker", "start", node)
+            await all_is_well(user)
+
+            async with stack.cut_off(
+                await leading_node(stack, user),
+                (await user.stored("lease.intake"))["instance"],
+                await envoys_xds(stack),
+                (await stack.containers("loader"))[0],
+            ):
+                await goes_live("in-the-partition")
+            await all_is_well(user)
+            await goes_live("after-the-partition")
+        assert set(answers) == {(200, 200, 403)}
+        assert await ask("/after-the-kill") == await ask("/in-the-partition") == 403
+
+
+async def all_is_well(user):
+    """Both copies of each service are ok, and every stream is current on three nodes."""
+
+    async def troubles():
+        found = []
+        for name in COMPONENTS:
+            verdict = await user.request(f"holdshort.query.health.component.{name}") or {}
+            if [each["state"] for each in verdict.get("instances", {}).values()] != ["ok", "ok"]:
+                found.append((name, verdict))
+        listed = await user.request("$JS.API.STREAM.LIST") or {}
+        for stream in listed.get("streams") or [{}]:
+            if [each["current"] for each in stream.get("cluster", {}).get("replicas", ())] != [
+                True,
+                True,
+            ]:
+                found.append(stream)
+        return found
+
+    await eventually(troubles, lambda found: not found, seconds=120)
+    await eventually(user.overall, has(state="ok"))
+
+
+async def leading_node(stack, user):
+    """The container that leads the log of changes."""
+    info = await eventually(lambda: user.request("$JS.API.STREAM.INFO.HOLDSHORT_APPLY"))
+    return (await stack.containers(info["cluster"]["leader"].removesuffix("-1")))[0]
+
+
+async def envoys_xds(stack):
+    """The container that Envoy connected to last."""
+    connected = {}
+    for container in await stack.containers("xds"):
+        logged = await run("sh", "-c", 'docker logs "$0" 2>&1', container)
+        for line in logged.splitlines():
+            if "connected from" in line:
+                connected[json.loads(line)["at"]] = container
+    return connected[max(connected)]
 
 
 def test_envoys_file_is_the_bootstrap_that_xds_expects():

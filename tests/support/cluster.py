@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import signal
 from dataclasses import replace
 
@@ -15,6 +16,9 @@ from tests.support.waiting import eventually
 
 NODES = ("nats-1", "nats-2", "nats-3")
 NATS_FOR_CLUSTERS = replace(NATS, oldest=(2, 10, 23))
+# As 2.10.27 starts, its Raft sender races the setting of the system account. If it wins, the node
+# can never answer its peers. On one thread it waits its turn.
+ONE_THREAD = {"GOMAXPROCS": "1"}
 
 
 @functools.cache
@@ -42,6 +46,16 @@ class Cluster(Stack):
                 self.launch_node(node)
         for node in self.nodes:
             await self.caught_up(node)
+        if len(self.nodes) > 1:
+            await eventually(self._is_whole)
+
+    async def _is_whole(self):
+        """A node may call itself healthy before the leader counts it as a member."""
+        for node in self.nodes:
+            group = json.loads((await self.probe(node, "/jsz"))[1])["meta_cluster"]
+            if sum(peer["current"] for peer in group.get("replicas", ())) == len(self.nodes) - 1:
+                return True
+        return False
 
     async def start_node(self, node):
         self.launch_node(node)
@@ -54,13 +68,15 @@ class Cluster(Stack):
         if len(self.nodes) > 1:
             settings["cluster"] = {
                 "name": "holdshort",
-                "pool_size": -1,  # as in deploy/cluster/nats.conf
+                "pool_size": -1,  # these two as in deploy/cluster/nats.conf
+                "ping_interval": "2s",
                 "listen": self.address(node, "routes"),
                 "routes": [f"nats://{self.address(peer, 'routes')}" for peer in self.nodes],
             }
         file = self.folder / f"{node}.conf"
         file.write_text(json.dumps(settings, indent=2))
-        self.spawn(node, [find_server(), "--config", file, "--store_dir", self.folder / node])
+        command = [find_server(), "--config", file, "--store_dir", self.folder / node]
+        self.spawn(node, command, env=os.environ | ONE_THREAD)
 
     async def caught_up(self, node):
         await eventually(lambda: self.probe(node, "/healthz"), lambda got: got and got[0] == 200)
