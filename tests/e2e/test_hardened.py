@@ -60,7 +60,9 @@ async def test_envoys_file_is_what_the_command_prints():
     assert yaml.safe_load((ROOT / "deploy/hardened/envoy.yaml").read_text()) == printed.json()
 
 
-@pytest.mark.parametrize(("plain", "hardened"), [("nats.conf", "nats.conf")])
+@pytest.mark.parametrize(
+    ("plain", "hardened"), [("nats.conf", "nats.conf"), ("cluster/nats.conf", "cluster.conf")]
+)
 def test_nats_keeps_every_setting_that_it_has_unhardened(plain, hardened):
     def settings(path):
         lines = (ROOT / "deploy" / path).read_text().splitlines()
