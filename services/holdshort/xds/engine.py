@@ -79,10 +79,13 @@ class Engine:
 
     def compare(self, change: Change[Key, Serving[msgspec.Raw]]) -> None:
         """Most of what is stored is our own write coming back, which is not worth decoding."""
-        state = self.planner.routes.get(change.key)
-        if state and rank(change.value) != rank(state.serving):
+        if not self.restored.is_set():
+            return
+        if change.value is None:
+            self.submit(self.changes.serving, change.key, None)
+        elif rank(change.value) != rank(self.planner.serving(change.key)):
             data = msgspec.json.encode(change.value)
-            stored = msgspec.json.decode(data, type=_SERVING.value_type) if change.value else None
+            stored = msgspec.json.decode(data, type=_SERVING.value_type)
             self.submit(self.changes.serving, change.key, stored)
 
     async def serve_proxy(self, requests: AsyncIterator[Any], peer: str, send: Send) -> None:

@@ -118,6 +118,7 @@ class Feed:
         for follower in self.followers:
             follower.begin_replay(new_epoch=epoch != self._epoch)
         self._epoch = epoch
+        self.drained.clear()  # or another stream's replay could be acted on before this one's
         prefixes = [follower.prefix for follower in self.followers]
         try:
             async with consume(connection, self.stream, prefixes) as consumer:

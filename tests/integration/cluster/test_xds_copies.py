@@ -10,7 +10,7 @@ import pytest
 from tests.chaos.site import also_using
 from tests.support.commands import holdshort
 from tests.support.documents import endpoints, gateway, listener, route, rule, service
-from tests.support.envoy import Envoy, echo_backend
+from tests.support.envoy import Envoy, echo_backend, traffic
 from tests.support.ports import free_port
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
@@ -113,3 +113,20 @@ async def test_copies_agree_on_the_furthest_revision_while_an_edit_is_held(stack
     await store(first)
     await eventually(lambda: user.stored(subject), lambda stored: stored == between)
     assert await envoy.status("/two") == 200
+
+
+async def test_a_copy_that_missed_the_serving_revision_does_not_let_a_held_edit_in(stack, user):
+    envoy = await Envoy.start(stack, xds="second")
+    stack.processes["xds"].process.send_signal(signal.SIGSTOP)
+    serving = await user.apply(route("web", rule("/one")))
+    await user.verdict_becomes(route("web"), state="ok")
+    first = await user.stored("serving.httproute.shop.web")
+    held = await user.apply(route("web", rule("/new", bundle="slow")))
+    await user.verdict_becomes(route("web"), state="warn", reason="BundleNotReady")
+
+    async with traffic(partial(envoy.status, "/one"), clients=1) as seen:
+        stack.processes["xds"].process.send_signal(signal.SIGCONT)
+        await user.readiness_becomes("xds", route("web"), revision=held)
+        await eventually(lambda: user.stored("serving.httproute.shop.web"), lambda s: s == first)
+        await user.verdict_becomes(route("web"), state="warn", active_revision=serving)
+    assert set(seen) == {200}

@@ -38,7 +38,7 @@ class Changes:
 
     def serving(self, key: Key, stored: Serving[HTTPRoute] | None) -> None:
         self._planner.compare(key, stored)
-        if key in self._planner.routes:
+        if stored and key in self._planner.routes:
             self.routes.add(key)
 
     def gateway(self, key: Key, record: Accepted[Gateway] | None) -> None:

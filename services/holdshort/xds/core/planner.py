@@ -11,7 +11,7 @@ from holdshort.contracts.records import Accepted, Serving
 from holdshort.xds.core import overlap
 from holdshort.xds.core.attachment import Socket
 from holdshort.xds.core.gateway_config import GatewayConfig
-from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.inputs import Inputs, set_or_drop
 from holdshort.xds.core.matching import covers_host
 from holdshort.xds.core.route_plan import Entry, Exposure, Placement, RoutePlan, plan_route
 from holdshort.xds.core.trouble import Trouble
@@ -34,15 +34,16 @@ class RouteState:
     waiting: RoutePlan | None = None  # of a newer revision that is held back
     held_by: Trouble | None = None
     refusal: Refusal | None = None
-    ahead: Serving[HTTPRoute] | None = None  # what another xds serves, if that is further on
 
     def reads(self) -> set[Key]:
         return {key for plan in (self.plan, self.waiting) if plan for key in plan.reads}
 
 
-def rank(serving: Serving[Any] | None) -> tuple[int, bool]:
-    """Grows as a route goes on."""
-    return (serving.route.revision, not serving.placeholder) if serving else (0, False)
+def rank(serving: Serving[Any] | None) -> tuple[int, bool, int]:
+    """Grows as a route goes on. A revision that has served is further than any placeholder."""
+    if serving is None:
+        return 0, False, 0
+    return serving.route.created, not serving.placeholder, serving.route.revision
 
 
 @dataclass
@@ -57,16 +58,21 @@ class Planner:
     def __post_init__(self) -> None:
         self._readers: dict[Key, set[Key]] = defaultdict(set)
         self._held: set[Key] = set()
+        # What another xds serves, if that is further on. We may not have heard of the route yet.
+        self._ahead: dict[Key, Serving[HTTPRoute]] = {}
 
     def restore(self, serving: dict[Key, Serving[HTTPRoute]]) -> None:
         self.routes = {key: RouteState(record) for key, record in serving.items()}
 
+    def serving(self, key: Key) -> Serving[HTTPRoute] | None:
+        return state.serving if (state := self.routes.get(key)) else None
+
     def compare(self, key: Key, stored: Serving[HTTPRoute] | None) -> None:
         """Replicas share the store, and can differ while an edit is held. The furthest wins."""
-        if state := self.routes.get(key):
-            state.ahead = stored if rank(stored) > rank(state.serving) else None
-            if rank(stored) < rank(state.serving):
-                self.unsaved.add(key)
+        ours = rank(self.serving(key))
+        set_or_drop(self._ahead, key, stored if rank(stored) > ours else None)
+        if rank(stored) < ours:
+            self.unsaved.add(key)
 
     def readers(self, key: Key) -> set[Key]:
         """The routes whose plans depend on this key."""
@@ -110,8 +116,8 @@ class Planner:
 
     def _replan(self, key: Key, state: RouteState) -> None:
         newest = self.inputs.routes.get(key)
-        if (ahead := state.ahead) and newest and self._can_serve(ahead.route, newest):
-            state.serving, state.ahead = max(state.serving, ahead, key=rank), None
+        if (ahead := self._ahead.get(key)) and newest and self._can_serve(ahead.route, newest):
+            state.serving = max(state.serving, self._ahead.pop(key), key=rank)
         serving = state.serving
         self._hold(key, state, None, None)
         if newest is None:
