@@ -30,9 +30,9 @@ _DRAIN_SECONDS = 2
 
 def run_process(component: str, main: Main[S], settings: S) -> None:
     """Returns after SIGTERM or SIGINT. Raises StartupError for what the operator must mend."""
+    stop = asyncio.Event()
 
     async def until_signalled() -> None:
-        stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         runtime = Runtime(component, settings)
@@ -46,6 +46,8 @@ def run_process(component: str, main: Main[S], settings: S) -> None:
         if isinstance(error := first_error(errors), StartupError):
             raise error from None
         if isinstance(error, RestartError):
+            if stop.is_set():
+                return
             log.warning("%s; starting afresh", error)
             os.execv(sys.executable, sys.orig_argv)
         log.exception("stopped by an error")

@@ -72,6 +72,7 @@ class Lease:
             tenure = await self._read(connection)
             if tenure and tenure.boot != self._health.boot:
                 self._trusted_until = 0
+                self._sequence = 0  # so that a release cannot replace the other's record
                 if tenure.instance == self._instance.name:
                     raise StartupError(
                         f"another process runs as {self._instance}; give each its own --instance"

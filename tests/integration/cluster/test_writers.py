@@ -96,6 +96,21 @@ async def test_a_writer_that_stops_hands_its_lease_on(stack, user):
     )
 
 
+async def test_a_deposed_writer_that_was_told_to_stop_does_not_start_afresh(stack, user):
+    await stack.start("intake")
+    stack.launch("intake", name="intake-2")
+    await stands_by(stack, "intake-2")
+    deposed = stack.processes["intake"].process
+    deposed.send_signal(signal.SIGSTOP)
+    await user.apply(service("web"))  # which it will want to store before it goes
+    await leads(stack, "intake-2")
+    deposed.terminate()
+    deposed.send_signal(signal.SIGCONT)
+    await eventually(deposed.poll, lambda status: status == 0)
+    await leads(stack, "intake-2")
+    assert "starting afresh" not in stack.log("intake-2")
+
+
 async def test_a_standby_is_not_ready_while_nobody_works(stack):
     await stack.start("intake", lease_seconds=600)
     await stack.start("intake", name="second", lease_seconds=600)
