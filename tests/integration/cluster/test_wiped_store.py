@@ -120,6 +120,17 @@ async def test_a_proxy_is_spared_even_if_no_service_remembers_the_store(stack, u
     assert {tuple(statuses) for statuses in seen} <= {(200, 200, 403), (200, 200, 503)}
 
 
+@pytest.mark.parametrize(
+    ("needy", "needed"), [(ROUTES[1], "servicebinding.shop.api"), (ROUTES[2], "bundle.shop.staff")]
+)
+async def test_restore_waits_for_what_routes_name_and_no_export_holds(stack, user, needy, needed):
+    """Such as a cluster's binding, or a bundle of the URL template."""
+    await stack.start("intake", "health-aggregator")
+    await user.apply(needy)
+    lacking = await holdshort("restore", "--empty", "--timeout", "2s", bus=stack.nats_url)
+    assert (lacking.status, needed in lacking.err) == (1, True)
+
+
 async def test_restore_must_be_told_which(stack):
     refused = await holdshort("restore", bus=stack.nats_url)
     assert (refused.status, "either -f EXPORT or --empty" in refused.err) == (2, True)

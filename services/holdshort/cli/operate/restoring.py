@@ -15,6 +15,8 @@ from holdshort.contracts.components import Component
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.kinds.gateway import GATEWAY, Gateway
+from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.records import Mark, Recovery, Unread
 from holdshort.contracts.streams import LOG, Table
 from holdshort.intake.core.admission import Admitted
@@ -74,16 +76,23 @@ async def _lack(
         wanted = await _mark(connection, tables.RULES_MARK)
         if not await _reaches(connection, tables.RULES_WATERMARK, wanted, deadline):
             return "the rules-compiler has not caught up; see holdshort status"
-    supplies = {
-        key: revision
-        for key, revision in revisions.items()
-        if key.kind in KINDS and KINDS[key.kind].owner in (Component.LOADER, Component.BINDER)
-    }
+    supplies = await _supplies(connection, revisions)
     try:
         await Client(settings.nats_url, settings.prefix).wait(supplies, deadline - time.monotonic())
     except NotReadyError as error:
         return str(error)
     return None
+
+
+async def _supplies(connection: Connection, revisions: dict[Key, int]) -> dict[Key, int]:
+    """The bundles and bindings, with those that a URL template or a cluster gives to routes."""
+    routes = await consumer.read(connection, tables.accepted(HTTPRoute).under(HTTP_ROUTE.token))
+    named = (route.document.bundles() | route.document.bindings() for route in routes.values())
+    return {key: 0 for keys in named for key in keys} | {
+        key: revision
+        for key, revision in revisions.items()
+        if key.kind in KINDS and KINDS[key.kind].owner in (Component.LOADER, Component.BINDER)
+    }
 
 
 async def _reaches(
