@@ -65,6 +65,8 @@ class Fence:
         """A write of our own may have been stored although its acknowledgement was lost."""
         before, self._newest = self._sequences.get(subject, 0), None
         if entry := await jetstream.last(connection, self._stream, subject):
+            if entry.sequence < before:  # as after a power cut; no write would be taken again
+                raise RestartError(f"the store has lost our write of {subject[:200]!r}")
             self._refuse_if_foreign(entry)
             self._note(subject, entry.sequence)
         else:

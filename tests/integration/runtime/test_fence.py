@@ -1,6 +1,7 @@
 """A writer that still trusts its lease, while another has written in its place."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -69,6 +70,20 @@ async def test_a_rival_that_wrote_during_an_outage_is_noticed(stack, scribe, use
     await stack.start_nats()
     assert await scribe.starts_afresh()
     assert await eventually(lambda: user.stored("output.number.a")) == 7
+
+
+async def test_a_store_that_has_lost_its_last_writes_is_noticed(stack, scribe):
+    """As after a power cut, on a server that does not sync."""
+    store, earlier = stack.folder / "nats", stack.folder / "earlier"
+    await stack.stop("nats")
+    shutil.copytree(store, earlier)
+    await stack.start_nats()
+    await scribe.put("a", 2)
+    await stack.stop("nats")
+    shutil.rmtree(store)
+    earlier.rename(store)
+    await stack.start_nats()
+    assert await scribe.starts_afresh()
 
 
 async def test_its_own_write_is_no_rival_though_the_acknowledgement_was_lost(scribe, user):
