@@ -72,9 +72,17 @@ async def test_the_whole_job_is_done_with_nothing_denied(stack, user):
         "holdshort.query.explain", b'{"url": "http://a/orders", "decide": true}'
     )
     assert (explained["route"], "403" in str(explained)) == ("shop/orders", True)
-    for command in ("export --secrets", "history httproute shop/orders", "get watches"):
+    for command in (
+        "export --secrets",
+        "history httproute shop/orders",
+        "get watches",
+        "get proxies",
+        "explain http://a/orders --decide",
+    ):
         outcome = await stack.command(OPERATOR, *command.split())
         assert outcome.status == 0, outcome
+    restored = await stack.command(OPERATOR, "restore", "-f", "-", stdin=shop)
+    assert restored.status == 0, restored
     deleted = await stack.command(OPERATOR, "delete", "-f", "-", "--wait", stdin=shop)
     assert deleted.status == 0, deleted
     for component in Component:
