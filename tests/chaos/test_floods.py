@@ -11,6 +11,7 @@ from holdshort.intake.trimming import HISTORY_BYTES
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
 from holdshort.runtime.consumer import scan
+from holdshort.runtime.provisioning import ensure_streams
 from tests.chaos.resources import Deletion, Invalid, Note, Route
 from tests.chaos.trial import Trial
 from tests.support.commands import holdshort
@@ -61,7 +62,7 @@ async def test_a_burst_is_worked_through_though_intake_dies_in_it(tmp_path, coun
 
 async def test_a_reader_catches_up_with_a_stream_that_is_never_idle(stack):
     async with connect(stack.nats_url, "holdshort", "test") as connection:
-        await jetstream.ensure_streams(connection)
+        await ensure_streams(connection)
 
         async def overwrite():
             await jetstream.store(connection, [(f"report.a.{n}", b"{}", None) for n in range(6)])

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from holdshort.contracts.identities import GUESTS
-from holdshort.runtime import jetstream
 from holdshort.runtime.bus import first_error
 from holdshort.runtime.connection import Connection, connect
 from holdshort.runtime.errors import BusError, DeniedError
+from holdshort.runtime.provisioning import ensure_streams
 from holdshort.runtime.queues import back_off
 
 Job = Callable[[Connection], Awaitable[None]]
@@ -21,7 +21,7 @@ async def prepare_streams(connection: Connection) -> None:
     """Makes the missing streams, if this user may. Otherwise that is left to the services."""
     if connection.identity is None or connection.identity.role not in GUESTS:
         with contextlib.suppress(DeniedError):
-            await jetstream.ensure_streams(connection)
+            await ensure_streams(connection)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from holdshort.contracts.streams import REPORTS, Stream
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection, connect
 from holdshort.runtime.errors import BusError
+from holdshort.runtime.provisioning import ensure_streams
 from holdshort.runtime.queues import back_off
 from holdshort.runtime.reporter import Reporter
 from holdshort.runtime.settings import ServiceSettings
@@ -62,7 +63,7 @@ class Bus:
             asyncio.TaskGroup() as tasks,
         ):
             tasks.create_task(connection.watch_for_loss())
-            self.epochs = await jetstream.ensure_streams(connection, settings.stream_replicas)
+            self.epochs = await ensure_streams(connection, settings.stream_replicas)
             if connection.is_cluster:
                 tasks.create_task(_watch_for_minority(connection))
                 # A cluster that restarts whole keeps a memory stream's name, and not its sequences.

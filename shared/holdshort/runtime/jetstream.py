@@ -1,25 +1,20 @@
-"""The JetStream calls that we use, made on the core API: streams, stores and purges."""
+"""The JetStream calls that we use, made on the core API: reads, stores and purges."""
 
-import asyncio
 import re
-import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from holdshort.contracts.streams import FORMAT_VERSION, REPORTS, STREAMS, Stream
+from holdshort.contracts.streams import Stream
 from holdshort.runtime.connection import REQUEST_SECONDS, Connection, Headers, Message
-from holdshort.runtime.errors import RefusedError, StartupError
+from holdshort.runtime.errors import RefusedError
 
 TOMBSTONE_HEADER = "Holdshort-Deleted"
 EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 CONFLICTS = (10071, 10164)  # the codes of a write whose expectation was wrong
-SAFE_TO_REPLICATE = (2, 10, 23)
 
-_NO_SUCH_STREAM = 10059
 _NO_SUCH_MESSAGE = 10037
-_RACE_SECONDS = 1
 _ELECTION_SECONDS = 5  # what is asked during one is never answered, so ask again soon
 _REMOVALS_AT_ONCE = 256
 # One error code covers these and real failures, so only the words tell them apart.
@@ -42,11 +37,6 @@ class _Stored(msgspec.Struct):
     seq: int
     data: bytes = b""
     hdrs: bytes = b""
-
-
-class _Description(msgspec.Struct):
-    format: int
-    epoch: str  # new whenever the stream is made, which shows that its sequences began again
 
 
 def stream_name(connection: Connection, stream: Stream) -> str:
@@ -78,84 +68,6 @@ def leader(described: dict[str, Any]) -> str | None:
     """The server that leads a stream or a consumer. None outside a cluster."""
     name: str | None = described.get("cluster", {}).get("leader")
     return name
-
-
-async def ensure_streams(connection: Connection, replicas: int = 1) -> dict[Stream, str]:
-    """Makes the streams that are missing, and returns each one's epoch.
-
-    Streams with fewer replicas get more. None ever gets fewer.
-    """
-    if replicas > 1 and connection.server_version < SAFE_TO_REPLICATE:
-        raise StartupError(
-            "--stream-replicas needs NATS 2.10.23 or later: "
-            "earlier clusters let several writers win one compare-and-set"
-        )
-    if replicas > 1 and not connection.is_cluster:
-        raise StartupError(f"--stream-replicas is {replicas}, and NATS is not a cluster")
-    found = {stream: await _ensure(connection, stream, replicas) for stream in STREAMS}
-    if connection.is_cluster and not found[REPORTS]["state"]["last_seq"]:
-        # A cluster grants creations that race, and the last one's epoch stays.
-        await asyncio.sleep(_RACE_SECONDS)
-        found = {stream: await info(connection, stream) for stream in STREAMS}
-    return {stream: _description(described).epoch for stream, described in found.items()}
-
-
-async def _ensure(connection: Connection, stream: Stream, replicas: int) -> dict[str, Any]:
-    try:
-        described = await info(connection, stream)
-    except RefusedError as error:
-        if error.code != _NO_SUCH_STREAM:
-            raise
-        described = await _create(connection, stream, replicas)
-    _description(described)
-    if (config := described["config"])["num_replicas"] < replicas:
-        more = config | {"num_replicas": replicas}
-        return await call(connection, f"STREAM.UPDATE.{config['name']}", more)
-    return described
-
-
-def _description(described: dict[str, Any]) -> _Description:
-    name, text = described["config"]["name"], described["config"].get("description", "")
-    try:
-        found = msgspec.json.decode(text, type=_Description)
-    except msgspec.DecodeError:
-        raise StartupError(f"the stream {name} is not Holdshort's; use another prefix") from None
-    if found.format > FORMAT_VERSION:
-        raise StartupError(
-            f"the stream {name} has format {found.format} and this version reads "
-            f"{FORMAT_VERSION}; run a newer Holdshort"
-        )
-    return found
-
-
-async def _create(connection: Connection, stream: Stream, replicas: int) -> dict[str, Any]:
-    name = stream_name(connection, stream)
-    description = _Description(FORMAT_VERSION, secrets.token_hex(8))
-    config: dict[str, object] = {
-        "name": name,
-        "description": msgspec.json.encode(description).decode(),
-        "subjects": [f"{connection.prefix}.{stream.root}.>"],
-        "storage": "file" if stream.on_disk else "memory",
-        "discard": "new",
-        "max_bytes": stream.max_bytes,
-        "max_msg_size": stream.max_message_bytes,
-        "max_msgs_per_subject": 1 if stream.compacted else -1,
-        "num_replicas": replicas,
-        "allow_direct": True,
-    }
-    if stream.on_disk and connection.server_version < (2, 10, 23):
-        # At a stream's limit an older server can drop the oldest messages. At its own, it refuses.
-        config["max_bytes"] = -1
-    if stream.republish:
-        source, destination = (f"{connection.prefix}.{root}.>" for root in stream.republish)
-        config["republish"] = {"src": source, "dest": destination}
-    try:
-        return await call(connection, f"STREAM.CREATE.{name}", config)
-    except RefusedError as refusal:
-        try:  # another service may have been quicker
-            return await info(connection, stream)
-        except RefusedError:
-            raise RefusedError(f"cannot make the stream {name}: {refusal}") from refusal
 
 
 async def last(connection: Connection, stream: Stream, subject: str) -> Entry | None:

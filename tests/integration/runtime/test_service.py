@@ -13,6 +13,7 @@ from holdshort.runtime.connection import connect
 from holdshort.runtime.consumer import read, scan
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.host import host
+from holdshort.runtime.provisioning import ensure_streams
 from holdshort.runtime.queues import KeyQueue
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.settings import ServiceSettings, loopback
@@ -53,7 +54,7 @@ async def doubler(stack):
 @contextlib.asynccontextmanager
 async def connected(stack):
     async with connect(stack.nats_url, "holdshort", "test") as connection:
-        await jetstream.ensure_streams(connection)
+        await ensure_streams(connection)
         yield connection
 
 

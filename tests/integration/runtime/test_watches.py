@@ -12,6 +12,7 @@ from holdshort.contracts.records import Accepted, Recovery
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
 from holdshort.runtime.host import host
+from holdshort.runtime.provisioning import ensure_streams
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.settings import ServiceSettings, loopback
 from holdshort.runtime.store_guard import recovery
@@ -43,7 +44,7 @@ async def put(stack, *changes):
     """Each change is a key and a number, or a key and None to delete it."""
     subject = tables.accepted(int).subject
     async with connect(stack.nats_url, "holdshort", "test") as connection:
-        await jetstream.ensure_streams(connection)
+        await ensure_streams(connection)
         await jetstream.store(
             connection,
             [
