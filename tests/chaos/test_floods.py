@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 
 import pytest
@@ -15,6 +16,7 @@ from holdshort.runtime.provisioning import ensure_streams
 from tests.chaos.resources import Deletion, Invalid, Note, Route
 from tests.chaos.trial import Trial
 from tests.support.commands import holdshort
+from tests.support.documents import route
 from tests.support.envoy import traffic
 from tests.support.waiting import PATIENCE
 
@@ -23,7 +25,7 @@ async def test_a_good_revision_outlives_more_invalid_ones_than_the_history_holds
     async with Trial.running(tmp_path) as trial:
         site, key = trial.site, Route.key_of("guarded-0")
         good = trial.model.versions[key][-1].revision
-        junk = Invalid(key, b'{"spec": "' + b"x" * 200_000)
+        junk = Invalid(key, json.dumps(route("guarded-0", unknown="x" * 200_000)).encode())
         count = HISTORY_BYTES * 9 // 8 // len(junk.body)
         await trial.flood(itertools.repeat(junk, count), stay_in_log=False)
         await trial.converge()
