@@ -17,6 +17,10 @@ from tests.support.relay import Relay
 from tests.support.waiting import eventually, has
 
 
+def xds_address(stack):
+    return loopback(int(stack.address("xds", "grpc").rpartition(":")[2]))
+
+
 async def send_a_cluster_and_no_endpoints(stack, envoy, name):
     cluster, _ = clusters.discovered(name, [], {"connect_timeout": {"seconds": 7}})
 
@@ -27,8 +31,7 @@ async def send_a_cluster_and_no_endpoints(stack, envoy, name):
         await send(next(stream.responses()))
         await asyncio.Future()
 
-    port = int(stack.address("xds", "grpc").rpartition(":")[2])
-    async with server.serving(loopback(port), dying_xds):
+    async with server.serving(xds_address(stack), dying_xds):
         await eventually(lambda: envoy.stat("^cluster_manager.warming_clusters$"))
 
 
@@ -50,6 +53,34 @@ async def test_the_next_xds_finishes_a_cluster_that_was_left_warming(stack, user
         assert set(statuses) == {200}
         assert await envoy.status("/new") == 200
         assert await envoy.stat("^cluster_manager.warming_clusters$") == 0
+
+
+async def test_a_cluster_that_changed_while_xds_was_away_gets_its_endpoints_again(stack, user):
+    """Envoy names the endpoints that it has only after it has asked for clusters."""
+    await stack.start("intake", "xds")
+    envoy = await Envoy.start(stack)
+    await user.apply(service("web"), endpoints("web", 1), route("web"))
+    await user.readiness_becomes("xds", route("web"), state="ok")
+    await stack.kill("xds")
+
+    name = "service/shop/web/80"
+    changed = clusters.discovered(name, [("127.0.0.1", 1)], {"connect_timeout": {"seconds": 7}})
+    settled = asyncio.Event()
+
+    async def quick_xds(requests, peer, send):
+        stream = DeltaStream()
+        stream.release([Type.CLUSTER, Type.ENDPOINTS], {one.id: one for one in changed})
+        async for request in requests:
+            stream.receive(request)
+            for response in list(stream.responses()):
+                await send(response)
+            if stream.settled(Type.CLUSTER, changed):
+                settled.set()
+
+    async with server.serving(xds_address(stack), quick_xds):
+        await eventually(settled.is_set)
+    assert await envoy.stat("^cluster_manager.cluster_modified$") == 1
+    assert await envoy.stat("^cluster_manager.warming_clusters$") == 0
 
 
 async def test_a_proxy_is_not_taken_back_in_time_by_an_xds_that_lags(stack, user):

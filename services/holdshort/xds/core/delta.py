@@ -41,7 +41,7 @@ class DeltaStream:
         is_first = not subscription.asked
         if is_first:
             subscription.asked = True
-            subscription.sent.update(request.initial_resource_versions)
+            subscription.sent = dict(request.initial_resource_versions) | subscription.sent
             subscription.owes_answer = kind in _WHOLESALE
         for name in request.resource_names_unsubscribe:
             subscription.names.discard(name)
@@ -152,8 +152,12 @@ class DeltaStream:
         """A cluster warms until it gets its endpoints, and a listener its scopes. Envoy does
         not ask for what it has asked for before."""
         for kind, name in resources:
-            self._subscriptions[kind].sent.pop(name, None)
-            self._subscriptions[kind].due.add(name)
+            subscription = self._subscriptions[kind]
+            subscription.due.add(name)
+            if subscription.asked:
+                subscription.sent.pop(name, None)
+            else:
+                subscription.sent[name] = "unknown"  # whatever a reconnected proxy goes on to say
 
     def _response(self, kind: Type, resources: list[Resource], removed: list[str]) -> bytes:
         nonce = str(next(self._nonces))
