@@ -14,7 +14,7 @@ from holdshort.intake.core.events import judge
 from holdshort.intake.core.ledger import Ledger
 from holdshort.intake.settings import Settings
 from holdshort.intake.trimming import LogTrimmer
-from holdshort.runtime import telemetry
+from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.consumer import consume
 from holdshort.runtime.jetstream import Entry
@@ -44,11 +44,16 @@ class Intake:
         checkpoint = await self._restore(connection)
         trimmer = LogTrimmer(connection)
         prefix = f"{streams.LOG.root}."
+        newest = (await jetstream.info(connection, streams.LOG))["state"]["last_seq"]
         async with consume(connection, streams.LOG, [prefix], after=checkpoint) as events:
             async for batch in events:
                 if batch:
                     await self._take(batch, trimmer)
+                    checkpoint = batch[-1].sequence
                 if events.caught_up:
+                    if checkpoint < newest:  # the log ends in events that were judged and erased
+                        checkpoint = newest
+                        self._store.put(tables.CHECKPOINT, tables.LATEST, Mark(checkpoint))
                     self.caught_up.set()
 
     async def _restore(self, connection: Connection) -> int:

@@ -95,7 +95,7 @@ class Engine:
         if first.node.id.partition(".")[0] not in (GATEWAY.token, DATAPLANE.token):
             raise ValueError("the node id must be gateway.<namespace>.<name>, or dataplane.<...>")
         node = Key.parse(first.node.id)
-        async with self._freshness.while_current(first, peer):
+        async with self._freshness.while_current():
             await self._serve_node(node, first, requests, peer, send)
 
     async def _serve_node(

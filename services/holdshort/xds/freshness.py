@@ -1,21 +1,18 @@
 """Sends proxies away while this copy is behind the bus, so that none is taken back in time.
 
-A proxy may come from a copy that knew more, such as that a route has become protected. One that is
-sent away keeps its configuration, and tries the next address that it has for xds.
+Another copy may know more, such as that a route has become protected. A proxy that is sent away
+keeps its configuration, and tries the next address that it has for xds.
 """
 
 import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
 
 from holdshort.contracts.health import TTL_SECONDS
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.service import Runtime
-from holdshort.xds.core import protos
-from holdshort.xds.core.resources import Type
 from holdshort.xds.server import UnavailableError
 
 _BEHIND = "this xds is behind the bus; see holdshort status"
@@ -31,13 +28,12 @@ class Freshness:
         self._current_as_of = 0.0
         self._checking = asyncio.Lock()
         self._deadlines: set[asyncio.Timeout] = set()
-        self._asked_before: set[tuple[str, str]] = set()
         runtime.on_connection(self._follow)
 
     @contextlib.asynccontextmanager
-    async def while_current(self, first: Any, peer: str) -> AsyncIterator[None]:
+    async def while_current(self) -> AsyncIterator[None]:
         """Raises UnavailableError at once, or when the bus has been away for a while."""
-        if not (await self._catch_up() or self._has_no_choice(first, peer)):
+        if not await self._catch_up():
             raise UnavailableError(_BEHIND)
         try:
             async with asyncio.timeout(None if self._is_following else TTL_SECONDS) as deadline:
@@ -61,18 +57,9 @@ class Freshness:
                     self._current_as_of = now
         return self._current_as_of >= arrived
 
-    def _has_no_choice(self, first: Any, peer: str) -> bool:
-        """A proxy with nothing gets what we have, once it has had the chance to find better."""
-        if first.initial_resource_versions or first.type_url != protos.type_url(Type.CLUSTER):
-            return False
-        asker = first.node.id, peer.rpartition(":")[0]
-        self._asked_before ^= {asker}
-        return asker not in self._asked_before
-
     async def _follow(self, _: Connection) -> None:
         await self._runtime.caught_up()
         self._is_following = True
-        self._asked_before.clear()
         self._end_streams_at(None)
         try:
             await asyncio.Future()

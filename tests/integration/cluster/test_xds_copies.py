@@ -11,7 +11,7 @@ from tests.chaos.site import also_using
 from tests.support.commands import holdshort
 from tests.support.documents import endpoints, gateway, listener, route, rule, service
 from tests.support.envoy import Envoy, echo_backend, traffic
-from tests.support.ports import free_port
+from tests.support.ports import accepts, free_port
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
@@ -83,10 +83,15 @@ async def test_a_copy_that_is_cut_off_sends_its_proxy_to_another(stack, user):
         await user.apply(route("web", rule(bundle="staff")))
         await eventually(envoy.status, lambda status: status == 503)
 
-        # For a proxy that starts with nothing and has no other choice, it still has its last word.
+        # Nor is a proxy that starts with nothing given the route as it was.
         await stack.stop("envoy")
-        assert await (await Envoy.start(stack, xds="third")).status() == 200
+        envoy = Envoy.launch(stack, name="new", xds="third")
+        await eventually(lambda: accepts(envoy.admin_port))
+        await eventually(lambda: envoy.stat("^cluster.xds.upstream_rq_200$"), lambda n: n > 2)
+        assert not await envoy.is_ready()
         relay.is_open.set()
+        await eventually(envoy.is_ready)
+        assert await envoy.status() == 503
 
 
 async def test_copies_agree_on_the_furthest_revision_while_an_edit_is_held(stack, user):

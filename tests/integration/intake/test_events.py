@@ -84,6 +84,14 @@ async def test_a_wiped_store_is_made_again_and_followed(stack, user):
     await user.readiness_becomes("intake", service("b"), state="ok", revision=1)
 
 
+async def test_the_checkpoint_passes_an_event_that_was_erased_just_before_a_crash(stack, user):
+    await stack.stop("intake")
+    revision = await user.apply(secret("db", password="x"))
+    await user.nats.jetstream().delete_msg("HOLDSHORT_APPLY", revision)
+    await stack.start("intake")
+    await eventually(lambda: user.stored("accepted.checkpoint.latest"), has(revision=revision))
+
+
 async def test_no_change_overtakes_one_that_was_refused(stack, user):
     async def limit_size(size):
         info = await user.nats.jetstream().stream_info("HOLDSHORT_ACCEPTED")
