@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 from asyncio.subprocess import PIPE
 from typing import NamedTuple
 
@@ -26,7 +27,14 @@ async def launch(*arguments, bus=None, env=None):
     environment = os.environ | {"NATS_URL": bus or f"nats://127.0.0.1:{free_port()}"}
     environment |= env or {}
     return await asyncio.create_subprocess_exec(
-        *HOLDSHORT, *map(str, arguments), env=environment, stdin=PIPE, stdout=PIPE, stderr=PIPE
+        *HOLDSHORT,
+        *map(str, arguments),
+        env=environment,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=PIPE,
+        # Tests that a shell has put in the background would pass on that SIGINT is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

@@ -61,7 +61,7 @@ async def test_apply_wait_shows_the_cause_and_returns_when_it_is_mended(running,
 
 
 async def test_get_hides_secrets_in_a_form_that_cannot_be_applied(running, run):
-    documents = [secret("db", password="hunter2") | {"strinData": {"a": "hunter2"}}, service("web")]
+    documents = [secret("db", password="hunter2") | {"remarks": {"a": "hunter2"}}, service("web")]
     assert (await run("apply", "-f", "-", "--wait", stdin=documents)).status == 0
 
     hidden = await run("get", "-o", "json")
