@@ -9,6 +9,14 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run a file stays in one worker, as does all that builds or prunes images."""
+    for item in items:
+        group = "docker" if "stand_ins" in item.fixturenames else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture
 async def stack(tmp_path):
     """A real NATS server, and the means to start services beside it."""
