@@ -1,12 +1,18 @@
 import pytest
 
 from tests.support.cluster import NATS_FOR_CLUSTERS, Cluster, find_server
+from tests.support.ports import keep_to_share
 from tests.support.stack import Stack
 from tests.support.user import User
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
+def pytest_configure(config):
+    if worker := getattr(config, "workerinput", None):
+        keep_to_share(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
 
 
 @pytest.hookimpl(tryfirst=True)
