@@ -1,6 +1,5 @@
 """Two copies of xds, each with the proxies that happen to have reached it."""
 
-import asyncio
 import json
 import signal
 from functools import partial
@@ -52,23 +51,22 @@ async def test_a_route_on_two_gateways_needs_a_proxy_of_each_on_some_copy(stack,
     ]
 
 
-async def test_explain_hears_the_copy_that_has_the_proxy(stack, user):
+async def test_explain_hears_every_copy(stack, user):
+    def explain():
+        url = f"http://shop.example:{stack.gateway_port}/"
+        return holdshort("explain", url, "-o", "json", bus=stack.nats_url)
+
     await Envoy.start(stack, xds="second")
     await user.apply(route("web"))
     await user.verdict_becomes(route("web"), state="ok")
-    stack.processes["second"].process.send_signal(signal.SIGSTOP)
-    answers = await user.record("holdshort.query.explain")
-    url = f"http://shop.example:{stack.gateway_port}/"
+    explained = await explain()
+    assert (explained.status, len(explained.json()["proxies"])) == (0, 1)
 
-    async def thaw_once_asked():
-        await eventually(lambda: answers)
-        stack.processes["second"].process.send_signal(signal.SIGCONT)
-
-    explained, _ = await asyncio.gather(
-        holdshort("explain", url, "-o", "json", bus=stack.nats_url), thaw_once_asked()
+    Envoy.launch(stack, name="another")
+    await eventually(
+        lambda: user.readiness("xds", route("web")), lambda said: "abstains" not in said
     )
-    assert explained.status == 0
-    assert len(explained.json()["proxies"]) == 1
+    assert len((await explain()).json()["proxies"]) == 2
 
 
 async def test_a_copy_that_is_cut_off_sends_its_proxy_to_another(stack, user):
