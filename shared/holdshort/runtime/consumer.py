@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection, Message
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.jetstream import Entry
+from holdshort.runtime.placement import create_on_leader
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -26,8 +27,6 @@ _SILENCE_SECONDS = 8
 _FROZEN_SECONDS = 60
 _BATCH_SIZE = 256
 _RECOUNT_SECONDS = 0.1
-_PLACEMENTS = 40
-_PLACING_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +151,7 @@ async def consume(
         **({"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1} if after else {}),
         **_filters(connection, prefixes),
     }
-    inbox, made = await _create_on_leader(connection, stream, config)
+    inbox, made = await create_on_leader(connection, stream, config)
     consumer._name = f"{made['stream_name']}.{made['name']}"
     if made["num_pending"] == 0:
         consumer._all_there_was = made["delivered"]["consumer_seq"]
@@ -163,39 +162,6 @@ async def consume(
     finally:
         del _reading[consumer]
         await unsubscribe()
-
-
-async def _create_on_leader(
-    connection: Connection, stream: Stream, config: dict[str, object]
-) -> tuple[str, dict[str, Any]]:
-    """A cluster puts a consumer on any of the stream's servers, and one that lags would show a
-    part as the whole. Those that we pass over have no subscriber, and expire."""
-    name = jetstream.stream_name(connection, stream)
-
-    async def attempt() -> tuple[str, dict[str, Any]] | None:
-        inbox = connection.new_inbox()
-        request = {"stream_name": name, "config": config | {"deliver_subject": inbox}}
-        made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", request)
-        server = jetstream.leader(made)
-        if server is None or server == jetstream.leader(await jetstream.info(connection, stream)):
-            return inbox, made
-        return None
-
-    # For minutes a dead server is still given consumers, and those requests get no answer.
-    patience = _PLACING_SECONDS if connection.is_cluster else None
-    pending: set[asyncio.Task[tuple[str, dict[str, Any]] | None]] = set()
-    try:
-        for _ in range(_PLACEMENTS):
-            pending.add(asyncio.create_task(attempt()))
-            done, _ = await asyncio.wait(pending, timeout=patience, return_when="FIRST_COMPLETED")
-            if placed := next(filter(None, (task.result() for task in done)), None):
-                return placed
-            pending -= done
-    finally:
-        for task in pending:
-            task.cancel()
-        await asyncio.gather(*pending, return_exceptions=True)
-    raise BusError(f"cannot read the stream {name} from its leader")
 
 
 def lag() -> dict[str, float]:
