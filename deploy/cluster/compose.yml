@@ -4,6 +4,10 @@
 x-node: &node
   extends: {file: docker-compose.yml, service: nats}
 
+# A node's /healthz fails at any instant when a consumer is being made on it, and starting services
+# make hundreds. Only a minute of failures means that it is unwell.
+x-patient: &patient {retries: 12}
+
 x-twice: &twice
   deploy: {replicas: 2}
   environment:
@@ -18,12 +22,14 @@ services:
     environment: {NODE: nats-1, GOMAXPROCS: null}
     volumes: ["nats-1:/data", &settings "./deploy/cluster/nats.conf:/etc/nats/cluster.conf:ro"]
     command: &clustered [nats-server, --config, /etc/nats/cluster.conf]
+    healthcheck: *patient
 
   nats-2:
     <<: *node
     environment: {NODE: nats-2, GOMAXPROCS: null}
     volumes: ["nats-2:/data", *settings]
     command: *clustered
+    healthcheck: *patient
     ports: !override ["127.0.0.1:${HOLDSHORT_NATS_2_PORT:-4223}:4222"]
 
   nats-3:
@@ -31,6 +37,7 @@ services:
     environment: {NODE: nats-3, GOMAXPROCS: null}
     volumes: ["nats-3:/data", *settings]
     command: *clustered
+    healthcheck: *patient
     ports: !override ["127.0.0.1:${HOLDSHORT_NATS_3_PORT:-4224}:4222"]
 
   intake: *twice

@@ -172,8 +172,10 @@ class Compose(WithShop):
 
     async def close(self):
         for service in (await self.compose("ps", "--all", "--services")).split():
-            log = await self.compose("logs", "--no-log-prefix", "--tail", "30", service)
-            (self.folder / f"{service}.log").write_text(log)
+            log = await self.compose("logs", "--no-log-prefix", service)
+            # NATS has a line for each consumer, and those would crowd out its warnings.
+            kept = (line for line in log.splitlines() if "new consumer leader" not in line)
+            (self.folder / f"{service}.log").write_text("\n".join(kept))
         await self.compose("down", "--volumes")
         await run("docker", "image", "rm", "--force", *self.images)
         # The Dockerfile's build stage has no name, but it inherits the stand-ins' label.

@@ -26,12 +26,16 @@ def docker_can(*arguments):
     return shutil.which("docker") and not subprocess.run(command, capture_output=True).returncode
 
 
-@pytest.fixture
-async def stand_ins():
+def require_compose():
     if not docker_can("info"):
         pytest.skip("no Docker engine")
     if not docker_can("compose", "version"):
         pytest.skip("no docker compose")
+
+
+@pytest.fixture
+async def stand_ins():
+    require_compose()
     if os.geteuid() or not shutil.which("debootstrap"):
         pytest.skip("the stand-in images need root and debootstrap")
     script = ROOT / "tests/e2e/stand-ins.sh"
@@ -142,6 +146,15 @@ async def envoys_xds(stack):
             if "connected from" in line:
                 connected[json.loads(line)["at"]] = container
     return connected[max(connected)]
+
+
+async def test_a_node_is_unhealthy_only_after_a_minute_of_failed_checks(tmp_path):
+    require_compose()
+    services = json.loads(await ComposeCluster(tmp_path, {}).compose("config", "--format", "json"))
+    for node in ("nats", "nats-2", "nats-3"):
+        check = services["services"][node]["healthcheck"]
+        assert check["test"][-1].endswith("/healthz")
+        assert int(check["interval"].removesuffix("s")) * check["retries"] >= 60
 
 
 def test_envoys_file_is_the_bootstrap_that_xds_expects():

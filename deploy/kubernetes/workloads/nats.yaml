@@ -37,6 +37,7 @@ spec:
           readinessProbe:
             httpGet: {port: monitor, path: /healthz}
             timeoutSeconds: 5
+            failureThreshold: 6  # it also fails at any instant when a consumer is being made
           resources:
             requests: {cpu: 250m, memory: 512Mi}
             limits: {memory: 2Gi}
