@@ -8,9 +8,11 @@ import subprocess
 import pytest
 
 from holdshort.contracts.streams import LOG
+from holdshort.runtime.programs import NATS
 from tests.chaos.faults import frozen
 from tests.chaos.resources import Binding, Bundle, Note, Route, Secret
 from tests.chaos.trial import Trial
+from tests.support.cluster import find_server
 from tests.support.waiting import eventually
 
 
@@ -56,7 +58,7 @@ async def offer_until_refused(trial):
 
 @pytest.mark.parametrize("layout", ["single", "newer-bus"])
 async def test_a_full_disk_under_the_bus(tmp_path, small_disk, layout):
-    """nats-server 2.9.10 hangs on it, so it gives no reason, and has to be restarted."""
+    """nats-server 2.9.10 and 2.15.1 stop answering, so they give no reason, and need a restart."""
     disk = small_disk("nats")
     async with Trial.running(tmp_path, layout) as trial:
         site = trial.site
@@ -70,11 +72,13 @@ async def test_a_full_disk_under_the_bus(tmp_path, small_disk, layout):
         refused, why = await offer_until_refused(trial)
 
         make_room(disk)
-        if layout == "newer-bus":
+        if layout == "newer-bus" and NATS.version_of(find_server()) < (2, 15):
             assert "no space left on device" in said[1]
             assert "no space left on device" in why
             await trial.publish(refused)
             await trial.converge()
+        elif layout == "newer-bus":
+            await site.says("intake-0", state="not_ready", reason="WriteUnanswered")
         await site.restart("nats")
         await trial.publish(refused, *trial.changes.some(10))
 

@@ -14,7 +14,7 @@ from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import consumer, jetstream, telemetry
 from holdshort.runtime.connection import Connection, Headers
-from holdshort.runtime.errors import RefusedError
+from holdshort.runtime.errors import BusError, RefusedError
 from holdshort.runtime.fence import Fence
 from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.reporter import Reporter
@@ -47,6 +47,7 @@ class Writer:
         self._unacknowledged: OrderedDict[str, _Write] = OrderedDict()
         self._count = 0
         self._epoch: str | None = None
+        self._is_unanswered = False
         self._wanted = asyncio.Event()
         self._progress = asyncio.Event()
         self._tombstones: deque[tuple[float, str, int]] = deque()
@@ -97,6 +98,8 @@ class Writer:
         if self._epoch not in (None, epoch):
             self._tombstones.clear()  # in a new stream their sequences mean other messages
         self._epoch = epoch
+        if self._is_unanswered:
+            self._report_silence(connection)  # afresh, or "catching up" would hide it
         async with asyncio.TaskGroup() as tasks:
             if self._fence:
                 tasks.create_task(self._fence.run(connection))
@@ -133,7 +136,12 @@ class Writer:
             for place, (subject, write) in enumerate(batch)
         ]
         refusal = None
-        outcomes = await jetstream.store(connection, messages)
+        try:
+            outcomes = await jetstream.store(connection, messages)
+        except BusError:
+            self._report_silence(connection)
+            raise
+        self._is_unanswered = False
         for (subject, write), outcome in zip(batch, outcomes, strict=True):
             if not isinstance(outcome, RefusedError):
                 self._acknowledge(subject, write, outcome, sent_at=count)
@@ -151,6 +159,14 @@ class Writer:
         else:
             self._health.set(self, State.ERROR, RuntimeReason.WRITE_REFUSED, refusal)
             await asyncio.sleep(_RETRY_SECONDS)
+
+    def _report_silence(self, connection: Connection) -> None:
+        """It stands until a write is answered: a bus that takes no writes may still let us read."""
+        name = jetstream.stream_name(connection, self.stream)
+        message = f"the bus does not acknowledge writes to {name}; see NATS's log and disk"
+        self._is_unanswered = True
+        self._health.clear(self)
+        self._health.set(self, State.NOT_READY, RuntimeReason.WRITE_UNANSWERED, message)
 
     def _acknowledge(self, subject: str, write: _Write, sequence: int, sent_at: int) -> None:
         if self._fence:

@@ -174,6 +174,27 @@ async def test_a_refused_write_is_reported_and_made_once_there_is_room(stack, us
         assert await doubles(stack) == {"a": 2, "b": 4}
 
 
+async def test_an_unanswered_write_is_reported_after_the_reconnect_too(stack, user):
+    async def acknowledge(does):
+        info = await user.nats.jetstream().stream_info("HOLDSHORT_READINESS")
+        await user.nats.jetstream().update_stream(info.config.evolve(no_ack=not does))
+
+    async with doubler(stack) as runtime:
+        await ready(runtime)
+        first = runtime.bus.connection
+        await acknowledge(False)
+        await put(stack, a=1)
+        await eventually(lambda: runtime.bus.connection not in (first, None))
+        said = await eventually(
+            lambda: runtime.health.current, lambda report: report.reason != "CatchingUp"
+        )
+        assert (said.state, said.reason) == ("not_ready", "WriteUnanswered")
+        assert "HOLDSHORT_READINESS" in said.message
+        await acknowledge(True)
+        await ready(runtime)
+        assert await doubles(stack) == {"a": 2}
+
+
 async def test_queries_are_answered_and_a_failing_one_harms_no_other(stack, user):
     await put(stack, a=1)
     async with doubler(stack):

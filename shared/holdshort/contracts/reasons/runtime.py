@@ -7,5 +7,6 @@ class RuntimeReason(StrEnum):
     BUS_UNREACHABLE = "BusUnreachable"
     CATCHING_UP = "CatchingUp"
     WRITE_REFUSED = "WriteRefused"
+    WRITE_UNANSWERED = "WriteUnanswered"
     STANDBY = "Standby"
     STORE_LOST = "StoreLost"
