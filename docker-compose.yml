@@ -30,6 +30,7 @@ x-service: &service
   image: ${HOLDSHORT_IMAGE:-holdshort:local}
   pull_policy: never  # built once, under `intake`
   init: true
+  networks: [control]
   environment: *environment
   healthcheck:
     <<: *timing
@@ -64,6 +65,7 @@ services:
   nats:
     <<: *container
     build: {<<: *build, target: nats}
+    networks: [control]
     ports: ["127.0.0.1:${HOLDSHORT_NATS_PORT:-4222}:4222"]
     volumes: ["nats:/data"]
     healthcheck:
@@ -78,6 +80,7 @@ services:
   loader:
     <<: *service
     command: [run, loader]
+    networks: [control, default]  # for the applications' bundle servers, and their nginx or Traefik
     environment:
       <<: *environment
       HOLDSHORT_AUTHZ: 0.0.0.0:7080
@@ -116,6 +119,7 @@ services:
     <<: *container
     image: ${ENVOY_IMAGE:-envoyproxy/envoy:v1.40.2}
     user: envoy
+    networks: [control, default]
     command: [envoy, -c, /etc/envoy/envoy.yaml, --disable-hot-restart]
     ports: ["127.0.0.1:${HOLDSHORT_GATEWAY_PORT:-8080}:8080"]
     volumes: ["./deploy/envoy.yaml:/etc/envoy/envoy.yaml:ro"]
@@ -138,6 +142,11 @@ services:
     healthcheck:
       <<: *timing
       test: [CMD, bash, -c, *http-200, "9002", /livez]
+
+# Applications go on `default`. Whoever is on `control` can read every Secret, from NATS or xds.
+networks:
+  control:
+  default:
 
 volumes:
   nats:

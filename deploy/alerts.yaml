@@ -44,4 +44,4 @@ groups:
         expr: increase(holdshort_records_unreadable_total[15m]) > 0
         labels: {severity: ticket}
         annotations:
-          summary: "Malformed {{ $labels.table }} messages were skipped; the log has the subjects."
+          summary: "Malformed {{ $labels.table }} messages were read; the log has the subjects."

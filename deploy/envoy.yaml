@@ -3,6 +3,8 @@
 node:
   id: gateway.default.gateway
   cluster: holdshort
+  metadata:
+    admin_port: 9901
 admin:
   address:
     socket_address:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.cluster import NATS_FOR_CLUSTERS, Cluster, find_server
+from tests.support.cluster import Cluster
 from tests.support.ports import keep_to_share
 from tests.support.stack import Stack
 from tests.support.user import User
@@ -37,8 +37,6 @@ async def stack(tmp_path):
 @pytest.fixture
 async def cluster(tmp_path):
     """Like `stack`, on three NATS servers that replicate every stream."""
-    if not find_server():
-        pytest.skip(f"{NATS_FOR_CLUSTERS.requirement} is not on PATH")
     cluster = Cluster(tmp_path)
     try:
         await cluster.start_nats()

@@ -3,8 +3,9 @@
 import itertools
 import json
 
-from tests.chaos.model import LOBBY, USERS
+from tests.chaos.model import LOBBY, USERS, VAULT
 from tests.chaos.resources import (
+    Batch,
     Binding,
     Bundle,
     Deletion,
@@ -38,6 +39,7 @@ class Changes:
         self._random = random
         self._serials = itertools.count(1)
         self._deleted = {}
+        self._keeper, self._heir = f"{VAULT}-a", f"{VAULT}-b"
 
     def opening(self):
         """Every resource, working. The lobby takes any request that no other route does."""
@@ -46,6 +48,7 @@ class Changes:
             *(Workload(name) for name in WORKLOADS),
             Endpoints(LOBBY, LOBBY),
             *(self._make(kind, name) for kind in reversed(NAMES) for name in NAMES[kind]),
+            self._keeping(self._keeper),
             Route(LOBBY, 0, service=LOBBY, path="/"),
         ]
 
@@ -54,12 +57,28 @@ class Changes:
         returning = [self._make(*one) for one in self._deleted.values() if one[0] is not Route]
         for resource in returning:
             del self._deleted[resource.key]
-        return returning + [self._one() for _ in range(count)]
+        return returning + [
+            self._batch() if self._random.random() < 0.1 else self._one() for _ in range(count)
+        ]
 
     def closing(self):
         """A good revision of everything, after which nothing has cause to be other than ok."""
         self._deleted.clear()
-        return self.opening()
+        return [Deletion(Route.key_of(self._heir)), *self.opening()]
+
+    def _batch(self):
+        """Hands the vault to the other route, in the order that would leave it open the longest."""
+        others = [self._make(Route, name) for name in self._random.sample(NAMES[Route], 2)]
+        events = Deletion(Route.key_of(self._keeper)), *others, self._keeping(self._heir)
+        if not (is_short := self._random.random() < 0.3):
+            self._keeper, self._heir = self._heir, self._keeper
+            for route in others:
+                self._deleted.pop(route.key, None)
+        return Batch(f"batch-{next(self._serials)}", events, is_short)
+
+    def _keeping(self, name):
+        serial, bundle = next(self._serials), NAMES[Bundle][0]
+        return Route(name, serial, service=LOBBY, bundle=bundle, path=f"/{VAULT}")
 
     def _one(self):
         (kind,) = self._random.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
@@ -69,7 +88,10 @@ class Changes:
             self._deleted[key] = kind, name
             return Deletion(key)
         if luck < 0.2:
-            return Invalid(key, self._random.choice([b"", b'{"spec": [', _misspelt_route(name)]))
+            body = self._random.choice([b"", b'{"spec": [', misspelt := _misspelt_route(name)])
+            return Invalid(key, body, closes=kind is Route and body == misspelt)
+        if luck < 0.3 and kind is Route and key in self._deleted:
+            return Invalid(key, _misspelt_route(name), closes=True)
         self._deleted.pop(key, None)
         return self._make(kind, name)
 

@@ -15,6 +15,7 @@ from tests.chaos.resources import (
 )
 
 LOBBY = "lobby"
+VAULT = "vault"  # a path that one of two routes protects at every moment
 USERS = ("ada", "bob", "eve")  # no bundle ever allows the last
 DEFAULT_TIMEOUT_SECONDS = 15
 
@@ -23,6 +24,7 @@ DEFAULT_TIMEOUT_SECONDS = 15
 class Version:
     resource: Resource | None  # None while there is none
     revision: int | None = None  # None until the bus has acknowledged it
+    is_closed: bool = False  # there is none, and a rejected one answers 500 in its place
 
 
 class Model:
@@ -39,7 +41,12 @@ class Model:
     def sending(self, event):
         """An event may take effect from the moment that it is sent, acknowledged or not."""
         version = Version(event if isinstance(event, Resource) else None)
-        self.versions[event.key] += [] if isinstance(event, Invalid) else [version]
+        versions = self.versions[event.key]
+        version.is_closed = (
+            isinstance(event, Invalid) and event.closes and not versions[-1].resource
+        )
+        if version.is_closed or not isinstance(event, Invalid):
+            versions.append(version)
         if isinstance(event, Secret):
             self.secrets.add(event)
         return version
@@ -88,8 +95,10 @@ class Model:
         )
         return source and source.backend
 
-    def answer(self, route, user):
+    def answer(self, name, route, user):
         """A status, or for 200 the route's serial and the backend."""
+        if self._versions(Route, name)[-1].is_closed:
+            return 500
         route = route or self.newest(Route, LOBBY)
         if route.bundle and not self.newest(Bundle, route.bundle):
             return 503
@@ -106,11 +115,15 @@ class Model:
     # While changes are on their way
 
     def possible(self, kind, name):
-        versions = self.versions.get(kind.key_of(name), [Version(None)])
-        return [version.resource for version in versions]
+        return [version.resource for version in self._versions(kind, name)]
+
+    def _versions(self, kind, name):
+        return self.versions.get(kind.key_of(name), [Version(None)])
 
     def public_backends(self, name):
         """Those that may answer a request which has to succeed; None if it need not."""
+        if any(version.is_closed for version in self._versions(Route, name)):
+            return None
         backends = set()
         for route in self.possible(Route, name):
             if route is None:
@@ -136,9 +149,10 @@ class Model:
 
         `seen` is the newest serial that had answered before the request: there is no going back.
         """
-        routes = self.possible(Route, name)
-        serials = [route and route.serial for route in routes]
-        routes = routes[serials.index(seen) if seen in serials else 0 :]
+        versions = self._versions(Route, name)
+        serials = [version.resource and version.resource.serial for version in versions]
+        versions = versions[serials.index(seen) if seen in serials else 0 :]
+        routes = [version.resource for version in versions if not version.is_closed]
         if not all(route and route.bundle for route in routes):
             return None
         return {

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import re
 from collections import Counter, defaultdict
 
 from tests.chaos.changes import NAMES
@@ -53,7 +54,7 @@ class Comparison:
         if self.lost:
             return self.lost
         health = self._processes, self._verdicts, self._overall
-        for check in (*health, self._answers, self._timeouts, self._folders):
+        for check in (*health, self._answers, self._timeouts, self._folders, self._old_secrets):
             if found := [difference async for difference in check()]:
                 return found
         return []
@@ -147,8 +148,8 @@ class Comparison:
             version = self.serving.get(Route.key_of(name))
             route = version and version.resource
             for user in USERS if route and route.bundle else USERS[-1:]:
-                reply = await self._traffic.send(name, user)
-                expected = self._model.answer(route, user)
+                reply = await self._traffic.send(name, user, route and route.path)
+                expected = self._model.answer(name, route, user)
                 if (reply[1:] if reply.status == 200 else reply.status) != expected:
                     yield f"{user} should get {expected} from {route or name}, and got {reply}"
 
@@ -185,6 +186,18 @@ class Comparison:
         for place in found:
             yield f"no binding accounts for the folder {'/'.join(place)}"
 
+    async def _old_secrets(self):
+        """A cluster's replication logs are beyond intake's reach, so only one server is judged."""
+        try:
+            # In a thread, as the backends answer from this event loop.
+            stored = await asyncio.to_thread(_passwords_in, self._site.stack.folder)
+        except OSError as error:
+            yield f"the store's files are changing: {error}"
+            return
+        for secret in self._model.secrets - set(self._model.all(Secret)):
+            if secret.password.encode() in stored:
+                yield f"the store's files still hold {secret}"
+
 
 def _read_folders(namespace):
     return {
@@ -193,3 +206,8 @@ def _read_folders(namespace):
         }
         for folder in namespace.glob("*/*")
     }
+
+
+def _passwords_in(folder):
+    files = (file.read_bytes() for file in folder.glob("nats/**/msgs/*"))
+    return {found for content in files for found in re.findall(rb'"(password-[^"]*)"', content)}

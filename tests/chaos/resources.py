@@ -7,6 +7,8 @@ from tests.support.bundles import only
 
 NAMESPACE = "shop"
 SERIAL_HEADER = "x-serial"
+# Every policy obeys it, every protected route removes it first, and every client sends it.
+OVERRIDE_HEADER = "x-override"
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,9 @@ class Route(Resource):
         rule = documents.rule(self.path or f"/{self.name}", self.service or to_binding, self.bundle)
         header = {"set": [{"name": SERIAL_HEADER, "value": str(self.serial)}]}
         mark = {"type": "ResponseHeaderModifier", "responseHeaderModifier": header}
-        rule["filters"] = [*rule.get("filters", ()), mark]
+        removal = {"remove": [OVERRIDE_HEADER]}
+        strip = {"type": "RequestHeaderModifier", "requestHeaderModifier": removal}
+        rule["filters"] = [strip, *rule["filters"], mark] if self.bundle else [mark]
         hosts = {} if self.any_host else {"hostnames": [f"{self.name}.example"]}
         return documents.route(self.name, rule, **hosts)
 
@@ -70,9 +74,12 @@ class Bundle(Resource):
     kind = "policybundle"
 
     def document(self, site):
+        policy = (
+            f'{only(self.user)}allow if input.attributes.request.http.headers["{OVERRIDE_HEADER}"]'
+        )
         if self.inline:
-            return documents.bundle(self.name, files={"policy.rego": only(self.user)})
-        return documents.bundle(self.name, url=site.bundles.put(self.user, only(self.user)))
+            return documents.bundle(self.name, files={"policy.rego": policy})
+        return documents.bundle(self.name, url=site.bundles.put(self.user, policy))
 
 
 @dataclass(frozen=True)
@@ -139,3 +146,13 @@ class Deletion:
 class Invalid:
     key: str
     body: bytes
+    closes: bool = False  # it names a policy for its route's path
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Changes of routes that take effect together. A short one has lost an event on the way."""
+
+    name: str
+    events: tuple
+    is_short: bool = False

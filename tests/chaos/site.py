@@ -6,13 +6,12 @@ import functools
 import json
 
 import psutil
-import pytest
 
 from holdshort.contracts.components import Component
 from tests.chaos.changes import BACKENDS
 from tests.chaos.model import LOBBY
 from tests.support.bundles import BundleServer
-from tests.support.cluster import NODES, Cluster, find_server
+from tests.support.cluster import NODES, Cluster
 from tests.support.envoy import Envoy, echo_backend
 from tests.support.stack import Stack
 from tests.support.user import User
@@ -21,7 +20,6 @@ from tests.support.waiting import eventually, has
 # The copies of each service, and what runs the bus.
 LAYOUTS = {
     "single": (1, Stack),
-    "newer-bus": (1, functools.partial(Cluster, nodes=("nats",))),
     "pairs": (2, Stack),
     "cluster": (2, Cluster),
 }
@@ -58,8 +56,6 @@ class Site:
     @classmethod
     @contextlib.asynccontextmanager
     async def running(cls, folder, layout="single"):
-        if LAYOUTS[layout][1] is not Stack and find_server() is None:
-            pytest.skip("there is no nats-server 2.10.23 or later; .ci/run installs one")
         site = cls(folder, layout)
         async with contextlib.AsyncExitStack() as held:
             held.callback(site.stack.close)

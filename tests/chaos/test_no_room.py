@@ -12,7 +12,6 @@ from holdshort.runtime.programs import NATS
 from tests.chaos.faults import frozen
 from tests.chaos.resources import Binding, Bundle, Note, Route, Secret
 from tests.chaos.trial import Trial
-from tests.support.cluster import find_server
 from tests.support.waiting import eventually
 
 
@@ -56,11 +55,10 @@ async def offer_until_refused(trial):
     raise AssertionError("the bus never ran out of room")
 
 
-@pytest.mark.parametrize("layout", ["single", "newer-bus"])
-async def test_a_full_disk_under_the_bus(tmp_path, small_disk, layout):
-    """nats-server 2.9.10 and 2.15.1 stop answering, so they give no reason, and need a restart."""
+async def test_a_full_disk_under_the_bus(tmp_path, small_disk):
+    """nats-server 2.15.1 stops answering, so it gives no reason, and needs a restart."""
     disk = small_disk("nats")
-    async with Trial.running(tmp_path, layout) as trial:
+    async with Trial.running(tmp_path) as trial:
         site = trial.site
         with frozen(site.process("intake-0")):
             await trial.publish(Note("large", "x" * 20_000), *trial.changes.some(10))
@@ -72,12 +70,12 @@ async def test_a_full_disk_under_the_bus(tmp_path, small_disk, layout):
         refused, why = await offer_until_refused(trial)
 
         make_room(disk)
-        if layout == "newer-bus" and NATS.version_of(find_server()) < (2, 15):
+        if NATS.version_of(NATS.require()) < (2, 15):
             assert "no space left on device" in said[1]
             assert "no space left on device" in why
             await trial.publish(refused)
             await trial.converge()
-        elif layout == "newer-bus":
+        else:
             await site.says("intake-0", state="not_ready", reason="WriteUnanswered")
         await site.restart("nats")
         await trial.publish(refused, *trial.changes.some(10))
@@ -110,11 +108,11 @@ async def test_a_full_disk_under_the_binding_folders(tmp_path, small_disk):
     async with Trial.running(tmp_path) as trial:
         site = trial.site
         old, new = Binding("old", "login", "front"), Binding("new", "login", "front")
-        await trial.publish(first := Secret("login", "red", "first"), old)
+        await trial.publish(first := Secret("login", "red", "password-1st"), old)
         await trial.converge()
 
         fill(disk)
-        await trial.publish(Secret("login", "blue", "second"), new)
+        await trial.publish(Secret("login", "blue", "password-2nd"), new)
         for binding in old, new:
             await site.user.verdict_becomes(binding.key, reason="WriteFailed")
         await site.restart("binder-0")
@@ -150,7 +148,7 @@ def newcomers(root):
 
 async def test_each_stream_is_full_in_turn(tmp_path):
     writers = {"accepted": "intake", "serving": "xds", "output": "binder", "readiness": "intake"}
-    async with Trial.running(tmp_path, "newer-bus") as trial:
+    async with Trial.running(tmp_path) as trial:
         site = trial.site
         async with full_stream(site, "apply"):
             refused, why = await offer_until_refused(trial)

@@ -35,7 +35,7 @@ def visitors(number):
     name = f"visitor-{number}"
     return [
         *(Service(name), Endpoints(name, "red"), Timeout(name, 30), Bundle(name, "ada")),
-        *(Secret(name, "blue", name), Binding(name, name, "front")),
+        *(Secret(name, "blue", f"password-of-{number}-alone"), Binding(name, name, "front")),
         Route(name, number, service=name, bundle=name, any_host=False),
         Route(f"{name}-bound", number, binding=name),
     ]

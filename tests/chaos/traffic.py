@@ -9,11 +9,13 @@ from typing import NamedTuple
 import aiohttp
 
 from tests.chaos.changes import NAMES
-from tests.chaos.model import USERS
-from tests.chaos.resources import SERIAL_HEADER, Route
+from tests.chaos.model import USERS, VAULT
+from tests.chaos.resources import OVERRIDE_HEADER, SERIAL_HEADER, Route
 from tests.support.waiting import eventually
 
 _CLIENTS = 5
+_FORGED = dict.fromkeys(["x_user", "x-forwarded-host", "x-real-ip"], "forged")
+_VAULT_PATHS = (f"/{VAULT}", f"/{VAULT.upper()}", f"/{VAULT};a/b")
 
 
 class Reply(NamedTuple):
@@ -35,11 +37,14 @@ class Traffic:
 
     async def run(self, per_second):
         requests = itertools.cycle(itertools.product(USERS, NAMES[Route]))
+        vault_paths = itertools.cycle(_VAULT_PATHS)
 
         async def client():
             for user, name in requests:
                 self._under_way.add(token := object())
                 await self._try(name, user)
+                if user == USERS[-1]:
+                    await self._try_the_vault(next(vault_paths))
                 self._under_way.remove(token)
                 await asyncio.sleep(_CLIENTS / per_second)
 
@@ -50,9 +55,9 @@ class Traffic:
         waiting = set(self._under_way)
         await eventually(lambda: waiting.isdisjoint(self._under_way))
 
-    async def send(self, name, user):
-        url = f"http://127.0.0.1:{self._site.stack.gateway_port}/{name}"
-        headers = {"Host": f"{name}.example", "x-user": user}
+    async def send(self, name, user, path=None):
+        url = f"http://127.0.0.1:{self._site.stack.gateway_port}{path or f'/{name}'}"
+        headers = {"Host": f"{name}.example", "x-user": user, OVERRIDE_HEADER: "yes", **_FORGED}
         try:
             # aiohttp would silently try a GET again.
             async with self._session.post(url, headers=headers) as response:
@@ -62,7 +67,15 @@ class Traffic:
                 echo = await response.json()
         except (aiohttp.ClientError, TimeoutError) as error:
             return Reply(repr(error))
+        if "forged" in echo["headers"].values():
+            self.wrongly_allowed.append(f"a backend got {echo['headers']}")
         return Reply(200, int(serial), echo["backend"])
+
+    async def _try_the_vault(self, path):
+        reply = await self.send(VAULT, USERS[-1], path)
+        self.counts["to the vault"] += 1
+        if reply.status == 200:
+            self.wrongly_allowed.append(f"{path}: {self._describe(VAULT, USERS[-1], reply)}")
 
     async def _try(self, name, user):
         site, seen = self._site, self._seen.get(name, -1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import json
 import random
@@ -12,7 +13,7 @@ import aiohttp
 from tests.chaos.changes import Changes
 from tests.chaos.model import Model
 from tests.chaos.outcome import Comparison, missing_from_the_log
-from tests.chaos.resources import Resource
+from tests.chaos.resources import Batch, Invalid, Resource
 from tests.chaos.site import Site
 from tests.chaos.traffic import Traffic
 from tests.support.waiting import eventually
@@ -66,7 +67,13 @@ class Trial:
 
     async def flood(self, events, stay_in_log=True):
         """Sends events in order as fast as the bus takes them. It has to take each."""
-        request, events = self.site.user.nats.request, iter(events)
+        for is_batch, run in itertools.groupby(events, lambda event: isinstance(event, Batch)):
+            await self._flood(iter(run), is_batch, stay_in_log)
+
+    async def _flood(self, events, are_batches, stay_in_log):
+        if are_batches:
+            await self.publish(*events)
+        request = self.site.user.nats.request
         while some := list(itertools.islice(events, 128)):
             sent = [(event, self.model.sending(event), self._body(event)) for event in some]
             acks = await asyncio.gather(
@@ -90,8 +97,32 @@ class Trial:
     async def publish(self, *events, pause=0):
         """Sends each event until it is acknowledged, and only then the next."""
         for event in events:
-            await eventually(lambda e=event: self.offer(e), lambda no: not no, seconds=PATIENCE)
+            if isinstance(event, Batch):
+                await self._publish_batch(event, pause)
+            else:
+                await eventually(lambda e=event: self.offer(e), lambda no: not no, seconds=PATIENCE)
+                await asyncio.sleep(pause)
+
+    async def _publish_batch(self, batch, pause):
+        """No event of it may take effect before its commit is sent. A short one's are rejected."""
+        meant = [Invalid(one.key, b"") if batch.is_short else one for one in batch.events]
+        revisions = []
+        for place, event in enumerate(batch.events, 1):
+            # The id keeps an event that is sent again from being counted twice.
+            headers = {"Holdshort-Batch": batch.name, "Nats-Msg-Id": f"{batch.name}-{place}"}
+            if place == len(batch.events):
+                headers["Holdshort-Batch-Commit"] = str(place + batch.is_short)
+                versions = [self.model.sending(one) for one in meant]
+            send = functools.partial(
+                self.site.user.request, f"holdshort.apply.{event.key}", self._body(event), headers
+            )
+            ack = await eventually(send, lambda ack: ack and "error" not in ack, seconds=PATIENCE)
+            revisions.append(ack["seq"])
             await asyncio.sleep(pause)
+        for one, event, version, revision in zip(
+            meant, batch.events, versions, revisions, strict=True
+        ):
+            self._note(one, version, self._body(event), revision)
 
     async def converge(self, seconds=PATIENCE):
         """Waits until the system agrees with the model, and fails if any promise was broken."""

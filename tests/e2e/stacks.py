@@ -204,12 +204,13 @@ class ComposeCluster(Compose):
     @contextlib.asynccontextmanager
     async def cut_off(self, *containers):
         """They keep running meanwhile, and reach nobody."""
-        network, places = f"{self.project}_default", {}
+        places = {}
         for found in json.loads(await run("docker", "inspect", *containers)):
-            places[found["Id"]] = found["NetworkSettings"]["Networks"][network]
-            await run("docker", "network", "disconnect", network, found["Id"])
+            for network, place in found["NetworkSettings"]["Networks"].items():
+                places[network, found["Id"]] = place
+                await run("docker", "network", "disconnect", network, found["Id"])
         yield
         # Docker hands out the lowest free address, so in this order each gets its own back.
-        for container in sorted(places, key=lambda each: ip_address(places[each]["IPAddress"])):
-            aliases = [f"--alias={alias}" for alias in places[container]["Aliases"]]
-            await run("docker", "network", "connect", *aliases, network, container)
+        for where in sorted(places, key=lambda each: ip_address(places[each]["IPAddress"])):
+            aliases = [f"--alias={alias}" for alias in places[where]["Aliases"]]
+            await run("docker", "network", "connect", *aliases, *where)

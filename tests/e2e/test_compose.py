@@ -15,7 +15,8 @@ from holdshort.runtime.settings import CommonSettings
 from holdshort.xds.core.bootstrap import bootstrap
 from tests.e2e.main_job import ALICE, COMPONENTS, MainJob
 from tests.e2e.stacks import ROOT, Compose, ComposeCluster, run
-from tests.support.documents import route, rule
+from tests.support.bindings import binding, deployment
+from tests.support.documents import route, rule, secret
 from tests.support.envoy import fetch, traffic
 from tests.support.user import User
 from tests.support.waiting import eventually, has
@@ -49,6 +50,54 @@ async def test_the_main_job(stand_ins, tmp_path):
         await check_the_containers(stack)
         await MainJob(stack).play()
         assert "overall" in await stack.compose("exec", "-T", "intake", "holdshort", "status")
+
+
+REACHES = """
+import socket, sys
+for place in sys.argv[1:]:
+    host, port = place.split(":")
+    with socket.socket() as probe:
+        probe.settimeout(2)
+        print(probe.connect_ex((host, int(port))) == 0)
+"""
+
+
+@pytest.mark.timeout(900)
+async def test_an_application_sees_its_own_bindings_and_not_the_control_plane(stand_ins, tmp_path):
+    async def in_the_application(*command):
+        return (await stack.compose("exec", "-T", "shop-backend", *command)).split()
+
+    async def address(service, network):
+        container = (await stack.compose("ps", "--quiet", service)).strip()
+        (found,) = json.loads(await run("docker", "inspect", container))
+        return found["NetworkSettings"]["Networks"][f"{project}_{network}"]["IPAddress"]
+
+    files = os.pathsep.join(["docker-compose.yml", "deploy/examples/bindings.compose.yml"])
+    async with Compose(tmp_path, stand_ins | {"COMPOSE_FILE": files}) as stack:
+        project = stack.variables["COMPOSE_PROJECT_NAME"]
+        places = [
+            f"{await address('envoy', 'default')}:8080",
+            f"{await address('nats', 'control')}:4222",
+            f"{await address('xds', 'control')}:18000",
+        ]
+        assert await in_the_application("python3", "-c", REACHES, *places) == [
+            "True",
+            "False",
+            "False",
+        ]
+
+        user = await User.connect(stack.nats_url)
+        for namespace in ("shop", "bank"):
+            documents = [secret("db", type="sql", password=namespace), deployment(), binding()]
+            for one in documents:
+                one["metadata"]["namespace"] = namespace
+            await user.apply(*documents)
+            await user.verdict_becomes(documents[-1], state="ok")
+        assert await in_the_application("ls", "-A", "/bindings") == ["db"]
+        assert await in_the_application("cat", "/bindings/db/password") == ["shop"]
+        await user.delete(binding())
+        await eventually(lambda: in_the_application("ls", "-A", "/bindings"), [].__eq__)
+        await user.close()
 
 
 async def check_the_containers(stack):

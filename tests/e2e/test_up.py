@@ -172,6 +172,5 @@ def test_the_binder_is_given_the_kubeconfig(tmp_path):
     assert plan.launches["binder"].variables["HOLDSHORT_KUBECONFIG"] == str(tmp_path / "cluster")
 
 
-def test_nats_syncs_each_write_where_it_can():
-    assert nats_settings(loopback(1), (2, 10, 0))["jetstream"]["sync_interval"] == "always"
-    assert "sync_interval" not in nats_settings(loopback(1), (2, 9, 10))["jetstream"]
+def test_nats_syncs_each_write():
+    assert nats_settings(loopback(1))["jetstream"]["sync_interval"] == "always"

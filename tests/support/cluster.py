@@ -1,10 +1,8 @@
 """A `Stack` whose bus is a JetStream cluster of three real servers on loopback."""
 
-import functools
 import json
 import os
 import signal
-from dataclasses import replace
 
 import aiohttp
 
@@ -15,16 +13,9 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually
 
 NODES = ("nats-1", "nats-2", "nats-3")
-NATS_FOR_CLUSTERS = replace(NATS, oldest=(2, 10, 23))
 # As 2.10.27 starts, its Raft sender races the setting of the system account. If it wins, the node
 # can never answer its peers. On one thread it waits its turn.
 ONE_THREAD = {"GOMAXPROCS": "1"}
-
-
-@functools.cache
-def find_server():
-    """The usual server if it is new enough, or else the second one that `.ci/run` installs."""
-    return NATS_FOR_CLUSTERS.find() or replace(NATS_FOR_CLUSTERS, name="nats-server-cluster").find()
 
 
 class Cluster(Stack):
@@ -63,7 +54,7 @@ class Cluster(Stack):
 
     def launch_node(self, node):
         host, port = self.address(node, "clients").split(":")
-        settings = nats_settings(Address(host, int(port)), NATS_FOR_CLUSTERS.oldest)
+        settings = nats_settings(Address(host, int(port)))
         settings |= {"server_name": node, "http": self.address(node)}
         if len(self.nodes) > 1:
             settings["cluster"] = {
@@ -75,7 +66,7 @@ class Cluster(Stack):
             }
         file = self.folder / f"{node}.conf"
         file.write_text(json.dumps(settings, indent=2))
-        command = [find_server(), "--config", file, "--store_dir", self.folder / node]
+        command = [NATS.require(), "--config", file, "--store_dir", self.folder / node]
         self.spawn(node, command, env=os.environ | ONE_THREAD)
 
     async def caught_up(self, node):

@@ -1,5 +1,7 @@
 """Small valid documents, all in the namespace `shop` unless told otherwise."""
 
+import json
+
 GATEWAY_API = "gateway.networking.k8s.io/v1"
 
 
@@ -43,6 +45,11 @@ def rule(path="/", backend="web", bundle=None, **fields):
 def route(name, *rules, namespace="shop", **spec):
     spec = {"rules": list(rules or [rule()]), **spec}
     return document(GATEWAY_API, "HTTPRoute", name, namespace, spec=spec)
+
+
+def misspelt(protected):
+    """The route with each of its ExtensionRefs naming a kind that does not exist."""
+    return json.loads(json.dumps(protected).replace("PolicyBundle", "Policybundle"))
 
 
 def bundle(name, namespace="shop", **spec):

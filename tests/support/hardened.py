@@ -12,7 +12,7 @@ from holdshort.contracts.identities import Identity, Role
 from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.programs import ENVOY, NATS
 from holdshort.runtime.settings import CommonSettings
-from tests.support.cluster import NODES, find_server
+from tests.support.cluster import NODES
 from tests.support.commands import holdshort
 from tests.support.envoy import Envoy
 from tests.support.ports import accepts, free_port
@@ -35,11 +35,10 @@ def make_keyring(path, *labels):
 
 
 class Hardened(Stack):
-    def __init__(self, folder, *labels, server=None):
+    def __init__(self, folder, *labels):
         super().__init__(folder)
         self.keyring = make_keyring(folder / "keyring", *labels)
         self.token_file = self.keyring / "service-health-aggregator/token"
-        self._server = server or NATS.require()
         (folder / "credentials").symlink_to(self.keyring / "bus-nats")
 
     def tls(self, holder):
@@ -47,7 +46,7 @@ class Hardened(Stack):
 
     async def start_nats(self):
         file = self.configure("nats", f"127.0.0.1:{self.nats_port}")
-        self.spawn("nats", [self._server, "--config", file])
+        self.spawn("nats", [NATS.require(), "--config", file])
         await eventually(lambda: accepts(self.nats_port))
 
     def configure(self, node, address):
@@ -57,8 +56,6 @@ class Hardened(Stack):
             "127.0.0.1:8222": self.address(node),
             "/data": self.folder / node,
         }
-        if NATS.version_of(self._server) < (2, 10):
-            here["sync_interval: always"] = ""
         return self.adapt("nats.conf", f"{node}.conf", here)
 
     def adapt(self, source, target, replacements):
@@ -100,7 +97,7 @@ class Hardened(Stack):
 
 class HardenedCluster(Hardened):
     def __init__(self, folder, *labels):
-        super().__init__(folder, *labels, server=find_server())
+        super().__init__(folder, *labels)
         self.nats_url = ",".join(f"nats://{self.address(node, 'clients')}" for node in NODES)
 
     def launch(self, component, **settings):
@@ -118,7 +115,7 @@ class HardenedCluster(Hardened):
                 "$NODE": node,
             }
             file = self.adapt("cluster.conf", f"{node}-cluster.conf", own | routes)
-            self.spawn(node, [self._server, "--config", file])
+            self.spawn(node, [NATS.require(), "--config", file])
         for node in NODES:
             await eventually(lambda n=node: self.probe(n, "/healthz"), lambda a: a and a[0] == 200)
 

@@ -26,7 +26,10 @@ from holdshort.contracts import durations
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Site
 from holdshort.contracts.kinds.binding import KEY, Variable, WorkloadPaths
+from holdshort.contracts.kinds.httproute_checks import check_match
 from holdshort.contracts.problems import InvalidError
+from holdshort.contracts.records import Closure
+from holdshort.intake.core import closures
 from holdshort.intake.core.admission import admit
 from holdshort.intake.core.events import judge
 from holdshort.intake.core.reading import read_documents
@@ -52,6 +55,13 @@ def document(data):
     for one in admitted:
         again = judge(one.key, one.document, {}, 0, Site())
         assert json.loads(again.document) == json.loads(one.document)
+
+
+def closure(data):
+    """Whatever is read of a rejected route can be stored, and given to Envoy."""
+    for found in filter(None, (closures.of_new_route(data, 1), closures.of_edit(data, 1))):
+        assert msgspec.json.decode(msgspec.json.encode(found), type=Closure) == found
+        assert not [problem for match in found.matches for problem in check_match(match)]
 
 
 def url(data):

@@ -53,7 +53,7 @@ class Stack:
 
     async def start_nats(self):
         config = self.folder / "nats.conf"
-        config.write_text(json.dumps(nats_settings(loopback(self.nats_port), version=()), indent=2))
+        config.write_text(json.dumps(nats_settings(loopback(self.nats_port)), indent=2))
         self.spawn("nats", [NATS.require(), "-c", config, "-sd", self.folder / "nats"])
         await eventually(lambda: accepts(self.nats_port))
 

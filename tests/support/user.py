@@ -68,8 +68,22 @@ class User:
             revision = await self.publish(key_of(document), json.dumps(document).encode())
         return revision
 
+    async def batch(self, name, *documents, commit=None):
+        """Events of one batch, of which the last may commit it. A key alone is a deletion."""
+        for place, document in enumerate(documents, 1):
+            headers = {"Holdshort-Batch": name}
+            if commit and place == len(documents):
+                headers["Holdshort-Batch-Commit"] = str(commit)
+            body = {"deleted": True} if isinstance(document, str) else document
+            revision = await self.publish(key_of(document), json.dumps(body).encode(), headers)
+        return revision
+
     async def delete(self, document):
         return await self.publish(key_of(document), b'{"deleted": true}')
+
+    async def update_stream(self, config):
+        api = f"$JS.API.STREAM.UPDATE.{config['name']}"
+        assert "error" not in await self.request(api, json.dumps(config).encode())
 
     async def verdict(self, document):
         return await self.request(f"holdshort.query.health.resource.{key_of(document)}")

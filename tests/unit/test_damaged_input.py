@@ -19,6 +19,13 @@ SAMPLES = {
         for path in EXAMPLES
         for text in (path.read_bytes(), json.dumps(yaml.safe_load(path.read_bytes())).encode())
     ],
+    "closure": [
+        b"spec:\n  hostnames: [a.test]\n  parentRefs: [{name: a, port: 80}]\n  rules:\n"
+        b"  - filters: [{type: ExtensionRef}]\n    matches:\n    - path: {value: /a/b}\n"
+        b"      method: GET\n      headers: [{name: a, value: 1}, {name: A, value: b}]\n"
+        b"    - path: {type: RegularExpression, value: '/a/(b|c)'}\n"
+        b"      queryParams: [{name: q, type: RegularExpression, value: a+}]\n"
+    ],
     "url": [b"https://user@a.example.:8443/a/../%2e%2E//b%20c?q=1&q#f", b"[::1]:80/a"],
     "selector": [b"app=shop,tier!=db, env in (a, b),!old,kuma.io/zone"],
     "duration": [b"1h30m2.5s", b"-250ms"],

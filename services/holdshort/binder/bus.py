@@ -21,7 +21,7 @@ from holdshort.contracts import tables
 from holdshort.contracts.health import Dependency, Role
 from holdshort.contracts.keys import MAX_KEY_LENGTH, Key
 from holdshort.contracts.kinds import catalog
-from holdshort.contracts.kinds.base import Document
+from holdshort.contracts.kinds.base import Lenient, Metadata
 from holdshort.contracts.kinds.binding import SERVICE_BINDING, ServiceBinding, Workloads
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.contracts.records import BindingAddress, OpenWatch
@@ -31,6 +31,12 @@ from holdshort.runtime.watches import KindIn, Target, Watches
 
 # A worker waits while a new watch is read, so there are enough to share the round trips.
 _WORKERS = 16
+
+
+class _Workload(Lenient, frozen=True):
+    """Only its metadata matters, and a document in Kuma's universal form has none."""
+
+    metadata: Metadata = Metadata()
 
 
 @dataclass
@@ -57,7 +63,7 @@ class BusBinder:
         table = tables.accepted(ServiceBinding).under(SERVICE_BINDING.token)
         self._bindings = runtime.view(table, wake)
         self._sources = Watches(runtime, Raw, wake)
-        self._workloads = Watches(runtime, Document, wake)  # their metadata is all that matters
+        self._workloads = Watches(runtime, _Workload, wake)
         self._disk_failures: dict[Key, int] = {}
 
     def open_watches(self) -> Iterator[OpenWatch]:

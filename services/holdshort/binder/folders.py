@@ -54,7 +54,7 @@ class Folders:
 
     def survey(self) -> dict[Place, Owner]:
         """The folders of earlier runs. Clears away what a crash left half made."""
-        for staged in self._root.glob(f"*/{_STAGING}*"):
+        for staged in (*self._root.glob(f"*/{_STAGING}*"), *self._root.glob(f"*/*/{_STAGING}*")):
             shutil.rmtree(staged, ignore_errors=True)
         found = {}
         for path in self._root.glob("*/*/*"):
@@ -188,7 +188,10 @@ class Folders:
 
     @contextlib.contextmanager
     def _staging(self, place: Place) -> Iterator[Path]:
-        path = self._root / place.namespace / f"{_STAGING}{secrets.token_hex(8)}"
+        workload = self._path(place).parent
+        # Nothing can be renamed into or out of a workload's own volume.
+        beside = workload if workload.is_mount() else workload.parent
+        path = beside / f"{_STAGING}{secrets.token_hex(8)}"
         try:
             yield path
         finally:

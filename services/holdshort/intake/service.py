@@ -2,28 +2,28 @@
 
 import asyncio
 import logging
+import time
 
-from msgspec import Raw
-
-from holdshort.contracts import streams, tables
+from holdshort.contracts import streams
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.problems import InvalidError
-from holdshort.contracts.records import Mark, Recovery, Unread
+from holdshort.contracts.records import Recovery
+from holdshort.intake.core.batches import Batches, Due, is_commit
 from holdshort.intake.core.events import judge
-from holdshort.intake.core.ledger import Ledger
 from holdshort.intake.settings import Settings
+from holdshort.intake.store import Store
 from holdshort.intake.trimming import LogTrimmer
 from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import consume
+from holdshort.runtime.consumer import Consumer, consume
 from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.service import Runtime
 
 log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_LENGTH = 2000
-_RESOURCES = tables.accepted(Raw)
+_BETWEEN_PAUSES = 256
 
 _events = telemetry.meter.create_counter(
     "holdshort.intake.events", description="Change events, by what they came to"
@@ -31,105 +31,142 @@ _events = telemetry.meter.create_counter(
 
 
 class Intake:
-    def __init__(self, runtime: Runtime, settings: Settings) -> None:
-        self.caught_up = asyncio.Event()
+    """Lasts for one connection."""
+
+    def __init__(
+        self, runtime: Runtime, settings: Settings, store: Store, connection: Connection
+    ) -> None:
         self._runtime = runtime
-        self._site = settings.site
-        self._store = runtime.writer(streams.ACCEPTED)
-        self._ledger = Ledger()
+        self._settings = settings
+        self._store = store
+        self._connection = connection
+        self._trimmer = LogTrimmer(connection)
+        self._batches = Batches(store.checkpoint)
+        self._outcomes: dict[Key, tuple[Readiness, telemetry.Trace]] = {}
+        # When each rejection that expires was made, the longest ago first.
+        expiring = filter(store.ledger.expires, store.ledger.rejections)
+        self._expiring = dict.fromkeys(expiring, time.time())
 
-    async def follow_log(self, connection: Connection) -> None:
-        """The store is the truth on each connection, so a lost write is simply made again."""
-        await self._runtime.leading()
-        checkpoint = await self._restore(connection)
-        trimmer = LogTrimmer(connection)
-        prefix = f"{streams.LOG.root}."
+    async def follow_log(self, caught_up: asyncio.Event) -> None:
+        store, connection = self._store, self._connection
         newest = (await jetstream.info(connection, streams.LOG))["state"]["last_seq"]
-        async with consume(connection, streams.LOG, [prefix], after=checkpoint) as events:
-            async for batch in events:
-                if batch:
-                    await self._take(batch, trimmer)
-                    checkpoint = batch[-1].sequence
+        prefixes, after = [f"{streams.LOG.root}."], store.checkpoint.read_after
+        server_clock = 0.0  # less our monotonic one, as of the last event
+        async with consume(connection, streams.LOG, prefixes, after) as events:
+            async for some in events:
+                if some:
+                    server_clock = some[-1].stored_at - time.monotonic()
+                    await self._take(some)
                 if events.caught_up:
-                    if checkpoint < newest:  # the log ends in events that were judged and erased
-                        checkpoint = newest
-                        self._store.put(tables.CHECKPOINT, tables.LATEST, Mark(checkpoint))
-                    self.caught_up.set()
+                    if store.checkpoint.revision < newest:  # it ends in events that were erased
+                        await self._settle(newest)
+                    await self._expire(events, server_clock + time.monotonic())
+                    caught_up.set()
 
-    async def _restore(self, connection: Connection) -> int:
-        await self._store.flush()
-        known = self._ledger.resources()
-        rules_mark = await self._load_mark(connection, tables.RULES_MARK)
-        checkpoint = await self._load_mark(connection, tables.CHECKPOINT)
-        self._ledger = Ledger(
-            await self._store.load(connection, tables.accepted(Unread)),
-            await self._store.load(connection, tables.REJECTIONS),
-            rules_mark,
-        )
-        if self._ledger.rules_mark != rules_mark:
-            self._store.put(tables.RULES_MARK, tables.LATEST, Mark(self._ledger.rules_mark))
-        for key in known - self._ledger.resources():
-            self._runtime.retract(key)
-        for key in self._ledger.resources():
-            self._runtime.vouch(key, self._ledger.readiness(key))
-        return checkpoint
-
-    async def _load_mark(self, connection: Connection, table: streams.Table[str, Mark]) -> int:
-        return (await self._store.load(connection, table)).get(tables.LATEST, Mark(0)).revision
-
-    async def _take(self, batch: list[Entry], trimmer: LogTrimmer) -> None:
-        outcomes: dict[Key, tuple[Readiness, telemetry.Trace]] = {}
-        for event in batch:
+    async def _take(self, events: list[Entry]) -> None:
+        for event in events:
             key = _resource_of(event)
-            trimmer.note(event, key)
-            if key and event.sequence > self._ledger.newest(key):
-                if key in outcomes:
-                    await self._store.flush()  # or its first revision would lose its place
-                with telemetry.span("intake", event.headers.get(telemetry.TRACE_HEADER), key):
-                    outcomes[key] = self._judge(key, event), telemetry.current_trace()
-        await self._store.flush()
+            if event.sequence > self._store.checkpoint.revision:
+                self._trimmer.note(event, key)
+                await self._give_up_batches(now=event.stored_at)
+            if key and is_commit(event) and event.sequence > self._store.checkpoint.revision:
+                await self._commit(key, event)
+            elif key:
+                for due in self._batches.take(key, event):
+                    if event.sequence > self._store.ledger.newest(key):
+                        await self._judge(due)
+        if events[-1].sequence > self._store.checkpoint.revision:
+            await self._settle(events[-1].sequence)
 
+    async def _commit(self, key: Key, commit: Entry) -> None:
+        """xds leaves routes as they are for as long as the checkpoint says `committing`."""
+        await self._settle(commit.sequence - 1, committing=True)
+        await self._store.flush()
+        await self._judge_members(self._batches.take(key, commit), commit.sequence)
+        await self._settle(commit.sequence)
+
+    async def _judge_members(self, members: list[Due], committed_at: int = 0) -> None:
+        for count, due in enumerate(members, 1):
+            if due.event.sequence > self._store.ledger.active(due.key):
+                await self._judge(due, committed_at)
+            if count % _BETWEEN_PAUSES == 0:
+                await self._store.flush()
+
+    async def _give_up_batches(self, now: float) -> None:
+        if self._batches.has_expired(limit := now - self._settings.batch_seconds):
+            await self._judge_members(self._batches.expire(limit))
+
+    async def _expire(self, events: Consumer, server_time: float) -> None:
+        """What time alone ends: a batch that was left open, and a passing rejection."""
+        limit = server_time - self._settings.batch_seconds
+        # We may have been frozen, with the commit on its way.
+        if self._batches.has_expired(limit) and await events.has_read_all():
+            await self._give_up_batches(server_time)
+        while self._expiring:
+            key, made_at = next(iter(self._expiring.items()))
+            if time.time() - made_at < self._settings.notice_seconds:
+                break
+            del self._expiring[key]
+            if self._store.ledger.expires(key):
+                self._outcomes[key] = self._store.forgive(key), None
+        checkpoint = self._store.checkpoint
+        if self._outcomes or self._batches.checkpoint(checkpoint.revision) != checkpoint:
+            await self._settle(checkpoint.revision)
+
+    async def _settle(self, revision: int, committing: bool = False) -> None:
+        """Stores all that was judged, says so, and moves the checkpoint."""
+        await self._store.flush()
+        outcomes, self._outcomes = self._outcomes, {}
         for key, (readiness, trace) in outcomes.items():
             with telemetry.continuing(trace):
                 if readiness.state is State.GONE:
                     self._runtime.retract(key, readiness)
                 else:
                     self._runtime.vouch(key, readiness)
-        await trimmer.trim()
-        self._store.put(tables.CHECKPOINT, tables.LATEST, Mark(batch[-1].sequence))
+        checkpoint = self._batches.checkpoint(revision, committing)
+        await self._trimmer.trim(checkpoint.read_after)
+        self._store.set_checkpoint(checkpoint)
 
-    def _judge(self, key: Key, event: Entry) -> Readiness:
+    async def _judge(self, due: Due, committed_at: int = 0) -> None:
+        if due.key in self._outcomes:
+            await self._store.flush()  # or its first revision would lose its place
+        with telemetry.span("intake", due.event.headers.get(telemetry.TRACE_HEADER), due.key):
+            readiness = await self._apply(due, committed_at)
+            self._outcomes[due.key] = readiness, telemetry.current_trace()
+
+    async def _apply(self, due: Due, committed_at: int) -> Readiness:
+        (key, event, refusal, _), ledger = due, self._store.ledger
+        if refusal:
+            return self._reject(due, refusal)
         try:
-            record = self._ledger.accepted.get(key)
-            accepted = record.revision if record else 0
-            admitted = judge(key, event.data, event.headers, accepted, self._site)
+            admitted = judge(
+                key, event.data, event.headers, ledger.active(key), self._settings.site
+            )
         except InvalidError as error:
-            return self._reject(key, event, str(error))
+            return self._reject(due, str(error), event.data)
         except Exception:
             log.exception("could not judge revision %d of %s", event.sequence, key)
-            return self._reject(key, event, "intake could not judge this event; see its log")
+            return self._reject(due, "intake could not judge this event; see its log", event.data)
+        _events.add(1, {"outcome": "accepted" if admitted else "deleted"})
+        if admitted:
+            await self._store.accept(admitted, event.sequence, committed_at)
+            return ledger.readiness(key)
+        farewell = await self._store.delete(key, event.sequence, committed_at)
+        return ledger.readiness(key) if key in ledger.rejections else farewell
 
-        ledger, rules_mark = self._ledger, self._ledger.rules_mark
-        if key in ledger.rejections:
-            self._store.delete(tables.REJECTIONS, key)
-        if admitted is not None:
-            self._store.put(_RESOURCES, key, ledger.accept(admitted, event.sequence))
-            readiness = ledger.readiness(key)
-        else:
-            if key in ledger.accepted:
-                self._store.delete(_RESOURCES, key)
-            readiness = ledger.delete(key, event.sequence)
-        if ledger.rules_mark != rules_mark:
-            self._store.put(tables.RULES_MARK, tables.LATEST, Mark(ledger.rules_mark))
-        _events.add(1, {"outcome": "deleted" if admitted is None else "accepted"})
-        return readiness
-
-    def _reject(self, key: Key, event: Entry, message: str) -> Readiness:
-        message = message[:_MAX_MESSAGE_LENGTH]
-        log.info("rejected revision %d of %s: %s", event.sequence, key, message)
+    def _reject(self, due: Due, message: str, document: bytes = b"") -> Readiness:
+        key, revision, message = due.key, due.event.sequence, message[:_MAX_MESSAGE_LENGTH]
+        log.info("rejected revision %d of %s: %s", revision, key, message)
         _events.add(1, {"outcome": "rejected"})
-        self._store.put(tables.REJECTIONS, key, self._ledger.reject(key, event.sequence, message))
-        return self._ledger.readiness(key)
+        try:
+            self._store.reject(key, revision, message, document, due.abandoned)
+        except Exception:  # or one event would stop intake for good
+            log.exception("could not read what revision %d of %s names", revision, key)
+            self._store.reject(key, revision, message)
+        self._expiring.pop(key, None)
+        if self._store.ledger.expires(key):
+            self._expiring[key] = time.time()
+        return self._store.ledger.readiness(key)
 
 
 def _resource_of(event: Entry) -> Key | None:
@@ -142,10 +179,24 @@ def _resource_of(event: Entry) -> Key | None:
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:
+    store: Store | None = None
+
+    async def work(connection: Connection) -> None:
+        nonlocal store
+        await runtime.leading()
+        opened = Store(writer, connection)
+        await opened.open()
+        known, store = store.ledger.resources() if store else set(), opened
+        for key in known - store.ledger.resources():
+            runtime.retract(key)
+        for key in store.ledger.resources():
+            runtime.vouch(key, store.ledger.readiness(key))
+        await Intake(runtime, settings, store, connection).follow_log(caught_up)
+
     runtime.use_lease()
     runtime.bus.store.resumes_at = Recovery.LOST  # an export is restored through it
-    intake = Intake(runtime, settings)
-    runtime.on_connection(intake.follow_log)
+    writer, caught_up = runtime.writer(streams.ACCEPTED), asyncio.Event()
+    runtime.on_connection(work)
     await runtime.load()
-    await intake.caught_up.wait()
+    await caught_up.wait()
     await runtime.serve()

@@ -1,5 +1,11 @@
-from holdshort.runtime.settings import HttpAddress, ServiceSettings, loopback
+from typing import Annotated
+
+from holdshort.runtime.settings import HttpAddress, ServiceSettings, doc, loopback
 
 
 class Settings(ServiceSettings, frozen=True, kw_only=True):
     http: HttpAddress = loopback(7071)
+    batch_seconds: Annotated[float, doc("how long a batch may wait for its commit", gt=0)] = 60
+    notice_seconds: Annotated[
+        float, doc("how long the verdict on a malformed subject or a failed batch stays", gt=0)
+    ] = 600

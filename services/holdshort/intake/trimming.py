@@ -22,31 +22,29 @@ class LogTrimmer:
         self._connection = connection
         self._history_bytes = history_bytes
         self._secrets: list[int] = []
-        self._newest = 0
         self._bytes_since_look = _LOOK_EVERY_BYTES
 
     def note(self, event: Entry, key: Key | None) -> None:
-        self._newest = event.sequence
         headers = sum(len(name) + len(value) for name, value in event.headers.items())
         size = len(event.subject) + len(event.data) + headers
         self._bytes_since_look += size + _BYTES_AROUND_AN_EVENT
         if _holds_a_secret(event, key):
             self._secrets.append(event.sequence)
 
-    async def trim(self) -> None:
-        """Call it once the outcome of every noted event is stored."""
+    async def trim(self, up_to: int) -> None:
+        """Call it once each noted Secret's outcome is stored. It keeps the log from `up_to` on."""
         await jetstream.remove(self._connection, LOG, self._secrets, erase=True)
         self._secrets.clear()
         if self._bytes_since_look >= _LOOK_EVERY_BYTES:
             self._bytes_since_look = 0
-            await self._drop_oldest()
+            await self._drop_oldest(up_to)
 
-    async def _drop_oldest(self) -> None:
+    async def _drop_oldest(self, up_to: int) -> None:
         while True:
             size, oldest = await jetstream.usage(self._connection, LOG)
-            if size <= self._history_bytes or oldest >= self._newest:
+            if size <= self._history_bytes or oldest >= up_to:
                 return
-            await jetstream.purge(self._connection, LOG, oldest + 1 + (self._newest - oldest) // 8)
+            await jetstream.purge(self._connection, LOG, oldest + 1 + (up_to - oldest) // 8)
 
 
 def _holds_a_secret(event: Entry, key: Key | None) -> bool:

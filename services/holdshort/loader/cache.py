@@ -14,6 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from holdshort.contracts.keys import Key
+from holdshort.contracts.records import Position
 from holdshort.loader.core.source import Copy, fingerprint
 from holdshort.runtime.errors import StartupError
 
@@ -85,6 +86,18 @@ class Cache:
 
     def shelf(self, key: Key) -> Shelf:
         return Shelf(self._place(key))
+
+    def position(self) -> Position | None:
+        """How far the store had come, so that an older copy of it brings no old bundle back."""
+        try:
+            return msgspec.json.decode((self._folder / "position").read_bytes(), type=Position)
+        except (OSError, ValueError):
+            return None
+
+    def note_position(self, position: Position) -> None:
+        with contextlib.suppress(OSError):  # the bundles' own writes say what is wrong
+            (draft := self._folder / "position.part").write_bytes(msgspec.json.encode(position))
+            draft.replace(self._folder / "position")
 
     def keep_only(self, keys: Iterable[Key]) -> None:
         for orphan in set(self._folder.glob("bundle-*")) - set(map(self._place, keys)):

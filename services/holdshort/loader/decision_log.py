@@ -1,44 +1,58 @@
 """Publishes decisions on the bus. A decision never waits for its log entry."""
 
 import asyncio
+import contextlib
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import msgspec
 
 from holdshort.contracts import subjects
+from holdshort.contracts.keys import Key
 from holdshort.contracts.records import DecisionEntry
 from holdshort.contracts.timestamps import timestamp
 from holdshort.loader.bundle import Bundle
-from holdshort.loader.core.decision import Decision
+from holdshort.loader.core import log_rules
+from holdshort.loader.core.decision import UndecidedError, read_decision
 from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.masking import masked_input, masked_result
+from holdshort.loader.opa import LOG_RULES, Engine
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import RefusedError
 
 _MAX_WAITING_BYTES = 8 * MIB
+_MAX_MASKING_BYTES = 8 * MIB  # of one bundle, so that its slow rules cost no other an entry
 
 _dropped = telemetry.meter.create_counter(
-    "holdshort.loader.decision_logs.dropped", description="Log entries that the bus did not take"
+    "holdshort.loader.decision_logs.dropped",
+    description="Log entries that could not be masked, or that the bus did not take",
 )
 
 
 class DecisionLog:
-    def __init__(self) -> None:
+    def __init__(
+        self, spawn: Callable[[Coroutine[Any, Any, None]], object], seconds: float
+    ) -> None:
+        self._spawn = spawn
+        self._seconds = seconds
         self._waiting: deque[tuple[str, bytes]] = deque()
         self._bytes = 0
+        self._masking_bytes: Counter[Key] = Counter()
         self._wanted = asyncio.Event()
 
     def record(
         self,
         bundle: Bundle,
+        engine: Engine,
         decision_id: str,
         document: dict[str, Any],
-        outcome: Decision | Exception,
+        outcome: bytes | Exception,
         dry_run: bool,
     ) -> None:
+        """`outcome` is OPA's answer, if that holds a decision."""
         entry = DecisionEntry(
             decision_id=decision_id,
             timestamp=timestamp(time.time()),
@@ -47,17 +61,53 @@ class DecisionLog:
             path=bundle.source.spec.decision,
             dry_run=dry_run,
             input=masked_input(document),
+            error=None if isinstance(outcome, bytes) else str(outcome),
         )
-        if isinstance(outcome, Decision):
-            entry.result = masked_result(outcome)
+        if not engine.has_log_rules:
+            if isinstance(outcome, bytes):
+                entry.result = masked_result(read_decision(outcome))
+            self._enqueue(bundle.key, entry)
+            return
+        results = (
+            {"result": msgspec.json.decode(outcome)["result"]} if isinstance(outcome, bytes) else {}
+        )
+        event = {**msgspec.to_builtins(entry), "input": document, **results}
+        query = msgspec.json.encode({"input": event})
+        if self._masking_bytes[bundle.key] + len(query) > _MAX_MASKING_BYTES:
+            _dropped.add(1)
         else:
-            entry.error = str(outcome)
+            self._masking_bytes[bundle.key] += len(query)
+            self._spawn(self._mask(bundle.key, engine, entry, results, query))
+
+    async def _mask(
+        self, key: Key, engine: Engine, entry: DecisionEntry, results: dict[str, Any], query: bytes
+    ) -> None:
+        """An entry that the bundle's rules could not judge is not published."""
+        try:
+            drop, masks = await asyncio.gather(
+                *(self._evaluate(engine, rule, query) for rule in (b"/drop", b"/mask"))
+            )
+            if not log_rules.read_drop(drop):
+                _apply(log_rules.read_masks(masks), entry, results)
+                self._enqueue(key, entry)
+        except (OSError, ValueError, RecursionError):
+            _dropped.add(1)
+        finally:
+            self._masking_bytes -= Counter({key: len(query)})
+
+    async def _evaluate(self, engine: Engine, rule: bytes, query: bytes) -> bytes:
+        status, answer = await engine.evaluate(query, self._seconds, LOG_RULES + rule)
+        if status != 200:
+            raise ValueError("the rule failed")
+        return answer
+
+    def _enqueue(self, key: Key, entry: DecisionEntry) -> None:
         data = msgspec.json.encode(entry)
         if self._bytes + len(data) > _MAX_WAITING_BYTES:
             _dropped.add(1)
             return
         self._bytes += len(data)
-        self._waiting.append((subjects.decisions(bundle.key), data))
+        self._waiting.append((subjects.decisions(key), data))
         self._wanted.set()
 
     async def publish(self, connection: Connection) -> None:
@@ -74,3 +124,14 @@ class DecisionLog:
                     self._bytes -= len(self._waiting.popleft()[1])
             self._wanted.clear()
             await self._wanted.wait()
+
+
+def _apply(masks: list[log_rules.Mask], entry: DecisionEntry, results: dict[str, Any]) -> None:
+    """Masks name the result as the policy gave it, so they come before it is put in our form."""
+    # A copy, as parts of the input are shared between requests.
+    event = {"input": msgspec.json.decode(msgspec.json.encode(entry.input)), **results}
+    for mask in log_rules.apply(masks, event):
+        (entry.erased if mask.op == "remove" else entry.masked).append(mask.path)
+    entry.input = event.get("input", {})
+    with contextlib.suppress(UndecidedError):  # too little is left of it to be a decision
+        entry.result = masked_result(read_decision(msgspec.json.encode(event)))

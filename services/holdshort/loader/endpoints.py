@@ -7,13 +7,14 @@ import random
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from opentelemetry.metrics import Observation
 
-from holdshort.contracts.authz import MAX_DECISION_SECONDS
+from holdshort.contracts.authz import HOPS_HEADER, MAX_DECISION_SECONDS, THROUGH_A_GATEWAY
 from holdshort.contracts.explanation import Ruling, Trial
 from holdshort.contracts.identities import PROXIES, Identity, Role
 from holdshort.contracts.keys import Key
@@ -22,8 +23,9 @@ from holdshort.loader.core.bodies import BadRequestError
 from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
 from holdshort.loader.core.dialects import Answer, Dialect
 from holdshort.loader.core.failures import MIB
-from holdshort.loader.core.request import Request, input_document, merge_headers
+from holdshort.loader.core.request import Connection, Request, input_document, merge_headers
 from holdshort.loader.decision_log import DecisionLog
+from holdshort.loader.opa import Engine
 from holdshort.runtime import telemetry
 from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.errors import listening_on
@@ -102,14 +104,26 @@ class Judge:
 
     async def try_out(self, trial: Trial) -> Ruling:
         """Answers `query.decision`, for `explain`. Nothing is counted or logged."""
+        server_name = trial.host.partition(":")[0] if trial.scheme == "https" else ""
+        connection = Connection("HTTP/1.1", 0, "", trial.port, server_name)
         request = Request(
-            trial.method, trial.scheme, trial.host, trial.target, "", trial.headers, trial.options
+            trial.method,
+            trial.scheme,
+            trial.host,
+            trial.target,
+            "",
+            trial.headers,
+            trial.options,
+            connection,
         )
         request.truncated = request.announces_body()
         try:
-            if (bundle := self._bundles.get(Key.parse(trial.bundle))) is None:
+            bundle = self._bundles.get(Key.parse(trial.bundle))
+            if bundle is None or (engine := bundle.engine) is None:
                 raise UnavailableError(_NOT_LOADED)
-            decision = await self._ask(bundle, _encode({"input": input_document(request, "")}))
+            decision = read_decision(await self._ask(bundle, engine, input_document(request, "")))
+        except BadRequestError as error:
+            return Ruling(False, error.status, str(error))
         except (UnavailableError, UndecidedError) as error:
             return Ruling(error=str(error))
         status = None if decision.allowed else decision.status or 403
@@ -149,28 +163,32 @@ class Judge:
     async def _decide(self, bundle: Bundle, request: Request, dialect: Dialect) -> Decision:
         request.truncated = request.truncated or not dialect.saw_whole_body(request)
         decision_id, dry_run = f"{random.getrandbits(128):032x}", request.options.dry_run
-        document = None
-        outcome: Decision | Exception
+        document, engine = None, bundle.engine
+        outcome: bytes | Exception
         try:
             document = input_document(request, decision_id)
             document["parsed_body"] = request.parsed_body()
-            outcome = await self._ask(bundle, _encode({"input": document}))
+            # Nothing waits between choosing the engine and using it, so no swap comes between.
+            if engine is None:
+                raise UnavailableError(_NOT_LOADED)
+            if engine.needs_envoy and request.connection is None:
+                raise UndecidedError(
+                    f"the policy reads {engine.needs_envoy}, which only Envoy gives"
+                )
+            decision = read_decision(outcome := await self._ask(bundle, engine, document))
         except (BadRequestError, UnavailableError, UndecidedError) as error:
             outcome = error
-        if document and (dry_run or bundle.source.spec.decision_logs):
-            self._log.record(bundle, decision_id, document, outcome, dry_run)
+        if document and engine and (dry_run or bundle.source.spec.decision_logs):
+            self._log.record(bundle, engine, decision_id, document, outcome, dry_run)
         if dry_run:
             return _PASS
         if isinstance(outcome, Exception):
             raise outcome
-        return outcome
+        return decision
 
-    async def _ask(self, bundle: Bundle, query: bytes) -> Decision:
-        # Nothing waits between choosing the engine and using it, so a swap cannot come between.
-        if (engine := bundle.engine) is None:
-            raise UnavailableError(_NOT_LOADED)
+    async def _ask(self, bundle: Bundle, engine: Engine, document: dict[str, Any]) -> bytes:
         try:
-            status, answer = await engine.evaluate(query, self._seconds)
+            status, answer = await engine.evaluate(_encode({"input": document}), self._seconds)
         except TimeoutError:
             bundle.note_timeout()
             raise TooSlowError(f"the policy took over {self._seconds:g} s") from None
@@ -178,7 +196,7 @@ class Judge:
             raise UnavailableError(error.strerror or str(error)) from None
         if status != 200:
             raise UndecidedError(f"the policy failed: {_error_code(answer)}")
-        return read_decision(answer)
+        return answer
 
 
 def _valid_unicode(text: str) -> str:
@@ -213,6 +231,8 @@ async def serving(
     async def handle(check: web.BaseRequest) -> web.Response:
         if tls and not _is_from_a_proxy(check):
             return web.Response(status=403, text="this certificate is not a proxy's\n")
+        if HOPS_HEADER in check.headers:
+            return web.Response(status=403, text=f"{THROUGH_A_GATEWAY}\n")
         status, headers, body = await judge.check(dialect, check)
         if not body:
             return web.Response(status=status, headers=headers)

@@ -13,9 +13,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from holdshort.contracts.kinds.bundle import Verification
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
-from holdshort.loader.core import diagnosis
+from holdshort.loader.core import diagnosis, inspection
 from holdshort.loader.core.budget import Budget
 from holdshort.loader.core.failures import MIB, BundleError
 from holdshort.loader.core.source import Copy
@@ -24,6 +26,8 @@ from holdshort.loader.settings import Settings
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.processes import Child, Family
 from holdshort.runtime.programs import OPA
+
+LOG_RULES = b"/v1/data/system/log"
 
 _PROBE_EVERY_SECONDS = 10
 _PROBE_SECONDS = 5
@@ -41,6 +45,8 @@ class Engine:
     def __init__(self, folder: Path, copy: Copy, budget: Budget) -> None:
         self.folder = folder
         self.client = OpaClient(folder / "socket")
+        self.needs_envoy: str | None = None  # a field that it reads, and other proxies do not give
+        self.has_log_rules = False
         self._decision = f"/v1/data/{copy.decision}".encode()
         self._in_flight = 0
         self._suspect = asyncio.Event()
@@ -50,12 +56,13 @@ class Engine:
         self._held.callback(shutil.rmtree, folder, ignore_errors=True)
         self._held.callback(self.client.close)
 
-    async def evaluate(self, query: bytes, seconds: float) -> tuple[int, bytes]:
+    async def evaluate(self, query: bytes, seconds: float, path: bytes = b"") -> tuple[int, bytes]:
+        """The decision, or the document at another path of OPA's API."""
         self._in_flight += 1
         deadline = time.monotonic() + seconds
         try:
             async with asyncio.timeout(seconds):
-                return await self.client.post(self._decision, query)
+                return await self.client.post(path or self._decision, query)
         except OSError:
             self._suspect.set()
             # The policy is not to blame, and a proxy may ask again.
@@ -189,7 +196,8 @@ class Engines:
                 _, policies = await engine.client.get(b"/v1/policies", _MAX_POLICIES_BYTES)
                 break
         (engine.folder / "key").unlink(missing_ok=True)
-        diagnosis.check_decision_exists(policies, copy.decision)
+        engine.needs_envoy = await asyncio.to_thread(inspection.inspect, policies, copy.decision)
+        engine.has_log_rules = await _defines(engine, LOG_RULES)
 
     def _spawn(self, engine: Engine, copy: Copy, *arguments: str) -> None:
         dialect = ["--v0-compatible"] if copy.rego_version == 0 else []
@@ -208,6 +216,12 @@ class Engines:
         if sys.platform == "linux":
             with contextlib.suppress(ProcessLookupError):
                 resource.prlimit(child.pid, resource.RLIMIT_DATA, (limit, limit))
+
+
+async def _defines(engine: Engine, path: bytes) -> bool:
+    """A package is defined whatever the input, and one that fails without any is there too."""
+    status, answer = await engine.client.get(path, _MAX_POLICIES_BYTES)
+    return status != 200 or "result" in msgspec.json.decode(answer, type=dict[str, msgspec.Raw])
 
 
 @contextlib.contextmanager

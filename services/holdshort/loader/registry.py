@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 
@@ -14,10 +15,11 @@ from holdshort.contracts.kinds.bundle import POLICY_BUNDLE, PolicyBundle
 from holdshort.contracts.kinds.core import Secret
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
-from holdshort.contracts.records import Accepted, Coverage, Serving
+from holdshort.contracts.records import Accepted, Checkpoint, Coverage, Serving
 from holdshort.loader.bundle import Bundle, Workshop
 from holdshort.loader.cache import Cache
 from holdshort.loader.core import status
+from holdshort.loader.core.departures import Departures, Guards
 from holdshort.loader.core.source import Source
 from holdshort.loader.core.usage import Usage
 from holdshort.loader.opa import Engines
@@ -32,7 +34,7 @@ from holdshort.runtime.watches import NotLoadedError, Watches
 
 
 class Registry:
-    """A look at a bundle never waits, so no bundle can hold up another."""
+    """A look at a bundle waits for neither its source nor OPA, so none can hold up another."""
 
     def __init__(
         self, runtime: Runtime, settings: Settings, cache: Cache, engines: Engines, address: Address
@@ -44,6 +46,9 @@ class Registry:
         self._template = settings.template()
         self._grace_seconds = settings.grace_seconds
         self._usage = Usage()
+        self._departures = Departures()
+        self._is_committing = False
+        self._deferred: set[Key] = set()  # their newest revision has to wait
         self._unused_since: dict[Key, float] = {}
         self._states: dict[Key, State] = {}
         self._pending: set[Key] = set()
@@ -58,6 +63,7 @@ class Registry:
         self._documents = runtime.view(documents, queue.add)
         runtime.follow(tables.accepted(HTTPRoute).under(HTTP_ROUTE.token), self._route_changed)
         runtime.follow(tables.serving(HTTPRoute).under(HTTP_ROUTE.token), self._serving_changed)
+        runtime.follow(tables.CHECKPOINT, self._checkpoint_changed)
 
     def states(self) -> dict[str, float]:
         return dict(Counter(map(str, self._states.values())))
@@ -85,18 +91,29 @@ class Registry:
         return not (bundle and bundle.engine) and bool(self.team.peers.serving(key))
 
     def _route_changed(self, change: Change[Key, Accepted[HTTPRoute]]) -> None:
-        named = change.value.document.bundles() if change.value else frozenset()
-        self._queue.add_all(self._usage.update(("accepted", change.key), named))
+        guards = change.value.document.guards() if change.value else frozenset()
+        self._note_usage(("accepted", change.key), guards)
+        self._queue.add_all(self._departures.accepted(change.key, guards))
 
     def _serving_changed(self, change: Change[Key, Serving[HTTPRoute]]) -> None:
-        named = change.value.route.document.bundles() if change.value else frozenset()
-        self._queue.add_all(self._usage.update(("serving", change.key), named))
+        guards = change.value.route.document.guards() if change.value else frozenset()
+        self._note_usage(("serving", change.key), guards)
+        self._queue.add_all(self._departures.serving(change.key, guards))
+
+    def _note_usage(self, user: Hashable, guards: Guards) -> None:
+        self._queue.add_all(self._usage.update(user, frozenset(bundle for bundle, *_ in guards)))
+
+    def _checkpoint_changed(self, change: Change[str, Checkpoint]) -> None:
+        is_committing = bool(change.value and change.value.committing)
+        if is_committing != self._is_committing:
+            self._is_committing = is_committing
+            self._queue.add_all(self._deferred)
 
     def _coverage_changed(self) -> None:
         self._queue.add_all(self._elsewhere)
 
     async def _look_at(self, key: Key) -> None:
-        source = self._source_of(key)
+        source = await self._source_to_run(key)
         wanted = source if source and (key in self._usage or source.spec.preload) else None
         self._elsewhere.discard(key)
         if not self._coverage.includes(key.namespace):
@@ -112,7 +129,8 @@ class Registry:
             self._say(key, status.unused(source.revision) if source and source.created else None)
 
         bundle = self.bundles.get(key)
-        self.team.offer(key, bundle.revision if bundle and bundle.engine else None)
+        draining = key in self._deferred and not self._is_committing
+        self.team.offer(key, bundle.revision if bundle and bundle.engine else None, draining)
         self.team.clear_up(key, wanted.created if wanted else None)
         if pause < math.inf:
             self._queue.add_later(key, pause)
@@ -125,6 +143,20 @@ class Registry:
                 self._runtime.vouch(key, status.not_covered(key.namespace, source.revision, in_use))
                 return
         self._runtime.retract(key)
+
+    async def _source_to_run(self, key: Key) -> Source | None:
+        """The newest, unless it would decide for a route that the same change moves elsewhere."""
+        self._deferred.discard(key)
+        if self._is_edited(key):
+            await self._runtime.drained()
+        if self._is_edited(key) and (self._is_committing or key in self._departures):
+            self._deferred.add(key)
+            return self.bundles[key].source
+        return self._source_of(key)
+
+    def _is_edited(self, key: Key) -> bool:
+        bundle, record = self.bundles.get(key), self._documents.get(key)
+        return bool(bundle and record and record.revision != bundle.source.revision)
 
     def _source_of(self, key: Key) -> Source | None:
         if record := self._documents.get(key):

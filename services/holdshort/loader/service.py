@@ -13,7 +13,7 @@ from holdshort.contracts import subjects
 from holdshort.contracts.explanation import Ruling, Trial
 from holdshort.contracts.keys import Key
 from holdshort.loader import endpoints
-from holdshort.loader.cache import open_cache
+from holdshort.loader.cache import Cache, open_cache
 from holdshort.loader.core.dialects import Envoy, ForwardAuth
 from holdshort.loader.decision_log import DecisionLog
 from holdshort.loader.opa import open_engines
@@ -27,15 +27,18 @@ from holdshort.runtime.service import Runtime
 from holdshort.runtime.settings import Address
 
 _QUIET_SECONDS = 0.25
+_REMEMBER_SECONDS = 1
 
 
 async def run(runtime: Runtime, settings: Settings) -> None:
     _allow_many_connections()
     async with contextlib.AsyncExitStack() as held:
         cache = held.enter_context(open_cache(settings.cache_dir))
+        runtime.bus.store.position = cache.position()
+        runtime.spawn(_remember_position(runtime, cache))
         engines = held.enter_context(open_engines(settings))
         registry = Registry(runtime, settings, cache, engines, _advertised(settings.envoy_authz))
-        decision_log = DecisionLog()
+        decision_log = DecisionLog(runtime.spawn, settings.decision_seconds)
         runtime.on_connection(decision_log.publish)
         judge = endpoints.Judge(registry.bundles, decision_log, settings.decision_seconds)
         await held.enter_async_context(
@@ -67,6 +70,16 @@ async def run(runtime: Runtime, settings: Settings) -> None:
                 await registry.settled()
         runtime.spawn(engines.narrow())
         await runtime.serve()
+
+
+async def _remember_position(runtime: Runtime, cache: Cache) -> None:
+    noted = runtime.bus.store.position
+    while True:
+        try:
+            await asyncio.sleep(_REMEMBER_SECONDS)
+        finally:
+            if (position := runtime.bus.store.position) and position != noted:
+                cache.note_position(noted := position)
 
 
 async def _try_out(registry: Registry, judge: endpoints.Judge, question: Message) -> Ruling:

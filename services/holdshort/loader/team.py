@@ -44,7 +44,7 @@ class Team:
         runtime.follow(tables.COVERAGE, self._on_coverage)
         runtime.follow(tables.REPORTS.under(me.component), self._on_report)
 
-    def offer(self, bundle: Key, revision: int | None) -> None:
+    def offer(self, bundle: Key, revision: int | None, draining: bool = False) -> None:
         """Tells the proxies to ask this loader about the bundle; with None, to stop."""
         claim = Claim(self._me, bundle)
         if revision is None or self._has_left:
@@ -52,9 +52,8 @@ class Team:
             self._serving.delete(claim)
         else:
             self._offered.add(bundle)
-            self._serving.put(
-                claim, ServingBundle(revision, self._address.host, self._address.port)
-            )
+            host, port = self._address.host, self._address.port
+            self._serving.put(claim, ServingBundle(revision, host, port, draining))
 
     def clear_up(self, bundle: Key, created: int | None) -> None:
         """Removes silent peers' needless records. `created` is None for a bundle out of use."""

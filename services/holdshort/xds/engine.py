@@ -8,16 +8,17 @@ import msgspec
 
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway import GATEWAY, implied_gateway
+from holdshort.contracts.kinds.gateway import implied_gateway
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.kuma_checks import DATAPLANE
 from holdshort.contracts.reasons.xds import XdsReason
-from holdshort.contracts.records import Serving
+from holdshort.contracts.records import Checkpoint, Serving
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
+from holdshort.xds import vetting
 from holdshort.xds.certificate_watch import CertificateWatch
 from holdshort.xds.core.changes import Changes
 from holdshort.xds.core.inputs import Inputs
@@ -44,7 +45,12 @@ _BETWEEN_PAUSES = 200
 class Engine:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         implied = implied_gateway(settings.default_gateway, settings.gateway_port)
-        self.inputs = Inputs(settings.default_gateway, implied, bool(settings.credentials))
+        self.inputs = Inputs(
+            settings.default_gateway,
+            implied,
+            bool(settings.credentials),
+            set(settings.reserved_ports),
+        )
         self.planner = Planner(self.inputs, settings.listener_address)
         self.changes = Changes(self.planner)
         self.fleet = Fleet(self._look_at)
@@ -60,6 +66,8 @@ class Engine:
         self._provenance = Provenance(runtime)
         self._freshness = Freshness(runtime, self._next_push)
         self._push_to_come = asyncio.Event()
+        self._no_commit = asyncio.Event()
+        self._no_commit.set()
         self._inbox: dict[_Item, tuple[object, telemetry.Trace]] = {}
         self._progressed: set[Key] = set()
         self._traces: dict[Key, telemetry.Trace] = {}
@@ -88,13 +96,23 @@ class Engine:
             stored = msgspec.json.decode(data, type=_SERVING.value_type)
             self.submit(self.changes.serving, change.key, stored)
 
+    def note_checkpoint(self, change: Change[str, Checkpoint]) -> None:
+        if change.value and change.value.committing:
+            self._no_commit.clear()
+        elif not self._no_commit.is_set():
+            self._no_commit.set()
+            self._look_at(self.inputs.default_gateway)
+
     async def serve_proxy(self, requests: AsyncIterator[Any], peer: str, send: Send) -> None:
         requests = self._provenance.vetted(requests, peer)
         if (first := await anext(requests, None)) is None:
             return
-        if first.node.id.partition(".")[0] not in (GATEWAY.token, DATAPLANE.token):
-            raise ValueError("the node id must be gateway.<namespace>.<name>, or dataplane.<...>")
-        node = Key.parse(first.node.id)
+        node = vetting.key_of(first.node)
+        await vetting.hold_if_too_old(first.node, peer, self._runtime.health)
+        # With credentials, one team's proxy must not be able to close a port to the others.
+        port = None if self.inputs.mutual_tls else vetting.admin_port(first.node)
+        if port and port not in self.inputs.reserved_ports:
+            self.submit(self.changes.reserved_port, port, None)
         async with self._freshness.while_current():
             await self._serve_node(node, first, requests, peer, send)
 
@@ -125,7 +143,7 @@ class Engine:
         node = Key.parse(first.node.id)
         with self.fleet.connected(node, peer, config, send) as proxy:
             async with asyncio.TaskGroup() as tasks:
-                proxy.offer({self._provenance.mark.id: self._provenance.mark})
+                proxy.offer(self._provenance.mark)
                 proxy.receive(first)
                 delivering = tasks.create_task(
                     proxy.run(
@@ -154,13 +172,14 @@ class Engine:
         # All that has been stored is taken together, so that no proxy sees a public route without
         # the protected one that was published before it.
         await self._runtime.drained()
-        pushed, self._push_to_come = self._push_to_come, asyncio.Event()
-        for item in list(self._inbox):
-            (apply, key), (value, trace) = item, self._inbox.pop(item)
-            with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
-                apply(key, value)
-                if trace and apply == self.changes.route:
-                    self._traces[key] = telemetry.current_trace()
+        while not (self._no_commit.is_set() or self.planned.is_set()):
+            await self._no_commit.wait()  # there is no earlier state to keep to
+            await self._runtime.drained()
+        pushed = asyncio.Event()
+        if is_whole := self._no_commit.is_set():
+            pushed, self._push_to_come = self._push_to_come, pushed
+            self._provenance.position = self._runtime.bus.store.position
+        self._take_inbox(is_whole)
         routes, gateways = await self._plan()
         await self._store_what_will_serve()
         to_judge = self._push(routes, gateways)
@@ -175,6 +194,17 @@ class Engine:
         async for key in _with_pauses(to_judge):
             self._judge(key)
         self._drop_unused(gateways | progressed)
+
+    def _take_inbox(self, is_whole: bool) -> None:
+        """While intake is storing a batch, whatever decides which route takes a request waits."""
+        changes = self.changes
+        batched = (changes.route, changes.rejection, changes.gateway, changes.namespace)
+        for item in [item for item in self._inbox if is_whole or item[0] not in batched]:
+            (apply, key), (value, trace) = item, self._inbox.pop(item)
+            with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
+                apply(key, value)
+                if trace and apply == changes.route:
+                    self._traces[key] = telemetry.current_trace()
 
     async def _plan(self) -> tuple[set[Key], set[Key]]:
         gateways = set(self.changes.gateways)
@@ -202,7 +232,7 @@ class Engine:
         for key, gateway in self.planner.gateways.items():
             affected |= gateway.stage()
             if changes := gateway.config.commit():
-                self.fleet.offer(key, changes)
+                self.fleet.offer(key, changes | self._provenance.mark)
         for key in routes:
             self.progress.route_planned(key)
         for key in gateways:

@@ -91,7 +91,9 @@ class Proxy:
 
     async def _deliver(self, changes: Changes) -> bool:
         """False if a route table was refused, in which case nothing has been taken away."""
-        await self._step({key: new for key, new in changes.items() if new}, _UPSTREAMS)
+        wanted = {key: new for key, new in changes.items() if new}
+        early = (k for k in wanted if wanted[k].turn is not Turn.LAST or not self._stream.has(k))
+        await self._step({key: wanted[key] for key in early}, _UPSTREAMS)
         # With that answer, a proxy that has reconnected has also said all that it holds.
         by_turn: dict[Turn, Changes] = {turn: {} for turn in Turn}
         for key, resource in changes.items():
@@ -101,7 +103,7 @@ class Proxy:
                 by_turn[resource.turn if self._stream.has(key) else Turn.FIRST][key] = resource
         for turn, kinds in _STEPS:
             if turn is Turn.LAST and self.acknowledged is None:
-                by_turn[turn] |= dict.fromkeys(self._stream.strays())
+                by_turn[turn] = dict.fromkeys(self._stream.strays()) | by_turn[turn]
             await self._step(by_turn[turn], kinds)
             # A refusal from before stands until that table's own step has come.
             if by_turn[turn].keys() & self._refused_tables():
@@ -152,4 +154,4 @@ class Proxy:
 
 
 def _table_of(name: str, entries: Iterable[Entry]) -> Resource:
-    return shards.table(name, [shards.virtual_host("*", (entry.encoded for entry in entries))])
+    return shards.table(name, [shards.virtual_host("*", (e.encoded + e.guard for e in entries))])

@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from holdshort.contracts.authz import HOPS_HEADER, THROUGH_A_GATEWAY
 from holdshort.contracts.identities import Identity
 from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
 from holdshort.runtime.errors import listening_on
@@ -61,6 +62,8 @@ async def serving(
         requests: AsyncIterator[Any], context: grpc.aio.ServicerContext[Any, bytes]
     ) -> None:
         peer = context.peer().partition(":")[2]
+        if any(name == HOPS_HEADER for name, _ in context.invocation_metadata() or ()):
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, THROUGH_A_GATEWAY)
         try:
             if credentials:
                 requests = await _authorized(requests, context.peer_identities() or ())

@@ -1,5 +1,6 @@
 from typing import Annotated
 
+from holdshort.contracts.kinds.base import Port
 from holdshort.runtime.settings import Address, HttpAddress, ServiceSettings, doc, loopback
 
 
@@ -9,3 +10,6 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     listener_address: Annotated[
         str, doc("the IP address that a Gateway's proxies listen on", pattern=r"^[0-9a-fA-F.:]+\Z")
     ] = "127.0.0.1"
+    reserved_ports: Annotated[
+        tuple[Port, ...], doc("ports that no route reaches on loopback, or by a host name")
+    ] = (4222, 9901)

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from holdshort.client import batching
 from holdshort.client.link import Link, prepare_streams
 from holdshort.client.plugin import Plugin
 from holdshort.client.verdicts import OVERALL, SILENCE, Subscription, Verdict, ask
@@ -23,8 +24,6 @@ from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.errors import BusError, DeniedError, RefusedError
 
 DELETION = b'{"deleted": true}'
-
-_EVENTS_AT_ONCE = 256
 
 Verdicts = Mapping[Key, ResourceVerdict | None]
 
@@ -98,27 +97,27 @@ class Client:
     ) -> dict[Key, int]:
         """Publishes change events as they are. Raises BusError unless all were stored.
 
+        Routes, Gateways, Namespaces and bundles form a batch, which takes effect whole or not.
         With `if_revision`, intake rejects an event unless that is its resource's accepted revision.
         """
         condition = {} if if_revision is None else {subjects.IF_REVISION_HEADER: str(if_revision)}
-        headers = telemetry.trace_headers() | condition or None
         events = list(events)
-        revisions = {}
+        revisions: dict[Key, int] = {}
+        stored = 0
         async with self._link.open() as connection:
             await prepare_streams(connection)
-            for start in range(0, len(events), _EVENTS_AT_ONCE):
-                some = events[start : start + _EVENTS_AT_ONCE]
-                messages = ((subjects.apply(key), body, headers) for key, body in some)
+            for some in batching.rounds(events, telemetry.trace_headers() | condition):
+                messages = ((subjects.apply(key), body, headers) for key, body, headers in some)
                 try:
                     outcomes = await jetstream.store(connection, messages)
                 except DeniedError as denial:
                     others = "; other events may have been stored" if len(events) > 1 else ""
                     raise DeniedError(f"{denial}{others}") from None
-                except BusError as error:  # to a guest, NATS 2.9 does not say that none listens
+                except BusError as error:
                     raise BusError(f"{error}; have the services made their streams?") from error
-                for (key, _), outcome in zip(some, outcomes, strict=True):
+                stored += sum(isinstance(outcome, int) for outcome in outcomes)
+                for (key, _, _), outcome in zip(some, outcomes, strict=True):
                     if isinstance(outcome, RefusedError):
-                        stored = start + sum(isinstance(one, int) for one in outcomes)
                         raise RefusedError(
                             f"the bus refused {key}: {outcome}; "
                             f"{stored} of {len(events)} events were stored"

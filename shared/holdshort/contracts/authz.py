@@ -14,6 +14,9 @@ from msgspec import Meta, Struct
 from holdshort.contracts.problems import Problem
 
 OUR_HEADERS = "x-holdshort-"
+# How many gateways a request has passed. It ends loops, and our own ports refuse whatever has it.
+HOPS_HEADER = "holdshort-hops"
+THROUGH_A_GATEWAY = "this port of Holdshort takes no request that came through a gateway"
 
 # From Envoy.
 SCHEME_HEADER = "x-holdshort-scheme"
@@ -21,6 +24,8 @@ CLIENT_HEADER = "x-holdshort-client"
 LENGTH_HEADER = "x-holdshort-length"  # the client's Content-Length, which Envoy overwrites
 BODILESS_HEADER = "x-holdshort-bodiless"  # `=yes` if the request ended with its headers
 OPTIONS_HEADER = "x-holdshort-options"
+# Separated by spaces: the protocol, the client's port, the listener's address and port, and SNI.
+CONNECTION_HEADER = "x-holdshort-connection"
 
 # From the loader, for what Envoy cannot take from an answer as it stands.
 STATUS_HEADER = "x-holdshort-status"
@@ -33,13 +38,34 @@ _ANNOTATIONS = "holdshort.dev/"
 _MAX_ANNOTATION_LENGTH = 4096
 
 
+def is_reserved(header: str) -> bool:
+    """Whether no route or policy may read or change it. The name is in lower case."""
+    return header.startswith(OUR_HEADERS) or header == HOPS_HEADER
+
+
+class Rewritten(Struct, frozen=True, omit_defaults=True):
+    """A URLRewrite that stands before the policy. Envoy rewrites only as it forwards."""
+
+    host: str | None = None
+    path: str | None = None
+    prefix: str | None = None  # the part that `path` replaces; None for the whole
+
+    def target(self, target: str) -> str:
+        if self.path is None:
+            return target
+        path, mark, query = target.partition("?")
+        rest = "" if self.prefix is None else path.removeprefix(self.prefix)
+        return (self.path + rest or "/") + mark + query
+
+
 class CheckOptions(Struct, frozen=True, rename="kebab", omit_defaults=True):
-    """How a route's requests are checked. Each field is an annotation, with JSON as its value."""
+    """How a rule's requests are checked. All but `rewritten` are annotations, written in JSON."""
 
     context_extensions: dict[str, str] = {}
     max_body_bytes: Annotated[int, Meta(ge=0, le=MAX_BODY_BYTES)] = 0
     serve_response: bool = False
     dry_run: bool = False
+    rewritten: Rewritten | None = None
 
     @classmethod
     def from_annotations(cls, annotations: Mapping[str, str]) -> Self:
@@ -60,7 +86,11 @@ class CheckOptions(Struct, frozen=True, rename="kebab", omit_defaults=True):
         return base64.b64encode(msgspec.json.encode(self, order="sorted")).decode()
 
 
-_FIELDS = {_ANNOTATIONS + each.encode_name: each for each in msgspec.structs.fields(CheckOptions)}
+_FIELDS = {
+    _ANNOTATIONS + each.encode_name: each
+    for each in msgspec.structs.fields(CheckOptions)
+    if each.name != "rewritten"
+}
 _EXPECTED = {
     "context_extensions": 'a JSON object of strings, such as {"team": "shop"}',
     "max_body_bytes": f"a number from 0 to {MAX_BODY_BYTES}",

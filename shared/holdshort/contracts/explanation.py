@@ -37,6 +37,7 @@ class Trial(Struct, frozen=True):
     target: str
     headers: dict[str, str]
     options: CheckOptions
+    port: int = 0  # the listener's
 
 
 class Ruling(Struct, frozen=True):

@@ -5,6 +5,10 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import LabelSelector
+from holdshort.contracts.kinds.httproute import Match, ParentRef
+
 D = TypeVar("D")
 
 
@@ -22,12 +26,76 @@ class Unread(Struct, frozen=True):
     """A document type for readers that want only the revisions."""
 
 
-class Rejection(Struct, frozen=True):
+class Closure(Struct, frozen=True):
+    """The requests that a rejected route was to protect. They are answered with 500."""
+
+    since: int  # the first revision that closed any, which orders it among routes by age
+    parents: tuple[ParentRef, ...]
+    hostnames: tuple[str, ...]
+    matches: tuple[Match, ...]
+
+
+class Rejection(Struct, frozen=True, omit_defaults=True):
     """Why a resource's newest revision was refused."""
 
     kind: str
     revision: int
     message: str
+    closure: Closure | None = None
+    expires: bool = False  # it says nothing of the resource, so nobody need mend or delete that
+
+
+class PolicyTarget(Struct, frozen=True, omit_defaults=True):
+    """A resource of the policy's own namespace, by name or by labels."""
+
+    kind: str  # its token
+    name: str | None = None
+    selector: LabelSelector = LabelSelector()
+
+    def selects(self, key: Key, labels: dict[str, str]) -> bool:
+        is_named = self.kind == key.kind and self.name in (None, key.name)
+        return is_named and self.selector.selects(labels)
+
+
+class Unenforced(Struct, frozen=True):
+    """A stored resource that would govern traffic elsewhere, and that nothing here carries out."""
+
+    kind: str
+    message: str
+    targets: tuple[PolicyTarget, ...] = ()
+
+
+class Checkpoint(Struct, frozen=True, omit_defaults=True):
+    """Intake has stored the outcome of every event up to `revision`, but for the open batches."""
+
+    revision: int
+    batches: dict[str, int] = {}  # the first revision of each, by its id
+    committing: bool = False  # the batch that the next event commits is only partly stored
+
+    @property
+    def read_after(self) -> int:
+        """Whoever goes on from here needs the log's events after this one."""
+        return min([self.revision, *(first - 1 for first in self.batches.values())])
+
+
+class Timeline(Struct, frozen=True, omit_defaults=True):
+    """What one connection of intake has written to the accepted stream.
+
+    A copy of the store that is put back goes on in a new timeline, so its sequences, which are
+    used a second time, are told from the first.
+    """
+
+    id: str
+    start: int = 0  # the sequence of the record that began it, which that record cannot hold
+
+
+class Position(Struct, frozen=True):
+    """How far somebody has read the accepted stream."""
+
+    store: str
+    timeline: str
+    sequence: int
+    at: float  # when that message was stored, by the server's clock
 
 
 class Mark(Struct, frozen=True):
@@ -46,26 +114,28 @@ class Tenure(Struct, frozen=True):
 
 
 class Recovery(StrEnum):
-    """How far a store that replaced a lost one has come."""
+    """How far a store that replaced a lost or a newer one has come."""
 
     LOST = "lost"
     REFILLED = "refilled"  # its resources are back, and what xds needs of them is being derived
     DONE = "done"
 
 
-class Serving(Struct, Generic[D], frozen=True):
+class Serving(Struct, Generic[D], frozen=True, omit_defaults=True):
     """The revision of a route that proxies are given."""
 
     route: Accepted[D]
     placeholder: bool  # it has only kept the route's place so far, answering 503
+    joining: tuple[int, ...] = ()  # the rules that wait for their bundle's newest revision
 
 
-class ServingBundle(Struct, frozen=True):
+class ServingBundle(Struct, frozen=True, omit_defaults=True):
     """A loader's word that it answers Envoy's checks for a bundle, at this IP address."""
 
     revision: int
     address: str
     port: int
+    draining: bool = False  # a newer revision waits for the routes that are leaving the bundle
 
 
 class Coverage(Struct, frozen=True):
@@ -89,6 +159,8 @@ class DecisionEntry(Struct, omit_defaults=True):
     input: dict[str, Any]
     result: dict[str, Any] | None = None
     error: str | None = None
+    erased: list[str] = []  # the paths that the bundle's `system.log.mask` removed
+    masked: list[str] = []  # and those that it replaced
 
 
 class BindingAddress(Struct, frozen=True):

@@ -11,12 +11,18 @@ from holdshort.contracts.problems import FieldPath, Problem
 # Our bootstrap raises Envoy's own limit, which is 100, to twice this: RE2 builds differ a little.
 MAX_PROGRAM_SIZE = 1000
 
+ANYTHING = r"\C*"  # unlike a dot, it also takes bytes that are not UTF-8
+
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 
 
 def matches(pattern: str, text: str) -> bool:
     return re2.compile(pattern, _OPTIONS).fullmatch(text) is not None
+
+
+def literal(text: str) -> str:
+    return re2.escape(text)
 
 
 @functools.lru_cache(maxsize=4096)

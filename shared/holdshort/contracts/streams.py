@@ -9,7 +9,8 @@ from holdshort.contracts import subjects
 K = TypeVar("K")
 V = TypeVar("V")
 
-FORMAT_VERSION = 1
+# The oldest reader that understands all that may be stored. Raise it with each new field or kind.
+FORMAT_VERSION = 2
 MIB = 1024 * 1024
 
 
@@ -23,6 +24,7 @@ class Stream:
     compacted: bool = True
     max_message_bytes: int = -1
     strictly_ordered: bool = False  # its one writer stores nothing past a write that was refused
+    public: bool = False  # users' programs write it too, so what cannot be read is only skipped
     # Stored writes under the first root are announced to plain subscribers under the second.
     republish: tuple[str, str] | None = None
 
@@ -40,8 +42,10 @@ ACCEPTED = Stream(
 )
 SERVING = Stream("serving", on_disk=True, max_bytes=256 * MIB)
 OUTPUT = Stream("output", on_disk=True, max_bytes=128 * MIB)
-READINESS = Stream(subjects.READINESS, on_disk=False, max_bytes=256 * MIB)
-REPORTS = Stream(subjects.REPORT, on_disk=False, max_bytes=32 * MIB, max_message_bytes=64 * 1024)
+READINESS = Stream(subjects.READINESS, on_disk=False, max_bytes=256 * MIB, public=True)
+REPORTS = Stream(
+    subjects.REPORT, on_disk=False, max_bytes=32 * MIB, max_message_bytes=64 * 1024, public=True
+)
 LEASES = Stream("lease", on_disk=False, max_bytes=MIB)
 STORE = Stream("store", on_disk=True, max_bytes=MIB)
 

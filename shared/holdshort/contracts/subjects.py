@@ -17,6 +17,9 @@ DECISION_QUERY = f"{QUERY}.decision"
 
 # A change event with this header counts only while that revision is the accepted one; 0 is none.
 IF_REVISION_HEADER = "Holdshort-If-Revision"
+# Events that give one id take effect together. The last also gives their number, and commits them.
+BATCH_HEADER = "Holdshort-Batch"
+COMMIT_HEADER = "Holdshort-Batch-Commit"
 
 
 def apply(key: Key) -> str:

@@ -11,6 +11,7 @@ from holdshort.contracts.records import (
     Accepted,
     Acknowledged,
     BindingAddress,
+    Checkpoint,
     Connected,
     Coverage,
     Mark,
@@ -21,6 +22,8 @@ from holdshort.contracts.records import (
     Serving,
     ServingBundle,
     Tenure,
+    Timeline,
+    Unenforced,
 )
 from holdshort.contracts.streams import Table
 
@@ -33,6 +36,11 @@ LATEST = "latest"
 def accepted(document: type[D]) -> Table[Key, Accepted[D]]:
     """Written by intake. Narrow it to a kind with `.under(kind)`."""
     return Table(streams.ACCEPTED, "accepted.resource", Key.parse, Accepted[document])  # type: ignore[valid-type]
+
+
+def stand_ins(document: type[D]) -> Table[Key, Accepted[D]]:
+    """Written by intake: a Secret's new record, for the moment in which the old one is erased."""
+    return Table(streams.ACCEPTED, "accepted.stand-in", Key.parse, Accepted[document])  # type: ignore[valid-type]
 
 
 def serving(document: type[D]) -> Table[Key, Serving[D]]:
@@ -64,7 +72,9 @@ ALL_PORTS = "_"
 
 # Written by intake. The rules mark follows each accepted input of the rules-compiler.
 REJECTIONS = Table(streams.ACCEPTED, "accepted.rejection", Key.parse, Rejection)
-CHECKPOINT = Table(streams.ACCEPTED, "accepted.checkpoint", str, Mark)
+CHECKPOINT = Table(streams.ACCEPTED, "accepted.checkpoint", str, Checkpoint)
+TIMELINES = Table(streams.ACCEPTED, "accepted.timelines", str, tuple[Timeline, ...])
+UNENFORCED = Table(streams.ACCEPTED, "accepted.unenforced", Key.parse, Unenforced)
 RULES_MARK = Table(streams.ACCEPTED, "accepted.rules", str, Mark)
 
 # Written by the loader and the binder.

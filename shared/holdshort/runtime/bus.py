@@ -12,7 +12,8 @@ from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import REPORTS, Stream
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection, connect
-from holdshort.runtime.errors import BusError
+from holdshort.runtime.consumer import UnreadableError
+from holdshort.runtime.errors import BusError, NewerFormatError
 from holdshort.runtime.provisioning import ensure_streams
 from holdshort.runtime.queues import back_off
 from holdshort.runtime.reporter import Reporter
@@ -63,7 +64,18 @@ class Bus:
             asyncio.TaskGroup() as tasks,
         ):
             tasks.create_task(connection.watch_for_loss())
-            self.epochs = await ensure_streams(connection, settings.stream_replicas)
+            try:
+                await self._run_jobs(connection)
+            except* (NewerFormatError, UnreadableError) as errors:
+                error = first_error(errors)
+            if isinstance(error, NewerFormatError) and not self.epochs:
+                raise error  # it has nothing yet that is worth keeping
+            await self._stand_still(connection, error)
+            raise BusError("what could not be read has changed")
+
+    async def _run_jobs(self, connection: Connection) -> None:
+        self.epochs = await ensure_streams(connection, self._settings.stream_replicas)
+        async with asyncio.TaskGroup() as tasks:
             if connection.is_cluster:
                 tasks.create_task(_watch_for_minority(connection))
                 # A cluster that restarts whole keeps a memory stream's name, and not its sequences.
@@ -72,12 +84,24 @@ class Bus:
             self._failures = 0
             self.connection = connection
             self._health.clear(self)
-            for job in self.jobs:
+            for job in (*self.jobs, self.store.watch):
                 tasks.create_task(job(connection))
             try:
                 await asyncio.Future()
             finally:
                 self.connection = None
+
+    async def _stand_still(self, connection: Connection, error: BaseException) -> None:
+        """Reads and writes nothing, and says why, for as long as the store is beyond us."""
+
+        async def has_changed() -> bool:
+            if not isinstance(error, UnreadableError):
+                return False
+            now = await jetstream.last(connection, error.stream, error.entry.subject)
+            return now is None or now.sequence != error.entry.sequence
+
+        self._health.set(self, State.ERROR, RuntimeReason.STORE_UNREADABLE, str(error))
+        await self._health.run_until(connection, has_changed)
 
     def _report(self, message: str) -> None:
         self._health.set(self, State.NOT_READY, RuntimeReason.BUS_UNREACHABLE, message)

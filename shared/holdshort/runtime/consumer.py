@@ -1,7 +1,6 @@
 """Reads a stream in order through an ephemeral push consumer, and knows when it has caught up."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import deque
@@ -26,30 +25,39 @@ _SILENCE_SECONDS = 8
 # A reader that was frozen for longer may have missed a tombstone, and must replay.
 _FROZEN_SECONDS = 60
 _BATCH_SIZE = 256
-_RECOUNT_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
 _unreadable = telemetry.meter.create_counter(
-    "holdshort.records.unreadable", description="Messages skipped for a bad subject or body"
+    "holdshort.records.unreadable", description="Messages with a bad subject or body"
 )
+
+
+class UnreadableError(BusError):
+    """A record that this version cannot understand. Going on without it could open a route."""
+
+    def __init__(self, stream: Stream, entry: Entry, error: Exception) -> None:
+        super().__init__(
+            f"cannot read {entry.subject[:200]}: {str(error)[:200]}; "
+            "run the Holdshort that wrote it, or apply or delete that resource"
+        )
+        self.stream = stream
+        self.entry = entry
 
 
 class Consumer:
     """Iterates over batches, some of them empty. A gap or a silence raises BusError."""
 
-    def __init__(self, connection: Connection, prefixes: Sequence[str]) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.caught_up = False
         self.behind = 0  # messages that the stream held beyond the last one read
         self._connection = connection
-        self._prefixes = tuple(prefixes)
         self._messages: deque[Message] = deque()
         self._arrived = asyncio.Event()
         self._delivered = 0
         self._all_there_was: int | None = None
         self._last_read = time.monotonic()
         self._name = ""  # <stream>.<consumer>
-        self._recount_at = 0.0
 
     def __aiter__(self) -> Self:
         return self
@@ -58,9 +66,6 @@ class Consumer:
         if not self.caught_up and self._all_there_was == self._delivered:
             self.caught_up = True
             return []
-        if await self._was_miscounted():
-            self.caught_up, self.behind = True, 0
-            return []
         await self._wait_for_messages()
         batch: list[Entry] = []
         while self._messages and len(batch) < _BATCH_SIZE:
@@ -68,27 +73,14 @@ class Consumer:
             # Users choose their headers, so only the reply subject tells data from control.
             if not message.reply.startswith("$JS.ACK."):
                 await self._on_control(message)
-            elif (entry := self._entry(message)).subject.startswith(self._prefixes):
-                batch.append(entry)
+            else:
+                batch.append(self._entry(message))
         return batch
 
     async def has_read_all(self) -> bool:
         """Asks the server, since a reader that was held up cannot know what it has missed."""
         found = await jetstream.call(self._connection, f"CONSUMER.INFO.{self._name}")
         return not found["num_pending"] and found["delivered"]["consumer_seq"] <= self._delivered
-
-    async def _was_miscounted(self) -> bool:
-        """An older server counts a message as pending for good if it is replaced before it is
-        sent. A heartbeat would show that, but a busy stream has none. Asking makes it recount."""
-        if self._messages or not self.behind or self._connection.server_version >= (2, 10, 23):
-            return False
-        self._arrived.clear()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._recount_at - time.monotonic()):
-                await self._arrived.wait()
-                return False
-        self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-        return await self.has_read_all()
 
     async def _wait_for_messages(self) -> None:
         if self._messages:
@@ -140,7 +132,7 @@ async def consume(
     connection: Connection, stream: Stream, prefixes: Sequence[str], after: int = 0
 ) -> AsyncIterator[Consumer]:
     """Follows the subjects that begin with one of the prefixes, each of which ends in a dot."""
-    consumer = Consumer(connection, prefixes)
+    consumer = Consumer(connection)
     config = {
         "ack_policy": "none",
         "flow_control": True,
@@ -178,10 +170,7 @@ def _filters(connection: Connection, prefixes: Sequence[str]) -> dict[str, objec
     # The server refuses filters that overlap.
     widest = {p for p in prefixes if not any(p != q and p.startswith(q) for q in prefixes)}
     filters = [f"{connection.prefix}.{prefix}>" for prefix in sorted(widest)]
-    if len(filters) == 1:
-        return {"filter_subject": filters[0]}
-    # Older servers take one filter only. They send everything, and we sift it.
-    return {"filter_subjects": filters} if connection.server_version >= (2, 10, 23) else {}
+    return {"filter_subject": filters[0]} if len(filters) == 1 else {"filter_subjects": filters}
 
 
 async def scan(connection: Connection, stream: Stream, prefix: str) -> dict[str, Entry]:
@@ -206,10 +195,13 @@ def decode(table: Table[K, V], entries: dict[str, Entry]) -> dict[K, V]:
             try:
                 values[table.key(subject)] = decoder.decode(entry.data)
             except (ValueError, RecursionError) as error:
-                report_unreadable(table.root, entry, error)
+                skip_or_raise(table, entry, error)
     return values
 
 
-def report_unreadable(table: str, entry: Entry, error: Exception) -> None:
-    _unreadable.add(1, {"table": table})
+def skip_or_raise(table: Table[K, V], entry: Entry, error: Exception) -> None:
+    """For an entry that cannot be read. Raises UnreadableError, unless anybody may have sent it."""
+    _unreadable.add(1, {"table": table.root})
+    if not table.stream.public:
+        raise UnreadableError(table.stream, entry, error)
     log.warning("skipped a message on %r: %.200s", entry.subject[:200], error)

@@ -9,6 +9,10 @@ class StartupError(Exception):
     """Something that the operator must put right, such as a busy port or a missing program."""
 
 
+class NewerFormatError(StartupError):
+    """The store needs a later version to read it."""
+
+
 class UsageError(Exception):
     """A flag or variable has a value that cannot be used."""
 

@@ -10,7 +10,7 @@ import msgspec
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import Consumer, consume, report_unreadable
+from holdshort.runtime.consumer import Consumer, UnreadableError, consume, skip_or_raise
 from holdshort.runtime.jetstream import Entry
 
 K = TypeVar("K")
@@ -81,7 +81,7 @@ class Follower(Generic[K, V]):
             key = self.table.key(entry.subject)
             value = None if entry.is_tombstone and not entry.data else self._decode(entry.data)
         except (ValueError, RecursionError) as error:
-            report_unreadable(self.table.root, entry, error)
+            skip_or_raise(self.table, entry, error)
             return
         with telemetry.continuing(entry.headers.get(telemetry.TRACE_HEADER)):
             if entry.is_tombstone:
@@ -106,6 +106,7 @@ class Feed:
         self.followers: list[Follower[Any, Any]] = []
         self.caught_up = asyncio.Event()
         self.drained = asyncio.Event()  # its tables are as the stream was at one moment
+        self.on_drained: Callable[[Entry], None] | None = None  # is given the last entry read
         self._epoch = ""
         self._consumer: Consumer | None = None
 
@@ -122,17 +123,23 @@ class Feed:
         prefixes = [follower.prefix for follower in self.followers]
         try:
             async with consume(connection, self.stream, prefixes) as consumer:
-                self._consumer = consumer
+                self._consumer, last = consumer, None
                 async for batch in consumer:
                     self._share_out(batch)
+                    last = batch[-1] if batch else last
                     if consumer.caught_up and not self.caught_up.is_set():
                         for follower in self.followers:
                             follower.end_replay()
                         self.caught_up.set()
                     if consumer.caught_up and not consumer.behind:
                         self.drained.set()
+                        if last and self.on_drained:
+                            self.on_drained(last)
                     elif batch:
                         self.drained.clear()
+        except UnreadableError:
+            self.drained.clear()
+            raise
         finally:
             self.caught_up.clear()
 

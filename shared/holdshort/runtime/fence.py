@@ -38,11 +38,15 @@ class Fence:
             await self._lease.held()
 
     def headers(self, subject: str, place_in_batch: int) -> Headers:
-        expected = self._sequences.get(subject, 0)
+        expected = self.sequence(subject)
         headers = {jetstream.EXPECTED_HEADER: str(expected), _WRITER_HEADER: self._boot}
         if self._newest is not None:
             headers[_FOLLOWS_HEADER] = str(self._newest + place_in_batch)
         return headers
+
+    def sequence(self, subject: str) -> int:
+        """Of the message that we know to be on the subject, or 0."""
+        return self._sequences.get(subject, 0)
 
     def stored(self, subject: str, sequence: int) -> None:
         self._note(subject, sequence)

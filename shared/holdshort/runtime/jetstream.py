@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -35,6 +36,7 @@ class Entry(NamedTuple):
 
 class _Stored(msgspec.Struct):
     seq: int
+    time: datetime
     data: bytes = b""
     hdrs: bytes = b""
 
@@ -82,7 +84,7 @@ async def last(connection: Connection, stream: Stream, subject: str) -> Entry | 
     message = msgspec.convert(found["message"], _Stored)
     lines = message.hdrs.decode(errors="replace").split("\r\n")[1:]
     headers = {name: value.strip() for name, _, value in (h.partition(":") for h in lines if h)}
-    return Entry(subject, message.data, headers, message.seq, 0)
+    return Entry(subject, message.data, headers, message.seq, message.time.timestamp())
 
 
 async def swap(connection: Connection, subject: str, data: bytes, expected: int) -> int | None:
@@ -132,7 +134,7 @@ async def remove(
 ) -> None:
     """Removes these messages, where they still exist. `erase` overwrites their bytes too.
 
-    Never purge by subject instead: many server versions then move every consumer of the stream
+    Never purge by subject instead: some server versions then move every consumer of the stream
     past messages that it has not been sent, and nothing shows the gap.
     """
     api = f"$JS.API.STREAM.MSG.DELETE.{stream_name(connection, stream)}"

@@ -6,14 +6,15 @@ from typing import Any
 
 import msgspec
 
-from holdshort.contracts.streams import FORMAT_VERSION, REPORTS, STREAMS, Stream
+from holdshort.contracts.streams import ACCEPTED, FORMAT_VERSION, REPORTS, STREAMS, Stream
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.errors import RefusedError, StartupError
+from holdshort.runtime.errors import NewerFormatError, RefusedError, StartupError
 from holdshort.runtime.jetstream import call, info, stream_name
+from holdshort.runtime.programs import NATS, dotted
 
 _NO_SUCH_STREAM = 10059
+_NO_SUCH_CONSUMER = 10014
 _RACE_SECONDS = 1
-_SAFE_TO_REPLICATE = (2, 10, 23)
 
 
 class _Description(msgspec.Struct):
@@ -26,10 +27,9 @@ async def ensure_streams(connection: Connection, replicas: int = 1) -> dict[Stre
 
     Streams with fewer replicas get more. None ever gets fewer.
     """
-    if replicas > 1 and connection.server_version < _SAFE_TO_REPLICATE:
+    if not NATS.accepts(version := connection.server_version):
         raise StartupError(
-            "--stream-replicas needs NATS 2.10.23 or later: "
-            "earlier clusters let several writers win one compare-and-set"
+            f"NATS is {dotted(version)}, which can lose acknowledged events; run {NATS.requirement}"
         )
     if replicas > 1 and not connection.is_cluster:
         raise StartupError(f"--stream-replicas is {replicas}, and NATS is not a cluster")
@@ -39,6 +39,39 @@ async def ensure_streams(connection: Connection, replicas: int = 1) -> dict[Stre
         await asyncio.sleep(_RACE_SECONDS)
         found = {stream: await info(connection, stream) for stream in STREAMS}
     return {stream: _description(described).epoch for stream, described in found.items()}
+
+
+async def raise_format(connection: Connection) -> None:
+    """Says in each stream that it needs this version's readers. It comes before intake's writes.
+
+    A reader looks at the format only when it connects, so those that are connected are cut off.
+    """
+    found = {stream: await info(connection, stream) for stream in STREAMS}
+    if all(_description(described).format == FORMAT_VERSION for described in found.values()):
+        return
+    await _set_format(connection, ACCEPTED, found.pop(ACCEPTED))
+    await _delete_consumers(connection, ACCEPTED)
+    for stream, described in found.items():  # last, so that an interrupted run is done again
+        await _set_format(connection, stream, described)
+
+
+async def _set_format(connection: Connection, stream: Stream, described: dict[str, Any]) -> None:
+    description = _Description(FORMAT_VERSION, _description(described).epoch)
+    config = described["config"] | {"description": msgspec.json.encode(description).decode()}
+    # Format 1 could leave a stream unbounded. A limit below its size would drop messages.
+    if config["max_bytes"] < 0 and described["state"]["bytes"] < stream.max_bytes // 2:
+        config["max_bytes"] = stream.max_bytes
+    await call(connection, f"STREAM.UPDATE.{config['name']}", config)
+
+
+async def _delete_consumers(connection: Connection, stream: Stream) -> None:
+    name = stream_name(connection, stream)
+    for consumer in (await call(connection, f"CONSUMER.NAMES.{name}"))["consumers"] or ():
+        try:
+            await call(connection, f"CONSUMER.DELETE.{name}.{consumer}")
+        except RefusedError as refusal:
+            if refusal.code != _NO_SUCH_CONSUMER:
+                raise
 
 
 async def _ensure(connection: Connection, stream: Stream, replicas: int) -> dict[str, Any]:
@@ -62,7 +95,7 @@ def _description(described: dict[str, Any]) -> _Description:
     except msgspec.DecodeError:
         raise StartupError(f"the stream {name} is not Holdshort's; use another prefix") from None
     if found.format > FORMAT_VERSION:
-        raise StartupError(
+        raise NewerFormatError(
             f"the stream {name} has format {found.format} and this version reads "
             f"{FORMAT_VERSION}; run a newer Holdshort"
         )
@@ -84,9 +117,6 @@ async def _create(connection: Connection, stream: Stream, replicas: int) -> dict
         "num_replicas": replicas,
         "allow_direct": True,
     }
-    if stream.on_disk and connection.server_version < (2, 10, 23):
-        # At a stream's limit an older server can drop the oldest messages. At its own, it refuses.
-        config["max_bytes"] = -1
     if stream.republish:
         source, destination = (f"{connection.prefix}.{root}.>" for root in stream.republish)
         config["republish"] = {"src": source, "dest": destination}

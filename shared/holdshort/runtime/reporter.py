@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import secrets
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 
 import msgspec
 
@@ -16,6 +16,7 @@ from holdshort.runtime.connection import Connection
 
 log = logging.getLogger(__name__)
 
+_LOOK_SECONDS = 0.25
 _WORST_FIRST = (State.GONE, State.ERROR, State.NOT_READY, State.WARN, State.OK)
 
 
@@ -54,6 +55,14 @@ class Reporter:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
                     await self._changed.wait()
+
+    async def run_until(self, connection: Connection, done: Callable[[], Awaitable[bool]]) -> None:
+        """Reports for a service that may do nothing else, until the store is as it should be."""
+        async with asyncio.TaskGroup() as tasks:
+            reporting = tasks.create_task(self.run(connection))
+            while not await done():  # noqa: ASYNC110 - the state is remote
+                await asyncio.sleep(_LOOK_SECONDS)
+            reporting.cancel()
 
     async def send(self, connection: Connection) -> None:
         report = msgspec.structs.replace(

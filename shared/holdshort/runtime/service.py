@@ -26,7 +26,7 @@ from holdshort.contracts import tables
 from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS, Readiness, State
 from holdshort.contracts.keys import Claim, Instance, Key
 from holdshort.contracts.reasons.runtime import RuntimeReason
-from holdshort.contracts.streams import Stream, Table
+from holdshort.contracts.streams import ACCEPTED, Stream, Table
 from holdshort.runtime import consumer, telemetry, web
 from holdshort.runtime.bus import Bus, Job
 from holdshort.runtime.connection import Connection
@@ -183,6 +183,8 @@ class Runtime:
 
     async def load(self) -> None:
         """Connects, and returns when every input has caught up. Nothing is declared after this."""
+        if not self.declared.is_set() and ACCEPTED in self._feeds:
+            self.bus.store.track(self._feeds[ACCEPTED])
         self.declared.set()
         await self.caught_up()
 

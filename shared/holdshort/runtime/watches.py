@@ -12,6 +12,7 @@ connection. While the bus is away, a loaded watch keeps its last answer.
 """
 
 import asyncio
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
@@ -19,9 +20,11 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 import msgspec
+from msgspec import Raw
 
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.records import Accepted
 from holdshort.runtime import consumer, jetstream, telemetry
 from holdshort.runtime.connection import Connection, Message
@@ -153,7 +156,7 @@ class Watches(Generic[D, H]):
             if watch := self._watches.get(target):
                 watch.early = []
                 subscriptions[target] = await connection.subscribe(
-                    f"{_ANNOUNCED}.{target}", lambda message: self._announced(watch, message)
+                    f"{_ANNOUNCED}.{target}", functools.partial(self._announced, target, watch)
                 )
                 self._load(watch, await _read(connection, target))
 
@@ -189,14 +192,20 @@ class Watches(Generic[D, H]):
             watch.loaded.set()
             self._tell(watch)
 
-    def _announced(self, watch: _Watch[D, H], message: Message) -> None:
+    def _announced(self, target: Target, watch: _Watch[D, H], message: Message) -> None:
         events_received.add(1, {"source": "bus"})
         subject = _STORED + message.subject.removeprefix(_ANNOUNCED)
         if (entry := _entry(subject, message)) is None:
             return
         if watch.early is not None:
             watch.early.append(entry)
-        elif self._take(watch, entry):
+            return
+        try:
+            is_news = self._take(watch, entry)
+        except consumer.UnreadableError:
+            self._unsettle(target)  # reading it raises where the service notices
+            return
+        if is_news:
             with telemetry.continuing(entry.headers.get(telemetry.TRACE_HEADER)):
                 self._tell(watch)
 
@@ -211,8 +220,7 @@ class Watches(Generic[D, H]):
             else:
                 watch.records[key] = self._decode(entry.data)
         except (ValueError, RecursionError) as error:
-            consumer.report_unreadable(self._table.root, entry, error)
-            return False
+            raise consumer.UnreadableError(self._table.stream, entry, error) from error
         return True
 
     def _tell(self, watch: _Watch[D, H]) -> None:
@@ -232,14 +240,21 @@ async def _read(connection: Connection, target: Target) -> dict[str, Entry]:
     subject = f"{_STORED}.{target}"
     if isinstance(target, KindIn):
         return await consumer.scan(connection, streams.ACCEPTED, subject.removesuffix(">"))
+    entry = await _get(connection, subject)
+    if entry is None and target.kind == SECRET.token:
+        # Intake may be between erasing the old record and storing the new, or just past that.
+        stand_in = await _get(connection, tables.stand_ins(Raw).subject(target))
+        entry = stand_in or await _get(connection, subject)
+    return {subject: entry._replace(subject=subject)} if entry else {}
+
+
+async def _get(connection: Connection, subject: str) -> Entry | None:
     if connection.is_cluster:  # a direct get is cheaper, and may be answered by a server that lags
-        entry = await jetstream.last(connection, streams.ACCEPTED, subject)
-        return {subject: entry} if entry else {}
+        return await jetstream.last(connection, streams.ACCEPTED, subject)
     stream = jetstream.stream_name(connection, streams.ACCEPTED)
     request = await connection.send(f"$JS.API.DIRECT.GET.{stream}.{connection.prefix}.{subject}")
     (answer,) = await connection.answers([request])
-    if entry := _entry(subject, answer):
-        return {subject: entry}
-    if (status := answer.headers.get("Status")) != "404":
+    entry, status = _entry(subject, answer), answer.headers.get("Status")
+    if entry is None and status != "404":
         raise BusError(f"could not read {subject}: status {status}")
-    return {}
+    return entry

@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 import prometheus_client
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
+from holdshort.contracts.authz import HOPS_HEADER, THROUGH_A_GATEWAY
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.reporter import Reporter
 from holdshort.runtime.settings import Address
@@ -31,6 +33,13 @@ async def serving(app: web.Application, address: Address, **options: Any) -> Asy
         await runner.cleanup()
 
 
+@web.middleware
+async def _not_through_a_gateway(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if HOPS_HEADER in request.headers:
+        return web.Response(status=403, text=f"{THROUGH_A_GATEWAY}\n")
+    return await handler(request)
+
+
 def probes(health: Reporter) -> web.Application:
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -43,7 +52,7 @@ def probes(health: Reporter) -> web.Application:
         headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
         return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
-    app = web.Application()
+    app = web.Application(middlewares=[_not_through_a_gateway])
     app.add_routes(
         [web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)]
     )

@@ -75,6 +75,17 @@ class Writer:
             self._progress.clear()
             await self._progress.wait()
 
+    async def erase(self, connection: Connection, subject: str) -> None:
+        """Removes a subject's message and overwrites its bytes. Readers are not told.
+
+        It goes by the fence's sequence, so a deposed writer cannot erase its successor's.
+        """
+        assert self._fence
+        await self.flush()
+        if sequence := self._fence.sequence(subject):
+            await jetstream.remove(connection, self.stream, [sequence], erase=True)
+            self._fence.removed(subject, sequence)
+
     async def scan(self, connection: Connection, prefix: str) -> dict[str, Entry]:
         """What is stored under a prefix. Tombstones found there become ours to remove.
 

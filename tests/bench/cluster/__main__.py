@@ -14,7 +14,7 @@ from tests.bench.loader.__main__ import row
 from tests.bench.loader.load import http, load, tcp
 from tests.support.bindings import binding
 from tests.support.bundles import ALLOW
-from tests.support.cluster import NATS_FOR_CLUSTERS, NODES, Cluster, find_server
+from tests.support.cluster import NODES, Cluster
 from tests.support.documents import bundle, endpoints, route, rule, service
 from tests.support.envoy import Envoy, echo_backend
 from tests.support.kuma import MESH, timeout
@@ -142,8 +142,6 @@ async def propagation():
 
 
 if __name__ == "__main__":
-    if not find_server():
-        sys.exit(f"{NATS_FOR_CLUSTERS.requirement} is not on PATH; see docs/cluster.md")
     measures = {each.__name__: each for each in (roll, failover, propagation)}
     print("| Measure | Measured | Against | Ratio | Target | |\n|---|---|---|---|---|---|")
     for chosen in sys.argv[1:] or measures:

@@ -120,10 +120,12 @@ def test_releases_replace_what_is_missing_or_too_old_and_are_fetched_once(machin
         ("opa", {"listing": "{digest}  other-{asset}\n"}, "no checksum is published"),
         ("opa", {"content": b"\x7fELF for another machine"}, "does not run"),
         ("opa", {"content": program("0.70.0")}, "0.70.0, is too old"),
+        ("nats-server", {"content": tarball("x/nats-server", program("2.9.10"))}, "is too old"),
+        ("nats-server", {"content": tarball("x/nats-server", program("2.12.8"))}, "faulty"),
         ("nats-server", {"content": b"<html>"}, "is damaged"),
         ("nats-server", {"content": tarball("x/README", b"")}, "holds no nats-server"),
     ],
-    ids=["checksum", "unlisted", "foreign", "old", "damaged", "empty"],
+    ids=["checksum", "unlisted", "foreign", "old", "unsynced", "faulty", "damaged", "empty"],
 )
 def test_a_bad_release_is_not_installed(machine, name, flaw, complaint):
     machine.lacks_only(name)
@@ -141,8 +143,8 @@ def test_when_all_fail_one_line_says_what_to_install(machine):
     assert done.returncode == 1
     assert "nats-server: trying conda... nothing provides it" in done.stdout
     (line,) = done.stderr.splitlines()
-    assert "install nats-server 2.9.10 or later" in line
-    assert "envoy 1.36 or later" in line
+    assert "install nats-server 2.10.23 or later, but not 2.12.7 to 2.12.9" in line
+    assert "envoy 1.39 or later" in line
     assert machine.cached() == ["opa"]
 
 
@@ -155,9 +157,20 @@ def test_apt_only_downloads_and_survives_a_broken_repository(machine):
     unpack = 'mkdir -p "$3/usr/sbin"; cp "$HOME/path/packaged" "$3/usr/sbin/nats-server"'
     machine.script("dpkg-deb", unpack)
     assert "nats-server 2.10.27" in machine.install().stdout
-    update, download = (machine.folder / "calls").read_text().splitlines()
+    _, update, download = (machine.folder / "calls").read_text().splitlines()
     assert "Dir::State::Lists=" in update
     assert download.endswith("download nats-server")
+
+
+def test_debian_12_gets_the_next_releases_nats_from_its_own_mirror(machine):
+    machine.lacks_only("nats-server")
+    machine.script(
+        "apt-get",
+        'case "$*" in indextargets*) echo http://mirror.test/debian/;; '
+        '*update) cp sources.list "$HOME";; *) exit 1;; esac',
+    )
+    machine.install("--from", "apt")
+    assert "http://mirror.test/debian/ trixie main" in (machine.folder / "sources.list").read_text()
 
 
 def test_conda_is_preferred_to_the_release_unless_left_out(machine):

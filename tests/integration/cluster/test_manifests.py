@@ -10,8 +10,8 @@ import yaml
 from holdshort.cli.components import settings_type
 from holdshort.contracts.components import Component
 from holdshort.runtime import settings
+from holdshort.runtime.programs import NATS
 from tests.e2e.stacks import run
-from tests.support.cluster import find_server
 from tests.support.kubernetes import DEPLOY, Cluster, missing_programs
 
 pytestmark = pytest.mark.skipif(not shutil.which("kubectl"), reason="not on PATH: kubectl")
@@ -100,6 +100,4 @@ def test_a_service_takes_its_settings_and_listens_on_its_pods_ports(rendered, co
 
 
 async def test_nats_takes_its_settings():
-    if not find_server():
-        pytest.skip("no nats-server that can replicate")
-    await run(find_server(), "-t", "-c", DEPLOY / "workloads/nats.conf", env={"NODE": "nats-0"})
+    await run(NATS.require(), "-t", "-c", DEPLOY / "workloads/nats.conf", env={"NODE": "nats-0"})

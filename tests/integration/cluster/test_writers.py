@@ -143,10 +143,9 @@ async def test_two_copies_with_one_name_are_told_so(stack):
     assert "give each its own --instance" in stack.log("intake")
 
 
-async def test_replicas_are_refused_where_they_are_unsafe_or_impossible(stack, user):
+async def test_replicas_are_refused_without_a_cluster(stack):
     await stack.launch("intake", stream_replicas=3).wait()
-    is_old = user.nats.connected_server_version.minor < 10
-    assert ("needs NATS 2.10.23" if is_old else "not a cluster") in stack.log("intake")
+    assert "not a cluster" in stack.log("intake")
     assert "Traceback" not in stack.log("intake")
 
 

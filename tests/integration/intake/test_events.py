@@ -162,7 +162,7 @@ async def test_trimming_drops_old_history_and_nothing_unjudged(stack, user):
         events = list((await scan(connection, LOG, "apply.")).values())
         trimmer = LogTrimmer(connection, history_bytes=1)
         trimmer.note(events[59], None)
-        await trimmer.trim()
+        await trimmer.trim(events[59].sequence)
 
         assert (await jetstream.usage(connection, LOG))[1] == 60
 

@@ -85,7 +85,9 @@ async def test_the_policy_sees_the_request_as_the_backend_would(gateway):
     }
     http = attributes["request"]["http"]
     given = http.pop("headers")
+    assert http.pop("id").isdigit()
     assert http == {
+        "protocol": "HTTP/1.1",
         "method": "DELETE",
         "scheme": "http",
         "host": "mirror.test",
@@ -286,3 +288,92 @@ async def test_one_of_two_loaders_can_die_and_none_at_all_gives_503(gateway):
     assert await gateway.envoy.status() == 200
     await stack.start("loader")
     await eventually(send, lambda answer: answer.status == 200)
+
+
+def modifying(**changes):
+    return {"type": "RequestHeaderModifier", "requestHeaderModifier": changes}
+
+
+async def in_order(gateway, name, policy, before=(), after=(), path="/"):
+    """Like `protect`, with filters on both sides of the policy."""
+    guarded = rule(path, bundle=name)
+    guarded["filters"] = [*before, *guarded["filters"], *after]
+    protected = route(name, guarded, hostnames=[f"{name}.test"])
+    revision = await gateway.user.apply(bundle(name, files={"p.rego": policy}), protected)
+    await gateway.user.readiness_becomes("xds", protected, state="ok", active_revision=revision)
+    return lambda path="/", **options: gateway.envoy.get(path, host=f"{name}.test", **options)
+
+
+async def test_filters_run_in_the_order_written(gateway):
+    ada = {"x-user": "ada"}
+    send = await in_order(gateway, "first", only("ada"), before=[modifying(remove=["x-user"])])
+    assert (await send(headers=ada)).status == 403
+    question = json.dumps({"url": "first.test/", "headers": ada}).encode()
+    explained = await gateway.user.request("holdshort.query.explain", question)
+    assert explained["bundle"]["decision"]["allowed"] is False
+
+    send = await in_order(gateway, "last", only("ada"), after=[modifying(remove=["x-user"])])
+    assert "x-user" not in (await send(headers=ada)).echo["headers"]
+
+    changes = modifying(remove=["x-user"], add=[{"name": "x-a", "value": "100%"}])
+    send = await in_order(gateway, "both", OBEDIENT, before=[changes])
+    decision = deciding(allowed=True, headers={"x-user": "bob"})
+    seen = (await send(headers=ada | decision)).echo["headers"]
+    assert (seen["x-user"], seen["x-a"]) == ("bob", "100%")
+
+
+@pytest.mark.parametrize(
+    ("number", "path"),
+    [
+        (0, {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/admin/"}),
+        (1, {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/"}),
+        (2, {"type": "ReplaceFullPath", "replaceFullPath": "/admin"}),
+    ],
+)
+async def test_a_policy_after_a_rewrite_sees_what_the_backend_gets(gateway, number, path):
+    policy = rego("""http := input.attributes.request.http
+allow := {"allowed": true, "headers": {"x-seen": concat("", [http.host, http.path])}}""")
+    rewrite = {"type": "URLRewrite", "urlRewrite": {"hostname": "inner.test", "path": path}}
+    send = await in_order(gateway, f"rewrite{number}", policy, before=[rewrite], path="/api")
+    for target in ("/api", "/api/", "/api/users?a=1"):
+        seen = (await send(target)).echo
+        assert seen["headers"]["x-seen"] == seen["headers"]["host"] + seen["path"]
+
+
+async def test_what_denies_under_opa_envoy_and_skipper_denies_here(gateway):
+    policy = rego("""
+import input.attributes.request.http
+
+default allow := false
+
+allow if not deny
+
+deny if "true" in input.parsed_query.admin
+deny if input.parsed_body.admin
+deny if contains(base64.decode(http.rawBody), "forbidden")
+deny if http.size > 100
+deny if [input.parsed_path[0], http.protocol] == ["old", "HTTP/1.1"]
+deny if {
+    input.parsed_path[0] == "port"
+    input.attributes.destination.address.socketAddress.portValue == PORT
+}
+deny if {
+    input.parsed_path[0] == "all"
+    input.attributes.request.time.seconds > 1700000000
+    input.attributes.source.address.socketAddress.portValue > 0
+    to_number(http.id) > 0
+}
+""").replace("PORT", str(gateway.stack.gateway_port))
+    send = await gateway.protect("parity", policy, max_body_bytes=50)
+
+    async def post(body, content_type="text/plain"):
+        answer = await send(method="POST", data=body, headers={"content-type": content_type})
+        return answer.status
+
+    expected = {"/?a=1": 200, "/?a=1;admin=true": 400, "/?a=%zz": 400, "/%ff": 400}
+    expected |= dict.fromkeys(["/?admin=true", "/old", "/port", "/all"], 403)
+    assert {target: (await send(target)).status for target in expected} == expected
+    assert await post(b'{"admin": true}', "text/plain; x=application/json") == 403
+    assert await post(b"a=1;admin=true", "application/x-www-form-urlencoded") == 400
+    assert await post(b"{}", "application/x-www-form-urlencoded; x=application/json") == 400
+    assert [await post(body) for body in (b"\xffforbidden", b"x" * 101, b"x")] == [403, 403, 200]

@@ -134,12 +134,15 @@ async def test_a_key_that_vanished_while_disconnected_counts_as_deleted(stack):
         await eventually(lambda: doubles(stack), lambda found: found == {"a": 2})
 
 
-async def test_an_unreadable_record_leaves_the_last_value_in_place(stack):
+async def test_an_unreadable_record_stops_all_changes_until_it_is_replaced(stack):
     await put(stack, a=1)
     async with doubler(stack) as runtime:
         await ready(runtime)
         await put(stack, a="one", b=2)
-        await eventually(lambda: doubles(stack), lambda found: found == {"a": 2, "b": 4})
+        await eventually(lambda: runtime.health.current.reason == "StoreUnreadable")
+        assert await doubles(stack) == {"a": 2}
+        await put(stack, a=3)
+        await eventually(lambda: doubles(stack), lambda found: found == {"a": 6, "b": 4})
 
 
 async def test_tombstones_are_removed_but_never_a_recreated_key(stack, monkeypatch):

@@ -11,7 +11,6 @@ from holdshort.contracts.components import Component
 from holdshort.contracts.streams import STREAMS
 from holdshort.runtime.connection import connect
 from holdshort.runtime.errors import BusError
-from tests.support.cluster import find_server
 from tests.support.commands import holdshort
 from tests.support.documents import document, secret, service
 from tests.support.hardened import OPERATOR, Hardened, make_keyring
@@ -35,17 +34,11 @@ WAYS_TO_A_SECRET = (
 )
 
 
-@pytest.fixture(params=["usual", "newer"])
-async def stack(request, tmp_path):
-    server = find_server() if request.param == "newer" else None
-    if request.param == "newer" and server is None:
-        pytest.skip("no nats-server 2.10.23 or later")
-    with contextlib.closing(Hardened(tmp_path, *GUESTS, server=server)) as stack:
+@pytest.fixture
+async def stack(tmp_path):
+    with contextlib.closing(Hardened(tmp_path, *GUESTS)) as stack:
         await stack.start_nats()
         yield stack
-
-
-on_one_server = pytest.mark.parametrize("stack", ["usual"], indirect=True)
 
 
 @pytest.fixture
@@ -161,7 +154,6 @@ async def test_a_watcher_follows_health_and_no_guest_reads_a_secret(stack, opera
             await bus.watch_for_loss()
 
 
-@on_one_server
 async def test_no_service_or_operator_writes_in_the_place_of_another(stack):
     writers = {
         "apply.service.shop.web": {OPERATOR},
@@ -224,7 +216,6 @@ async def test_users_come_and_go_with_a_restart(stack):
         await bank.apply(service("web", "bank"))
 
 
-@on_one_server
 async def test_strangers_are_told_why_they_cannot_connect(stack):
     anonymous = await holdshort("status", bus=stack.nats_url)
     assert (anonymous.status, anonymous.err.count("\n")) == (3, 1)

@@ -10,12 +10,10 @@ from holdshort.client import Client
 from holdshort.contracts.components import Component
 from tests.support import documents as make
 from tests.support.bundles import ALLOW, BundleServer
-from tests.support.cluster import NODES, find_server
+from tests.support.cluster import NODES
 from tests.support.hardened import OPERATOR, HardenedCluster
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.skipif(not find_server(), reason="no nats-server 2.10.23 or later")
 
 PUBLISHER, WATCHER = "publisher-shop", "watcher-wall"
 

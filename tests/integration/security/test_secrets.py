@@ -167,9 +167,9 @@ async def test_a_marker_is_in_no_log_verdict_trace_metric_or_page(stack, user, c
             await user.readiness_becomes("loader", bundle, state="error")
         await apply(in_base64("tls", **pem | {"tls.key": bad_key}))
         await apply(in_base64("db", type="http", uri=f"http://ada:{marker}@[{marker}:{marker}"))
-        for document in (users[0], users[3]):
+        for document in ("secret.shop.tls", users[3]):
             await eventually(lambda d=document: user.verdict(d), lambda v: v["state"] != "ok")
-        await look(*users)
+        await look("secret.shop.tls", *users)
 
         assert [v for v in await rejections(user, marker) if holds(v, marker)] == []
         await look("secret.shop.bad", "secret.shop.db")
@@ -207,13 +207,15 @@ async def leave_old_values(user):
     return [superseded, deleted, rejected, misaddressed], current
 
 
-async def test_old_values_cannot_be_read_and_the_logs_files_hold_none(stack, user):
+async def test_old_values_cannot_be_read_and_the_stores_files_hold_none(stack, user):
     await stack.start("intake")
     old, current = await leave_old_values(user)
     await stack.stop("nats")
     (log_files,) = stack.folder.glob("nats/**/HOLDSHORT_APPLY")
     assert files_holding(log_files, json.dumps(make.service("before")))
     assert [file for marker in (*old, current) for file in files_holding(log_files, marker)] == []
+    assert files_holding(stack.folder / "nats", current)
+    assert [file for marker in old for file in files_holding(stack.folder / "nats", marker)] == []
 
     await stack.start_nats()
     await stack.ready("intake")
@@ -222,6 +224,29 @@ async def test_old_values_cannot_be_read_and_the_logs_files_hold_none(stack, use
         stored = [await scan(connection, stream, f"{stream.root}.") for stream in STREAMS]
     assert holds(stored, current)
     assert [marker for marker in old if holds(stored, marker)] == []
+
+
+async def test_a_secret_is_there_while_it_is_replaced_even_if_intake_dies(stack, user):
+    await stack.start("intake")
+    first = await user.apply(make.secret("db", type="sql", password="old"))
+    await user.apply(deployment(), binding())
+    await user.readiness_becomes("intake", binding(), state="ok")
+    await stack.kill("intake")
+    # As intake leaves it between erasing the old record and storing the new.
+    subject, streams = "accepted.resource.secret.shop.db", user.nats.jetstream()
+    record = await user.stored(subject)
+    record["document"]["stringData"]["password"] = "new"
+    await user.request("holdshort.accepted.stand-in.secret.shop.db", json.dumps(record).encode())
+    old = await streams.get_last_msg("HOLDSHORT_ACCEPTED", f"holdshort.{subject}")
+    await streams.delete_msg("HOLDSHORT_ACCEPTED", old.seq)
+
+    await stack.start("binder")
+    assert (stack.folder / "bindings/shop/web/db/password").read_text() == "new"
+    assert "new" in (await holdshort("export", "--secrets", bus=stack.nats_url)).out
+    await stack.start("intake")
+    assert (await user.stored(subject)) == record
+    assert record["created"] == first
+    assert await user.stored("accepted.stand-in.secret.shop.db") is None
 
 
 async def test_a_hardened_store_has_no_value_on_disk_in_the_clear(tmp_path):

@@ -12,7 +12,6 @@ import trustme
 from tests.support.documents import document, gateway, grant, listener, route, rule, secret
 from tests.support.envoy import Envoy, fetch
 from tests.support.ports import accepts, free_port
-from tests.support.user import key_of
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("web", "api")
@@ -200,7 +199,7 @@ async def test_sni_picks_the_certificate_and_a_missing_one_closes_only_its_liste
 async def test_a_certificate_rotates_without_dropping_a_connection(stack, edge, user, settle):
     port, old, new = free_port(), trustme.CA(), trustme.CA()
     await user.apply(certificate(old, "a", "a.example"))
-    await settle(entrance := gateway("edge", https(port, "a", "a.example")))
+    await settle(gateway("edge", https(port, "a", "a.example")))
     await settle(on_edge("web"))
     options = {
         "ssl": trusting(old),
@@ -220,7 +219,7 @@ async def test_a_certificate_rotates_without_dropping_a_connection(stack, edge, 
 
         rotated["stringData"]["tls.key"] = certificate(new, "a", "x")["stringData"]["tls.key"]
         await user.apply(rotated)
-        await user.readiness_becomes("xds", key_of(entrance), reason="ProxyRefused")
+        await user.readiness_becomes("intake", rotated, reason="Invalid")
         assert await secure_backend_at(port, "a.example", new) == "api"
 
         await connection.send_str("still here")

@@ -1,10 +1,12 @@
 """From resources to Envoy's configuration. `pytest --update-golden` writes the expected files."""
 
+import base64
 import json
 from pathlib import Path
 
 import msgspec
 import pytest
+import trustme
 import yaml
 from google.protobuf import json_format
 
@@ -75,7 +77,15 @@ def readable(resources, kinds):
     ],
 )
 def test_configuration(request, name, kinds):
-    found = readable(configure((GOLDEN / f"{name}.in.yaml").read_bytes()), kinds)
+    # No key is kept in the files, so one that is made for the run takes the place of a word.
+    authority = trustme.CA()
+    made = {"CERTIFICATE": authority.cert_pem.bytes(), "KEY": authority.private_key_pem.bytes()}
+    given = (GOLDEN / f"{name}.in.yaml").read_text()
+    for word, pem in made.items():
+        given = given.replace(word, json.dumps(pem.decode()))
+    found = readable(configure(given.encode()), kinds)
+    for word, pem in made.items():
+        found = found.replace(base64.b64encode(pem).decode(), word)
     expected = GOLDEN / f"{name}.out.yaml"
     if request.config.getoption("--update-golden"):
         expected.write_text(found)

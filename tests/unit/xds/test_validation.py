@@ -1,4 +1,12 @@
+import textwrap
+from datetime import datetime
+
 import pytest
+import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from holdshort.contracts.kinds.base import Site
 from holdshort.contracts.problems import InvalidError
@@ -79,3 +87,33 @@ def test_a_listener_is_refused_with_its_field(second, field):
 def test_a_tls_secret_needs_both_halves():
     half = secret("a", **{"tls.crt": "BEGIN CERTIFICATE"}) | {"type": "kubernetes.io/tls"}
     assert refused_fields(half) == ["data.tls.key"]
+
+
+@pytest.mark.parametrize(
+    ("key", "password", "complaint"),
+    [
+        (rsa.generate_private_key(65537, 1024), None, "Envoy needs 2048"),
+        (ec.generate_private_key(ec.SECP224R1()), None, "must be on the curve"),
+        (ec.generate_private_key(ec.SECP256R1()), b"word", "have no password"),
+    ],
+    ids=["short", "curve", "locked"],
+)
+def test_a_key_that_envoy_cannot_use_is_refused(key, password, complaint):
+    name, day = x509.Name([]), datetime(2026, 1, 1)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, day, day)
+    lock = pem.BestAvailableEncryption(password) if password else pem.NoEncryption()
+    values = {
+        "tls.crt": certificate.sign(key, hashes.SHA256()).public_bytes(pem.Encoding.PEM).decode(),
+        "tls.key": key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, lock).decode(),
+    }
+    with pytest.raises(InvalidError, match=complaint):
+        admit(Source(secret("a", **values)), Site())
+
+
+def test_pem_that_only_a_lenient_reader_takes_is_refused():
+    authority = trustme.CA()
+    chain, key = authority.cert_pem.bytes().decode(), authority.private_key_pem.bytes().decode()
+    for fine in (chain, f"subject=a\n{chain}\n{chain}".replace("\n", "\r\n"), chain.strip()):
+        admit(Source(secret("a", **{"tls.crt": fine, "tls.key": key})), Site())
+    for torn in (chain + chain[:200], textwrap.indent(chain, "  "), chain.replace("\n", " ")):
+        assert refused_fields(secret("a", **{"tls.crt": torn, "tls.key": key})) == ["data.tls.crt"]

@@ -156,6 +156,8 @@ class Accounts:
         ]
         if component is Component.INTAKE:
             sends += self._api(["STREAM.MSG.DELETE", "STREAM.PURGE"], [LOG])
+            names, delete = self._api(["CONSUMER.NAMES", "CONSUMER.DELETE"], [ACCEPTED])
+            sends += [names, f"{delete}.>"]
         hears = [inbox, _ELECTIONS, *self._absolute([*stores, *rights.hears])]
         user = _user(identity, sends, hears)
         others = (words for other in Component if other != component for words in _own_words(other))

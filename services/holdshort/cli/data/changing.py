@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from holdshort.cli.data import checking, conditions, files, pruning, snapshot, stored
+from holdshort.cli.data import checking, conditions, files, pruning, snapshot, stored, warnings
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.terminal import (
     complain,
@@ -26,8 +26,8 @@ from holdshort.contracts.health import ResourceVerdict
 from holdshort.contracts.identities import Role
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
-from holdshort.contracts.kinds.catalog import KINDS, display_name
-from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.catalog import BATCHED, BATCHED_TOKENS, KINDS, display_name
+from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.intake.core.admission import Admitted
 from holdshort.runtime import telemetry
 from holdshort.runtime.settings import CommonSettings
@@ -52,6 +52,7 @@ def apply(
         checking.report(reading, options.output)
         complain(f"{plural(len(reading.mistakes), 'error')}; nothing was applied")
         return 1
+    warnings.complain_of(warnings.about(reading.found))
     return asyncio.run(write(settings, reading.found, options, prune))
 
 
@@ -94,6 +95,12 @@ def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> i
     return asyncio.run(work())
 
 
+async def recreate(settings: CommonSettings, routes: Sequence[Admitted]) -> None:
+    """Makes them the youngest routes, in this order, in one batch."""
+    events = [(one.key, DELETION) for one in routes] + [(one.key, one.document) for one in routes]
+    await Client(settings.nats_url, settings.prefix).publish(events)
+
+
 async def _look(
     settings: CommonSettings, keys: Sequence[Key], needed: bool
 ) -> snapshot.Snapshot | None:
@@ -111,8 +118,8 @@ def _deletions(keys: Sequence[Key]) -> list[tuple[Key, bytes]]:
 
 def _rank(key: Key) -> int:
     """What others refer to comes before them, so that no route goes live half supplied."""
-    if key.kind == HTTP_ROUTE.token:
-        return 2
+    if key.kind in BATCHED_TOKENS:
+        return 2 + BATCHED.index(KINDS[key.kind])
     return int(key.kind in KINDS and KINDS[key.kind].owner is not Component.INTAKE)
 
 
@@ -165,6 +172,10 @@ async def _wait(
         return error.waiting, True
     finally:
         showing.cancel()
+    aimed_at = (v for v in verdicts.values() if v.reason == XdsReason.NOT_ENFORCED and v.cause)
+    warnings.complain_of(
+        [warnings.NotEnforced(v.kind, v.namespace, v.name, v.message or "") for v in aimed_at]
+    )
     if output is Format.TEXT:
         say(f"{plural(len(revisions), 'resource')} {goal}")
     return verdicts, False

@@ -1,6 +1,6 @@
 """`holdshort check`"""
 
-from holdshort.cli.data import files
+from holdshort.cli.data import files, warnings
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.terminal import plural, say, say_json
 from holdshort.contracts.kinds.base import Site
@@ -14,15 +14,23 @@ def check(paths: list[str], site: Site, output: Format) -> int:
 
 
 def report(reading: files.Reading[Admitted], output: Format) -> None:
+    idle = warnings.about(reading.found)
     if output is Format.JSON:
         resources = [
             {"kind": one.kind.name, "namespace": one.key.namespace, "name": one.key.name}
             for one in reading.found
         ]
         say_json(
-            {"valid": not reading.mistakes, "resources": resources, "errors": reading.mistakes}
+            {
+                "valid": not reading.mistakes,
+                "resources": resources,
+                "errors": reading.mistakes,
+                "warnings": idle,
+            }
         )
     elif reading.mistakes:
         reading.complain()
     else:
-        say(f"{plural(len(reading.found), 'resource')}, no errors")
+        warnings.complain_of(idle)
+        doubts = f", {plural(len(idle), 'warning')}" if idle else ""
+        say(f"{plural(len(reading.found), 'resource')}, no errors{doubts}")

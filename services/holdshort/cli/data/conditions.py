@@ -33,7 +33,7 @@ async def held(settings: CommonSettings, key: Key, revision: int, deleting: bool
     """Waits for intake's word on a conditional event."""
     deadline = time.monotonic() + _INTAKE_SECONDS
     async with stored.connected(settings) as connection:
-        while await snapshot.checkpoint(connection) < revision:
+        while (await snapshot.checkpoint(connection)).revision < revision:
             if time.monotonic() > deadline:
                 complain(f"revision {revision} is stored, but intake has not judged it yet")
                 return False

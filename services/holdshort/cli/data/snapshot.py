@@ -1,6 +1,6 @@
 """The resources as they will be once intake has dealt with all that was published."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,11 @@ from holdshort.cli.data import stored
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
-from holdshort.contracts.records import Accepted, Mark
+from holdshort.contracts.records import Accepted, Checkpoint
 from holdshort.intake.core.admission import Admitted
+from holdshort.intake.core.batches import Batches, Due
 from holdshort.intake.core.events import judge
 from holdshort.runtime import consumer
 from holdshort.runtime.connection import Connection
@@ -25,7 +27,7 @@ Records = dict[Key, Accepted[Document]]
 @dataclass
 class Snapshot:
     accepted: Records
-    rejected: set[Key]  # those whose newest event was refused
+    rejected: set[Key]  # those whose newest event was refused, or is in an open batch
 
     def revision(self, key: Key) -> int:
         return record.revision if (record := self.accepted.get(key)) else 0
@@ -41,8 +43,12 @@ class Snapshot:
         document = msgspec.json.decode(admitted.document)
         self.accepted[admitted.key] = Accepted(admitted.kind.name, revision, created, 0, document)
 
-    def take(self, key: Key, event: Entry, site: Site) -> None:
+    def take(self, due: Due, site: Site) -> None:
+        key, event, refusal, _ = due
         self.rejected.discard(key)
+        if refusal:
+            self.rejected.add(key)
+            return
         try:
             admitted = judge(key, event.data, event.headers, self.revision(key), site)
         except InvalidError:
@@ -62,34 +68,45 @@ def same(first: object, second: object) -> bool:
 async def take(connection: Connection, site: Site, keys: Collection[Key] = ()) -> Snapshot:
     """Of these resources, or of all."""
     # In this order, as an event leaves the log only after its outcome is stored.
-    wanted, after = set(keys), await checkpoint(connection)
+    wanted, reached = set(keys), await checkpoint(connection)
+    batches = Batches(reached)
     pending = [
-        (key, event)
-        async for key, event in events(connection, after=after)
-        if key in wanted or not wanted
+        due
+        async for key, event in events(connection, after=reached.read_after)
+        for due in batches.take(key, event)
+        if due.key in wanted or not wanted
     ]
     snapshot = Snapshot(
-        await stored.read(connection, tables.accepted(Document), keys),
+        await _accepted(connection, keys),
         set(await stored.read(connection, tables.REJECTIONS, keys)),
     )
-    for key, event in pending:
-        if event.sequence > snapshot.revision(key):
-            snapshot.take(key, event, site)
+    for due in pending:
+        if due.event.sequence > snapshot.revision(due.key):
+            snapshot.take(due, site)
+    snapshot.rejected |= batches.waiting
     return snapshot
 
 
-async def checkpoint(connection: Connection) -> int:
-    """Intake has stored the outcome of every event up to this one."""
-    marks = await consumer.read(connection, tables.CHECKPOINT)
-    return marks.get(tables.LATEST, Mark(0)).revision
+async def _accepted(connection: Connection, keys: Collection[Key]) -> Records:
+    """A Secret that is being replaced is absent for a moment, so Secrets are read again."""
+    records = await stored.read(connection, tables.accepted(Document), keys)
+    if not keys:
+        for table in (tables.stand_ins(Document), tables.accepted(Document)):
+            records |= await stored.read(connection, table, kind=SECRET.token)
+    return records
+
+
+async def checkpoint(connection: Connection) -> Checkpoint:
+    return (await consumer.read(connection, tables.CHECKPOINT)).get(tables.LATEST, Checkpoint(0))
 
 
 async def events(
-    connection: Connection, under: str = "", after: int = 0
+    connection: Connection, under: Iterable[str] = ("",), after: int = 0
 ) -> AsyncIterator[tuple[Key, Entry]]:
-    """What the log holds now. `under` is the first tokens of a key, with their final dot."""
+    """What the log holds now. `under` has the first tokens of keys, with their final dot."""
     root = f"{streams.LOG.root}."
-    async with consumer.consume(connection, streams.LOG, [root + under], after) as log:
+    prefixes = [root + tokens for tokens in under]
+    async with consumer.consume(connection, streams.LOG, prefixes, after) as log:
         while not log.caught_up:
             for event in await anext(log):
                 try:

@@ -186,7 +186,7 @@ def restore(
     zone: Zone = None,
     system_namespace: SystemNamespace = None,
 ) -> None:
-    """Refill a wiped store from an export, and let proxies follow it."""
+    """Refill a wiped or outdated store from an export, and let proxies follow it."""
     from holdshort.cli.operate import restoring
 
     if bool(files) == empty:

@@ -25,6 +25,8 @@ def export(settings: CommonSettings, with_secrets: bool, output: Format) -> None
         say_yaml(documents)
     if left_out := len(keys) - len(shown):
         complain(f"left out {plural(left_out, 'Secret')}; --secrets includes them")
+    if rejected := len(now.rejected):
+        complain(f"left out the rejected revision of {plural(rejected, 'resource')}; see status")
 
 
 async def everything(settings: CommonSettings) -> Snapshot:

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 
 import msgspec
 
-from holdshort.cli.data import changing, checking, files, stored
+from holdshort.cli.data import changing, checking, files, snapshot, stored
 from holdshort.cli.data.commands import Format
-from holdshort.cli.data.terminal import complain, plural, resource_name, say
+from holdshort.cli.data.terminal import complain, plural, resource_name, say, some_of
 from holdshort.client.client import Client, NotReadyError
 from holdshort.contracts import tables
 from holdshort.contracts.components import Component
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import KINDS
+from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.kinds.gateway import GATEWAY, Gateway
 from holdshort.contracts.kinds.httproute import HTTPRoute
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
-from holdshort.contracts.records import Mark, Recovery, Unread
+from holdshort.contracts.records import Checkpoint, Mark, Recovery, Unread
 from holdshort.contracts.streams import LOG, Table
 from holdshort.intake.core.admission import Admitted
 from holdshort.runtime import consumer, jetstream, store_guard
@@ -26,6 +27,8 @@ from holdshort.runtime.settings import CommonSettings
 from holdshort.xds.core import certificates
 
 _LOOK_SECONDS = 0.1
+
+_Marks = Table[str, Mark] | Table[str, Checkpoint]
 
 
 def restore(settings: CommonSettings, paths: list[str], seconds: float, force: bool) -> int:
@@ -42,6 +45,8 @@ async def _restore(
 ) -> int:
     if documents:
         await changing.write(settings, documents, changing.Options())
+        if misplaced := await _misplaced(settings, documents):
+            await changing.recreate(settings, misplaced)
     deadline = time.monotonic() + seconds
     async with stored.connected(settings) as connection:
         newest = (await jetstream.info(connection, LOG))["state"]["last_seq"]
@@ -52,7 +57,8 @@ async def _restore(
             await store_guard.advance(connection, Recovery.REFILLED)
         accepted = await consumer.read(connection, tables.accepted(Unread))
         revisions = {key: record.revision for key, record in accepted.items()}
-        lack = await _lack(settings, connection, revisions, deadline)
+        lack = await _left_over(connection, documents) if documents else None
+        lack = lack or await _lack(settings, connection, revisions, deadline)
         if lack:
             complain(lack)
         if lack and not force:
@@ -61,6 +67,31 @@ async def _restore(
         await store_guard.advance(connection, Recovery.DONE)
     say(f"proxies now follow this store, which holds {plural(len(revisions), 'resource')}")
     return 0
+
+
+async def _misplaced(settings: CommonSettings, documents: Sequence[Admitted]) -> list[Admitted]:
+    """The routes from the first whose age is not as in the export. The older of two routes wins."""
+    routes = [one for one in documents if one.key.kind == HTTP_ROUTE.token]
+    async with stored.connected(settings) as connection:
+        now = await snapshot.take(connection, settings.site, [one.key for one in routes])
+    ages = [now.accepted[one.key].created if one.key in now.accepted else 0 for one in routes]
+    first = next((n for n in range(1, len(ages)) if ages[n] < ages[n - 1]), len(ages))
+    return routes[first:]
+
+
+async def _left_over(connection: Connection, documents: Sequence[Admitted]) -> str | None:
+    """An older copy of the store can hold a public route, or a grant, that was deleted since."""
+    table, exported = tables.accepted(Unread), {admitted.key for admitted in documents}
+    copied = max((one.start for one in await store_guard.timelines(connection)), default=0)
+    entries = await consumer.scan(connection, table.stream, table.prefix)
+    old = {subject: entry for subject, entry in entries.items() if entry.sequence <= copied}
+    extra = consumer.decode(table, old).keys() - exported
+    if not any(key.kind == SECRET.token for key in exported):  # made without --secrets
+        extra = {key for key in extra if key.kind != SECRET.token}
+    if not extra:
+        return None
+    names = some_of([resource_name(key) for key in sorted(extra)])
+    return f"the store holds what the export lacks: {names}; delete that, or add it to the export"
 
 
 async def _lack(
@@ -95,9 +126,7 @@ async def _supplies(connection: Connection, revisions: dict[Key, int]) -> dict[K
     }
 
 
-async def _reaches(
-    connection: Connection, table: Table[str, Mark], revision: int, deadline: float
-) -> bool:
+async def _reaches(connection: Connection, table: _Marks, revision: int, deadline: float) -> bool:
     while await _mark(connection, table) < revision:
         if time.monotonic() > deadline:
             return False
@@ -105,6 +134,6 @@ async def _reaches(
     return True
 
 
-async def _mark(connection: Connection, table: Table[str, Mark]) -> int:
+async def _mark(connection: Connection, table: _Marks) -> int:
     entry = await jetstream.last(connection, table.stream, table.subject(tables.LATEST))
     return msgspec.json.decode(entry.data, type=Mark).revision if entry and entry.data else 0

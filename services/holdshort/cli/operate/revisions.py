@@ -1,7 +1,8 @@
 """`holdshort history` and `holdshort rollback`, which read the log of change events."""
 
 import asyncio
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Literal
 
 import msgspec
@@ -15,15 +16,20 @@ from holdshort.cli.data.terminal import complain, resource_name, say_json, say_t
 from holdshort.cli.operate.differences import differences
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Accepted
-from holdshort.contracts.streams import MIB
+from holdshort.contracts.streams import LOG, MIB
+from holdshort.contracts.subjects import COMMIT_HEADER
 from holdshort.contracts.timestamps import timestamp
 from holdshort.intake.core import events
 from holdshort.intake.core.admission import admit
+from holdshort.intake.core.batches import batch_of
 from holdshort.intake.core.reading import Source
 from holdshort.intake.trimming import HISTORY_BYTES
+from holdshort.runtime import jetstream
+from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import UsageError
 from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.settings import CommonSettings
@@ -104,14 +110,34 @@ def _document(key: Key, revisions: list[Revision], number: int) -> Document | No
 
 async def _read(settings: CommonSettings, key: Key) -> list[Revision]:
     async with stored.connected(settings) as connection:
-        log = snapshot.events(connection, f"{key.kind}.{key.namespace}.")
+        log = snapshot.events(connection, [f"{key.kind}.{key.namespace}."])
         own = [event async for found, event in log if found == key]
         now = await snapshot.take(connection, settings.site, [key])
-    return list(replay(key, own, now.accepted.get(key), settings.site))
+        uncommitted = await _uncommitted(connection, own)
+    return list(replay(key, own, now.accepted.get(key), settings.site, uncommitted))
+
+
+async def _uncommitted(connection: Connection, log: list[Entry]) -> set[str]:
+    """Those of these events' batches that did not take effect."""
+    if not (named := {name for event in log if (name := batch_of(event))}):
+        return set()
+    _, oldest = await jetstream.usage(connection, LOG)
+    counts, committed = Counter[str | None](), set()
+    async for _, event in snapshot.events(connection, (f"{kind}." for kind in BATCHED_TOKENS)):
+        counts[name := batch_of(event)] += 1
+        size = events.header(event.headers, COMMIT_HEADER)
+        # The oldest batch may have left the log in part.
+        if size == str(counts[name]) or (size and oldest > 1 and next(iter(counts)) == name):
+            committed.add(name)
+    return named - committed
 
 
 def replay(
-    key: Key, log: list[Entry], current: Accepted[Document] | None, site: Site
+    key: Key,
+    log: list[Entry],
+    current: Accepted[Document] | None,
+    site: Site,
+    uncommitted: Collection[str],
 ) -> Iterator[Revision]:
     """Judges each event again, as intake did."""
     accepted: int | None = None  # not known while it may be an event that has left the log
@@ -121,6 +147,9 @@ def replay(
     for event in log:
         number, at = event.sequence, timestamp(event.stored_at)
         is_current = current is not None and current.revision == number
+        if batch_of(event) in uncommitted and not is_current:
+            yield Revision(number, at, "rejected", message="its batch was not committed")
+            continue
         try:
             expected = events.condition(event.headers) or 0
             before = expected if accepted is None or is_current else accepted

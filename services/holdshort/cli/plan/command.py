@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from holdshort.cli.data import checking, files, pruning, snapshot, stored
+from holdshort.cli.data import checking, files, pruning, snapshot, stored, warnings
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.snapshot import Records, Snapshot
 from holdshort.cli.data.terminal import counting, say_json
@@ -50,6 +50,7 @@ def plan(settings: CommonSettings, paths: list[str], options: Options) -> int:
         then.accepted.pop(key, None)
 
     found = foresee(now.accepted, then.accepted, settings)
+    found.warnings[:0] = warnings.about(reading.found)
     if options.output is Format.JSON:
         say_json(found)
     else:
@@ -62,13 +63,19 @@ def foresee(before: Records, after: Records, settings: CommonSettings) -> Plan:
     if not changed:
         return Plan()
     gateway, port = settings.default_gateway, settings.gateway_port
-    moved = traffic.compare(Routing(before, gateway, port), Routing(after, gateway, port))
+    old, new = Routing(before, gateway, port), Routing(after, gateway, port)
+    moved, aimed_at = traffic.compare(old, new), old.aimed_at()
     return Plan(
         [_change(key, before, after) for key in sorted(changed)],
         moved.shifts,
         moved.shadowed,
         moved.unprotected,
         rules.compare(before, after, changed, settings.site, gateway),
+        [
+            warnings.NotEnforced(after[key].kind, key.namespace, key.name, message)
+            for key, message in sorted(new.aimed_at().items())
+            if key in changed or key not in aimed_at
+        ],
     )
 
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from holdshort.cli.data.terminal import plural, say, some_of
+from holdshort.cli.data.warnings import NotEnforced
 from holdshort.cli.plan.routing import Outcome
 from holdshort.cli.plan.rules import RuleChange
 from holdshort.cli.plan.traffic import Shadow, Shift
@@ -31,6 +32,7 @@ class Plan(Struct, frozen=True):
     shadowed: list[Shadow] = []
     unprotected: list[str] = []  # routes
     rules: list[RuleChange] = []
+    warnings: list[NotEnforced] = []
 
 
 def show(plan: Plan) -> None:
@@ -41,6 +43,7 @@ def show(plan: Plan) -> None:
     _section("Requests that go another way", others, _shift)
     _section("Routes that could no longer match", plan.shadowed, _shadow)
     _section("Rules", plan.rules, _rules)
+    _section("What nothing carries out", plan.warnings, lambda one: iter([str(one)]))
     lost = f"; protection is lost on {some_of(plan.unprotected, 10)}" if plan.unprotected else ""
     say(f"{plural(len(plan.changes), 'change')}{lost}. Nothing was applied.")
 

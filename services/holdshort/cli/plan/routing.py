@@ -16,6 +16,7 @@ from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.kinds.httproute import BackendRef, HTTPRoute, Rule
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.kinds.httproute_filters import Redirect
+from holdshort.intake.core.enforcement import may_be_unenforced, unenforced
 from holdshort.xds.core import backends, overlap
 from holdshort.xds.core.attachment import Socket
 from holdshort.xds.core.changes import Changes
@@ -23,6 +24,7 @@ from holdshort.xds.core.inputs import Inputs
 from holdshort.xds.core.matching import ANY_HOST, Request
 from holdshort.xds.core.planner import Planner
 from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.unenforced import unenforced_on
 
 
 class Outcome(Struct, frozen=True):
@@ -53,9 +55,19 @@ class Routing:
             if take := takers.get(key.kind):
                 document = msgspec.convert(record.document, KINDS[key.kind].document)
                 take(key, replace(record, document=document, rules_revision=0))
+            elif may_be_unenforced(key):
+                self._inputs.set_unenforced(
+                    key, unenforced(key, msgspec.json.encode(record.document))
+                )
         for key in changes.gateways:
             self._planner.gateway(key).set_gateway(self._inputs.gateway(key))
         self.routes = set(self._planner.replan(changes.routes))
+
+    def aimed_at(self) -> dict[Key, str]:
+        """The routes that another controller's policy is meant for, and what is said of each."""
+        plans = ((key, state.plan) for key, state in self._planner.routes.items() if state.plan)
+        found = ((key, unenforced_on(key, plan.reads, self._inputs)) for key, plan in plans)
+        return {key: trouble.message for key, trouble in found if trouble}
 
     def hosts(self) -> set[tuple[Socket, str]]:
         """Every host pattern that has a table of its own."""
@@ -84,7 +96,7 @@ class Routing:
     def is_at_home(self, route: Key, socket: Socket, host: str) -> bool:
         """Whether the route names the host, and does not just come to it by a wildcard."""
         plan = self._planner.routes[route].plan
-        return plan is not None and any(host == own for _, own in plan.placements[socket].slots)
+        return plan is not None and any(host == slot.host for slot in plan.placements[socket].slots)
 
     def enforced(self, route: Key) -> set[str]:
         """The bundles that protect any of a route's rules."""

@@ -1,4 +1,4 @@
-"""Tries each source in turn, and keeps the first program that runs and is new enough."""
+"""Tries each source in turn, and keeps the first program that runs and is supported."""
 
 import platform
 import shutil
@@ -78,6 +78,7 @@ def _fetch_into_cache(program: Program, fetch: Fetch) -> Path:
         version = program.version_of(candidate)
         if version is None:
             raise FetchError("its build does not run on this machine")
-        if version < program.oldest:
-            raise FetchError(f"its version, {dotted(version)}, is too old")
+        if not program.accepts(version):
+            flaw = "too old" if version < program.oldest else "known to be faulty"
+            raise FetchError(f"its version, {dotted(version)}, is {flaw}")
         return candidate.replace(cache / program.name)

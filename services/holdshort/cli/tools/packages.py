@@ -10,6 +10,7 @@ from pathlib import Path
 from holdshort.cli.tools.archives import FetchError, extract
 
 _PATIENCE_SECONDS = 600
+_DEBIAN_KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 # The hooks refresh the system's own indexes, which a private update must leave alone.
 _APT_SETTINGS = """
@@ -22,16 +23,29 @@ Acquire::Languages "none";
 
 def from_apt(name: str, scratch: Path) -> Path:
     lists, cache, settings = scratch / "lists", scratch / "cache", scratch / "apt.conf"
-    apt = [_first_on_path("apt-get"), "-q", "-c", str(settings)]
+    apt_get = _first_on_path("apt-get")
+    apt = [apt_get, "-q", "-c", str(settings)]
     apt += ["-o", f"Dir::State::Lists={lists}", "-o", f"Dir::Cache={cache}"]
     (lists / "partial").mkdir(parents=True)
     cache.mkdir()
     settings.write_text(_APT_SETTINGS)
+    # Debian 12's nats-server is too old. Debian 13's runs there once it is unpacked.
+    if mirror := _bookworm_mirror(apt_get, scratch):
+        sources = scratch / "sources.list"
+        sources.write_text(f"deb [signed-by={_DEBIAN_KEYS}] {mirror} trixie main\n")
+        apt += ["-o", f"Dir::Etc::SourceList={sources}", "-o", "Dir::Etc::SourceParts=-"]
     # One broken repository fails the update, yet another may have the package.
     _run([*apt, "update"], scratch, check=False)
     _run([*apt, "download", name], scratch)
     _run(["dpkg-deb", "-x", str(_only(scratch, "*.deb")), "unpacked"], scratch)
     return _only(scratch, f"unpacked/usr/*bin/{name}")
+
+
+def _bookworm_mirror(apt_get: str, scratch: Path) -> str | None:
+    """Where this machine gets Debian 12 from. apt lists the system's own sources first."""
+    query = [apt_get, "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    found = _run([*query, "Release: bookworm", "Component: main"], scratch, check=False).split()
+    return next(iter(found), None)
 
 
 def from_conda(name: str, scratch: Path) -> Path:

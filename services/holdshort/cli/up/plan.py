@@ -13,7 +13,7 @@ from holdshort.contracts.components import Component
 from holdshort.runtime import settings
 from holdshort.runtime.errors import StartupError, listening_on
 from holdshort.runtime.ports import free_port, probe
-from holdshort.runtime.programs import ENVOY, NATS, OPA, Version
+from holdshort.runtime.programs import ENVOY, NATS, OPA
 from holdshort.runtime.settings import Address, CommonSettings, loopback, variable
 from holdshort.xds.core.bootstrap import bootstrap
 
@@ -63,6 +63,10 @@ class _Ports:
     def __init__(self, pick_free: bool) -> None:
         self._pick_free = pick_free
         self._users: dict[Address, str] = {}
+
+    @property
+    def claimed(self) -> set[int]:
+        return {address.port for address in self._users}
 
     def claim(self, user: str, default: Address, chosen: int | None = None) -> Address:
         address = Address(default.host, chosen or default.port)
@@ -115,6 +119,7 @@ def make_plan(choices: Choices, environ: Mapping[str, str]) -> Plan:
         "bindings_root": folder / "bindings",
         "cache_dir": folder / "bundles",
         "kubeconfig": choices.kubeconfig,
+        "reserved_ports": ",".join(map(str, sorted(ports.claimed - {gateway.port}))),
     }
     nats_file, envoy_file = folder / "nats.conf", folder / "envoy.json"
     launches = {"nats": Launch([nats_server, "--config", nats_file, "--store_dir", folder])}
@@ -127,7 +132,7 @@ def make_plan(choices: Choices, environ: Mapping[str, str]) -> Plan:
     xds = _reachable(listeners[Component.XDS]["grpc"])
     launches["envoy"] = Launch([envoy, "-c", envoy_file, "--disable-hot-restart"])
     files = {
-        nats_file: nats_settings(nats, NATS.version_of(nats_server) or ()),
+        nats_file: nats_settings(nats),
         envoy_file: bootstrap(common.default_gateway, xds.host, xds.port, admin.port),
     }
     return Plan(
@@ -141,12 +146,10 @@ def make_plan(choices: Choices, environ: Mapping[str, str]) -> Plan:
     )
 
 
-def nats_settings(address: Address, version: Version) -> dict[str, object]:
+def nats_settings(address: Address) -> dict[str, object]:
     # Limits, not allocations. By default they follow the free space, which may not fit the streams.
-    jetstream: dict[str, object] = {"max_file_store": 4 * _GIB, "max_memory_store": _GIB}
-    if version >= (2, 10):
-        jetstream["sync_interval"] = "always"
-    return {"listen": str(address), "jetstream": jetstream}
+    limits = {"max_file_store": 4 * _GIB, "max_memory_store": _GIB}
+    return {"listen": str(address), "jetstream": limits | {"sync_interval": "always"}}
 
 
 def _reachable(address: Address) -> Address:

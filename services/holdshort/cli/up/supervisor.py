@@ -90,7 +90,7 @@ class Supervisor:
         explain_at = time.monotonic() + _EXPLAIN_AFTER_SECONDS
         while obstacle := await asyncio.to_thread(readiness.obstacle, self._plan):
             if time.monotonic() > explain_at:
-                _say(f"waiting for {obstacle}")
+                _say(f"waiting for {obstacle} (NATS is at {self._plan.urls['nats']})")
                 explain_at += _EXPLAIN_AFTER_SECONDS
             await asyncio.sleep(_POLL_SECONDS)
         self._ready = True

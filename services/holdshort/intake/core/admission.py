@@ -82,6 +82,8 @@ def admit(source: Source, site: Site, subject: Key | None = None) -> Admitted:
         if len(document) > MAX_DOCUMENT_BYTES:
             message = f"the document is {len(document)} bytes; the limit is {MAX_DOCUMENT_BYTES}"
             problems.append(Problem((), message))
+        elif not problems:
+            _require_readable(document, kind)
     except InvalidError as error:
         problems += error.problems
     named = {problem.path for problem in problems}
@@ -90,6 +92,14 @@ def admit(source: Source, site: Site, subject: Key | None = None) -> Admitted:
         placed = (Problem(p.path, p.message, p.line or source.line_of(p.path)) for p in problems)
         raise InvalidError(*itertools.islice(placed, MAX_PROBLEMS))
     return Admitted(key, kind, document)
+
+
+def _require_readable(document: bytes, kind: Kind) -> None:
+    """A stored record that a service cannot decode stops that service, for every namespace."""
+    try:
+        msgspec.json.decode(document, type=kind.document)
+    except msgspec.DecodeError as error:
+        raise _refusal((), f"cannot be stored as JSON: {error}") from None
 
 
 def identify(source: Source, subject: Key | None = None) -> tuple[Key, Kind]:

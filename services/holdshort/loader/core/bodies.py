@@ -1,17 +1,26 @@
-"""`parsed_body`. A body that a backend might read differently is refused, never guessed at."""
+"""`parsed_path`, `parsed_query` and `parsed_body`, with OPA-Envoy's parsing and refusals.
 
+What a backend might read differently is refused too, and never guessed at.
+"""
+
+import contextlib
 import re
 from collections.abc import Mapping
 from email.message import Message
 from email.parser import HeaderParser
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote
 
 import msgspec
 
 _MAX_FIELDS = 10_000
 _MAX_PARTS = 200
 _MAX_PART_HEAD_BYTES = 2048
-_FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_JSON, _FORM, _MULTIPART = (
+    "application/json",
+    "application/x-www-form-urlencoded",
+    "multipart/form-data",
+)
+_BAD_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
 _UNENCODED = ("", "identity", "7bit", "8bit", "binary")
 _OTHER_CHARSET = re.compile(
     r';\s*charset(?!\s*=\s*"?(?:utf-?8|us-ascii|iso-8859-1)"?\s*(?:;|$))', re.IGNORECASE
@@ -26,7 +35,18 @@ class BadRequestError(Exception):
         self.status = status
 
 
-def parse_form(text: str) -> dict[str, list[str]]:
+def parse_path(path: str) -> list[str]:
+    if not _BAD_ESCAPE.search(path):
+        with contextlib.suppress(UnicodeError):
+            return unquote(path, errors="strict").lstrip("/").split("/")
+    raise BadRequestError("the path has a broken escape, or is not UTF-8")
+
+
+def parse_form(text: str, what: str = "form") -> dict[str, list[str]]:
+    if ";" in text:  # some backends take it for `&`
+        raise BadRequestError(f"the {what} has a semicolon; send it as %3B")
+    if _BAD_ESCAPE.search(text):
+        raise BadRequestError(f"the {what} has a broken escape; send % as %25")
     try:
         return parse_qs(text, keep_blank_values=True, max_num_fields=_MAX_FIELDS)
     except ValueError:
@@ -36,15 +56,25 @@ def parse_form(text: str) -> dict[str, list[str]]:
 def parse_body(headers: Mapping[str, str], body: bytes) -> object:
     """None for a type that is not JSON, a form or multipart."""
     content_type = headers.get("content-type", "")
-    media_type = content_type.partition(";")[0].strip().lower()
     if "," in content_type:
         raise BadRequestError("the request has more than one Content-Type")
-    if not (_is_json(media_type) or media_type in (_FORM, _MULTIPART)):
+    if (kind := _kind(content_type)) is None:
         return None
     _check_plain(content_type, headers.get("content-encoding", ""))
-    if media_type == _FORM:
+    if kind == _FORM:
         return parse_form(body.decode(errors="replace"))
-    return _multipart(content_type, body) if media_type == _MULTIPART else _json(body)
+    return _multipart(content_type, body) if kind == _MULTIPART else _json(body)
+
+
+def _kind(content_type: str) -> str | None:
+    """OPA-Envoy, like some backends, goes by any part of the header, parameters included."""
+    lowered = content_type.lower()
+    kinds = {kind for kind in (_JSON, _FORM, _MULTIPART) if kind in lowered}
+    if lowered.partition(";")[0].strip().endswith("+json"):
+        kinds.add(_JSON)
+    if len(kinds) > 1:
+        raise BadRequestError("the Content-Type names more than one type")
+    return next(iter(kinds), None)
 
 
 def _check_plain(content_type: str, encoding: str) -> None:
@@ -53,10 +83,6 @@ def _check_plain(content_type: str, encoding: str) -> None:
         raise BadRequestError("the body must not be compressed or encoded")
     if _OTHER_CHARSET.search(content_type):
         raise BadRequestError("the body's charset must be UTF-8, US-ASCII or ISO-8859-1")
-
-
-def _is_json(media_type: str) -> bool:
-    return media_type.startswith("application/json") or media_type.endswith("+json")
 
 
 def _json(text: bytes) -> msgspec.Raw:
@@ -86,13 +112,21 @@ def _multipart(content_type: str, body: bytes) -> dict[str, list[object]]:
             raise malformed
         headers = HeaderParser().parsestr(head[2:].decode(errors="replace"))
         if name := _parameter(headers, "content-disposition", "name"):
-            _check_plain(
-                headers.get("content-type", ""), headers.get("content-transfer-encoding", "")
-            )
-            is_json = _is_json(headers.get_content_type())
-            value = _json(content) if is_json else content.decode(errors="replace")
-            fields.setdefault(name, []).append(value)
+            if headers.get_content_disposition() != "form-data":
+                raise malformed
+            fields.setdefault(name, []).append(_part(headers, content))
     return fields
+
+
+def _part(headers: Message, content: bytes) -> object:
+    content_type = headers.get("content-type", "")
+    _check_plain(content_type, headers.get("content-transfer-encoding", ""))
+    if _JSON in content_type:
+        return _json(content)
+    # OPA-Envoy gives this as text, and a backend reads it as JSON.
+    if _kind(content_type) == _JSON:
+        raise BadRequestError(f"a part that holds JSON must have the type {_JSON}")
+    return content.decode(errors="replace")
 
 
 def _parameter(headers: Message, header: str, name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from holdshort.contracts.authz import OUR_HEADERS
+from holdshort.contracts.authz import is_reserved
 
 Headers = list[tuple[str, str]]
 _HeaderMap = dict[str, str | list[str]]
@@ -83,7 +83,7 @@ def _name(text: str) -> str:
 
 
 def _is_free(name: str) -> bool:
-    return name not in _OF_THE_HOP and not name.startswith((OUR_HEADERS, "x-envoy-"))
+    return not (name in _OF_THE_HOP or is_reserved(name) or name.startswith("x-envoy-"))
 
 
 def _flatten(given: _HeaderMap | list[_HeaderMap]) -> Headers:

@@ -1,10 +1,8 @@
 """Reads what OPA says of a bundle."""
 
 import re
-from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.core.failures import BundleError
@@ -50,50 +48,3 @@ def refusal(status: int, output: str, *, verifying: bool = False) -> BundleError
     if "keyword is required" in said:
         said = f"{said[:1000]} (for Rego v0, set spec.regoVersion to 0)"
     return BundleError(Reason.POLICY_INVALID, said)
-
-
-class _Term(Struct):
-    type: str
-    value: Any = None
-
-
-class _Head(Struct):
-    ref: list[_Term]
-    args: list[_Term] = []
-
-
-class _Rule(Struct):
-    head: _Head
-
-
-class _Package(Struct):
-    path: list[_Term]
-
-
-class _Module(Struct):
-    package: _Package
-    rules: list[_Rule] = []
-
-
-class _Policy(Struct):
-    ast: _Module
-
-
-class _Policies(Struct):
-    result: list[_Policy] = []
-
-
-def check_decision_exists(policies: bytes, decision: str) -> None:
-    """`policies` is OPA's `/v1/policies`. OPA itself answers a misspelt path with 200."""
-    wanted, known = decision.split("/"), set()
-    for policy in msgspec.json.decode(policies, type=_Policies).result:
-        package = [term.value for term in policy.ast.package.path[1:]]
-        for head in (rule.head for rule in policy.ast.rules if not rule.head.args):
-            name, *keys = head.ref
-            path = [*package, name.value, *(k.value if k.type == "string" else None for k in keys)]
-            # The decision may be a package of rules, or a field of a rule's value.
-            if all(step in (part, None) for step, part in zip(path, wanted, strict=False)):
-                return
-            known.add("/".join([*package, name.value]))
-    message = f"no rule {decision}; set spec.decision to one of: {', '.join(sorted(known)[:10])}"
-    raise BundleError(Reason.DECISION_MISSING, message if known else "the bundle defines no rule")

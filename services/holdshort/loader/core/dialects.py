@@ -11,7 +11,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.loader.core.bodies import BadRequestError
 from holdshort.loader.core.decision import Decision, Headers
-from holdshort.loader.core.request import Request
+from holdshort.loader.core.request import Connection, Request
 
 _NO_OPTIONS = CheckOptions()
 _BUNDLE = POLICY_BUNDLE.token
@@ -66,7 +66,10 @@ class Envoy:
         host = headers.pop("host", "")
         chosen = _options(options) if options else _NO_OPTIONS
         more = headers.pop(authz.BODILESS_HEADER, _BODILESS) != _BODILESS
-        return Request(method, scheme, host, rest, client, headers, chosen, has_more=more)
+        connection = _connection(headers.pop(authz.CONNECTION_HEADER, ""))
+        return Request(
+            method, scheme, host, rest, client, headers, chosen, connection, has_more=more
+        )
 
     def saw_whole_body(self, request: Request) -> bool:
         if length := request.headers.get("content-length"):
@@ -98,6 +101,15 @@ def _options(header: str) -> CheckOptions:
         return CheckOptions.from_header(header)
     except ValueError:
         raise BadRequestError(f"{authz.OPTIONS_HEADER} is unreadable", 500) from None
+
+
+def _connection(header: str) -> Connection | None:
+    try:
+        protocol, client_port, address, port, *rest = header.split(" ", 4)
+        server_name = "" if rest in ([], ["-"]) else rest[0]
+        return Connection(protocol, int(client_port), address, int(port), server_name)
+    except ValueError:
+        return None
 
 
 def _joined(headers: Headers) -> Headers:

@@ -27,9 +27,8 @@ def masked_input(document: dict[str, Any]) -> dict[str, Any]:
     attributes = dict(document["attributes"])
     http = attributes["request"]["http"]
     http = http | {"path": _text(http["path"]), "headers": _named(http["headers"].items())}
-    if "body" in http:
-        http["body"] = MASK
-    attributes["request"] = {"http": http}
+    http |= {name: MASK for name in ("body", "rawBody") if name in http}
+    attributes["request"] = attributes["request"] | {"http": http}
     if extensions := attributes.get("contextExtensions"):
         attributes["contextExtensions"] = _named(extensions.items())
     return document | {

@@ -1,17 +1,30 @@
 """A client's request as the `input` that policies written for OPA-Envoy and Skipper expect."""
 
+import base64
+import random
+import time
 from collections.abc import Iterable
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from holdshort.contracts.authz import CheckOptions
-from holdshort.loader.core.bodies import parse_body, parse_form
+from holdshort.contracts.durations import SECOND
+from holdshort.loader.core.bodies import parse_body, parse_form, parse_path
 
 _VERSION = {"ext_authz": "v3", "encoding": "protojson"}
 _PARTIAL_BODY = "x-envoy-auth-partial-body"  # Envoy can be wrong about it
 _USUALLY_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
+
+
+class Connection(NamedTuple):
+    """The client's connection to the gateway."""
+
+    protocol: str
+    client_port: int
+    address: str
+    port: int
+    server_name: str = ""
 
 
 class Request(Struct, gc=False):
@@ -22,6 +35,7 @@ class Request(Struct, gc=False):
     client: str
     headers: dict[str, str]
     options: CheckOptions
+    connection: Connection | None = None  # only Envoy says
     body: bytes = b""
     truncated: bool = False
     has_more: bool = False  # the proxy says that something follows the headers
@@ -36,6 +50,13 @@ class Request(Struct, gc=False):
         """Raises BadRequestError for a body that is not what its type says."""
         return parse_body(self.headers, self.body) if self.body and not self.truncated else None
 
+    def size(self) -> int:
+        """The body's length, or else as much as is known to have come."""
+        length = self.headers.get("content-length", "")
+        if length.isascii() and length.isdigit() and len(length) < 20:
+            return int(length)
+        return len(self.body) + bool(self.body and self.truncated)
+
 
 def merge_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     """Names in lower case, and repeated headers joined, as Envoy does it."""
@@ -49,35 +70,52 @@ def merge_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
 
 
 def input_document(request: Request, decision_id: str) -> dict[str, Any]:
-    """All but `parsed_body`, so that a request whose body is refused can still be logged."""
-    headers = request.headers
-    headers[":authority"] = request.host
+    """All but `parsed_body`, so that a request whose body is refused can still be logged.
+
+    As in a protobuf message, a field that would be empty or 0 is absent.
+    """
+    host, target, headers = request.host, request.target, request.headers
+    if rewritten := request.options.rewritten:
+        host, target = rewritten.host or host, rewritten.target(target)
+    headers[":authority"] = host
     headers[":method"] = request.method
-    headers[":path"] = request.target
+    headers[":path"] = target
     headers[":scheme"] = request.scheme
     if _PARTIAL_BODY in headers:
         headers[_PARTIAL_BODY] = "true" if request.truncated else "false"
-    http = {
+    http: dict[str, Any] = {
+        "id": str(random.getrandbits(64)),
         "method": request.method,
         "scheme": request.scheme,
-        "host": request.host,
-        "path": request.target,
+        "host": host,
+        "path": target,
         "headers": headers,
     }
+    seconds, nanos = divmod(time.time_ns(), SECOND)
+    client: dict[str, Any] = {"address": request.client}
     attributes: dict[str, Any] = {
-        "request": {"http": http},
-        "source": {"address": {"socketAddress": {"address": request.client}}},
+        "request": {"http": http, "time": {"seconds": seconds, "nanos": nanos}},
+        "source": {"address": {"socketAddress": client}},
         "metadataContext": {"filterMetadata": {"open_policy_agent": {"decision_id": decision_id}}},
     }
+    if connection := request.connection:
+        http["protocol"], client["portValue"] = connection.protocol, connection.client_port
+        listener = {"address": connection.address, "portValue": connection.port}
+        attributes["destination"] = {"address": {"socketAddress": listener}}
+        if connection.server_name:
+            attributes["tlsSession"] = {"sni": connection.server_name}
     if request.options.context_extensions:
         attributes["contextExtensions"] = request.options.context_extensions
+    if size := request.size():
+        http["size"] = size
     if request.body:
         http["body"] = request.body.decode(errors="replace")
-    path, _, query = request.target.partition("?")
+        http["rawBody"] = base64.b64encode(request.body).decode()
+    path, _, query = target.partition("?")
     return {
         "attributes": attributes,
-        "parsed_path": unquote(path).lstrip("/").split("/"),
-        "parsed_query": parse_form(query) if query else {},
+        "parsed_path": parse_path(path),
+        "parsed_query": parse_form(query, "query") if query else {},
         "parsed_body": None,
         "truncated_body": request.truncated,
         "version": _VERSION,

@@ -118,22 +118,16 @@ class Verdicts:
         return not rollout.selectors.isdisjoint(selectors)
 
     def _flaw(self, policy: Compiled) -> tuple[RulesReason, str] | None:
-        if policy.type not in CONFS:
-            return RulesReason.NOT_SENT_TO_ENVOY, (
-                f"a {policy.type} is resolved for `holdshort rules`, but no proxy carries it out"
-            )
-        if policy.route is not None:
-            return RulesReason.NOT_SENT_TO_ENVOY, (
-                "with a MeshHTTPRoute as spec.targetRef, its `to` items are ignored"
-            )
+        aims_at = "" if policy.route is None else "MeshHTTPRoute"
+        if message := never_carried_out(policy.type, aims_at):
+            return RulesReason.NOT_SENT_TO_ENVOY, message
         if not self._book.proxies.population(policy.proxies):
             return RulesReason.SELECTS_NO_PROXY, _no_proxy(policy.proxies)
         for entry in policy.entries:
             path, target = f"spec.to[{entry.index}].targetRef", entry.destinations
             if not self._book.destinations.population(target):
                 return RulesReason.TARGET_NOT_FOUND, f"{path}: there is no {_describe(target)}"
-            if target.kind not in ("Mesh", "MeshService"):
-                message = f"{path}: no proxy sends traffic by a {target.kind}"
+            if message := _unrouted(entry.index, target.kind):
                 return RulesReason.NOT_SENT_TO_ENVOY, message
             if target.kind == "MeshService" and not self._book.reaches_a_service(target):
                 return RulesReason.NOT_SENT_TO_ENVOY, (
@@ -143,6 +137,21 @@ class Verdicts:
         if policy.is_shadow:
             return RulesReason.SHADOW, "it is a shadow: only `holdshort rules --shadow` applies it"
         return None
+
+
+def never_carried_out(policy_type: str, target: str, to: Sequence[str] = ()) -> str | None:
+    """Why no proxy acts on a policy, whatever else exists. Its references are given by kind."""
+    if policy_type not in CONFS:
+        return f"a {policy_type} is resolved for `holdshort rules`, but no proxy carries it out"
+    if target == "MeshHTTPRoute":
+        return "with a MeshHTTPRoute as spec.targetRef, its `to` items are ignored"
+    return next(filter(None, (_unrouted(index, kind) for index, kind in enumerate(to))), None)
+
+
+def _unrouted(index: int, kind: str) -> str | None:
+    if kind in ("Mesh", "MeshService"):
+        return None
+    return f"spec.to[{index}].targetRef: no proxy sends traffic by a {kind}"
 
 
 def _reaches_envoy(policy: Compiled) -> bool:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import State, component_key
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.gateway import GATEWAY, GROUP, Gateway, Listener
-from holdshort.contracts.kinds.httproute import HTTPRoute, ParentRef
+from holdshort.contracts.kinds.httproute import ParentRef
 from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.xds.core.inputs import Inputs, namespace_key
@@ -17,7 +18,12 @@ from holdshort.xds.core.trouble import Trouble
 RULES = component_key(Component.RULES_COMPILER)
 
 Socket = tuple[Key, int]  # a Gateway and one of its ports
-Slot = tuple[str, str]  # a listener's hostname, and the host pattern within it
+
+
+class Slot(NamedTuple):
+    listener: str  # its hostname
+    own: str  # the route's hostname, by which precedence goes
+    host: str  # the narrower of the two
 
 
 def rules_not_ready(what: str) -> Trouble:
@@ -38,27 +44,34 @@ def takes_http_routes(listener: Listener) -> bool:
     return not kinds or (GROUP, HTTP_ROUTE.name) in kinds
 
 
-def attach(route: HTTPRoute, inputs: Inputs) -> Attachment:
+def attach(
+    namespace: str, parents: tuple[ParentRef, ...], hostnames: tuple[str, ...], inputs: Inputs
+) -> Attachment:
     attachment = Attachment()
     default = inputs.default_gateway
-    for parent in route.spec.parent_refs or (ParentRef(default.name, default.namespace),):
-        if refusal := _attach_to(parent, route, inputs, attachment):
-            attachment.refusals.append(refusal)
+    for parent in parents or (ParentRef(default.name, default.namespace),):
+        if refusal := _attach_to(parent, namespace, hostnames or (ANY_HOST,), inputs, attachment):
+            key = GATEWAY.key(parent.namespace or namespace, parent.name)
+            # A Gateway that awaits its rules is absent, or the implied one stands in for it.
+            is_early = inputs.awaits_rules(key) and key in attachment.reads
+            early = rules_not_ready(f"the Gateway {key.path}")
+            attachment.refusals.append(early if is_early else refusal)
     return attachment
 
 
 def _attach_to(
-    parent: ParentRef, route: HTTPRoute, inputs: Inputs, attachment: Attachment
+    parent: ParentRef,
+    namespace: str,
+    hostnames: tuple[str, ...],
+    inputs: Inputs,
+    attachment: Attachment,
 ) -> Trouble | None:
-    namespace = route.metadata.namespace
     if (parent.group, parent.kind) != (GROUP, GATEWAY.name):
         message = f"a route attaches only to a Gateway, and {parent.name} is a {parent.kind}"
         return Trouble(State.ERROR, XdsReason.NO_MATCHING_PARENT, message)
     key = GATEWAY.key(parent.namespace or namespace, parent.name)
     attachment.reads |= {key, namespace_key(namespace)}
     if (gateway := inputs.gateway(key)) is None:
-        if inputs.awaits_rules(key):
-            return rules_not_ready(f"the Gateway {key.path}")
         message = f"the Gateway {key.path} does not exist; apply it, or correct parentRefs"
         return Trouble(State.ERROR, XdsReason.NO_MATCHING_PARENT, message, key)
 
@@ -75,22 +88,22 @@ def _attach_to(
         message = f"allowedRoutes of the Gateway {key.path} admits no HTTPRoute from {namespace}"
         return Trouble(State.ERROR, XdsReason.NOT_ALLOWED_BY_LISTENERS, message)
     shared = [
-        (listener, host)
+        (listener, Slot(listener.hostname or ANY_HOST, hostname, host))
         for listener in willing
-        for hostname in route.spec.hostnames or (ANY_HOST,)
+        for hostname in hostnames
         if (host := narrower_host(listener.hostname or ANY_HOST, hostname))
     ]
     if not shared:
         message = f"no listener of the Gateway {key.path} serves any of the route's hostnames"
         return Trouble(State.ERROR, XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
-    shared = [(listener, host) for listener, host in shared if _owns(listener, host, gateway)]
+    shared = [(listener, slot) for listener, slot in shared if _owns(listener, slot.host, gateway)]
     if not shared:
         message = (
             f"on the Gateway {key.path}, a more specific listener has all the route's hostnames"
         )
         return Trouble(State.ERROR, XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
-    for listener, host in shared:
-        attachment.slots[key, listener.port].add((listener.hostname or ANY_HOST, host))
+    for listener, slot in shared:
+        attachment.slots[key, listener.port].add(slot)
         if listener.tls:
             attachment.secure.add((key, listener.port))
     return None

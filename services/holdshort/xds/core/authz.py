@@ -6,13 +6,16 @@ nothing answers 503. Public routes turn it off; protected ones point it at their
 
 import functools
 
+from msgspec.structs import replace
+
 from holdshort.contracts import authz
-from holdshort.contracts.authz import CheckOptions
+from holdshort.contracts.authz import CheckOptions, Rewritten
 from holdshort.contracts.durations import SECOND
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.kinds.httproute import HTTPRoute, Match, Rule
 from holdshort.xds.core import protos, shards
 from holdshort.xds.core.backends import Upstream
+from holdshort.xds.core.matching import prefix_of
 from holdshort.xds.core.protos import Fields
 
 NOBODY = "authz/nobody"
@@ -93,7 +96,9 @@ def http_filters() -> list[Fields]:
         "http_service": {"server_uri": _server(NOBODY)},
         "status_on_error": {"code": 503},
         "allowed_headers": _EVERY_HEADER,
-        "disallowed_headers": {"patterns": [{"exact": shards.HEADER}]},
+        "disallowed_headers": {
+            "patterns": [{"exact": shards.HEADER}, {"exact": authz.HOPS_HEADER}]
+        },
         "decoder_header_mutation_rules": {"disallow_expression": {"regex": _NOT_FOR_THE_BACKEND}},
     }
     # It has no default script, so only the routes that name this one pay for it.
@@ -111,9 +116,21 @@ def unchecked() -> Fields:
     return {_FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", {"disabled": True})}
 
 
-def checked_by(bundle: Key, route: HTTPRoute) -> Fields:
-    """The `typed_per_filter_config` of a protected route."""
+def options_of(route: HTTPRoute, rule: Rule, match: Match) -> CheckOptions:
     options = CheckOptions.from_annotations(route.metadata.annotations)
+    earlier, _ = rule.around_bundle()
+    if (change := next((one.url_rewrite for one in earlier if one.url_rewrite), None)) is None:
+        return options
+    rewritten = Rewritten(change.hostname)
+    if change.path and (prefix := change.path.replace_prefix_match) is not None:
+        rewritten = Rewritten(change.hostname, prefix.rstrip("/"), prefix_of(match.path))
+    elif change.path:
+        rewritten = Rewritten(change.hostname, change.path.replace_full_path or "/")
+    return replace(options, rewritten=rewritten)
+
+
+def checked_by(bundle: Key, options: CheckOptions) -> Fields:
+    """The `typed_per_filter_config` of a protected route."""
     return _checked_by(bundle, options.to_header(), options.max_body_bytes)
 
 
@@ -126,6 +143,10 @@ def _checked_by(bundle: Key, options: str, max_body_bytes: int) -> Fields:
         authz.LENGTH_HEADER: "=%REQ(CONTENT-LENGTH)%",
         authz.BODILESS_HEADER: f"=%DYNAMIC_METADATA({_LUA_FILTER}:bodiless)%",
         authz.OPTIONS_HEADER: options,
+        authz.CONNECTION_HEADER: (
+            "%PROTOCOL% %DOWNSTREAM_REMOTE_PORT% %DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT% "
+            "%DOWNSTREAM_LOCAL_PORT% %REQUESTED_SERVER_NAME%"
+        ),
     }
     settings: Fields = {
         "http_service": {

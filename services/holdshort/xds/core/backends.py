@@ -58,7 +58,9 @@ def resolve(ref: BackendObject, namespace: str, inputs: Inputs) -> Backend:
         return Backend(key, None, Trouble(State.ERROR, XdsReason.REF_NOT_PERMITTED, message))
     if ref.is_service:
         return _resolve_service(key, ref.port or 0, inputs)
-    if key in inputs.bindings:
+    if address := inputs.bindings.get(key):
+        if inputs.is_reserved(address.host, address.port):
+            return Backend(key, None, _reserved(kind.name, key, address.port, State.ERROR))
         return Backend(key, Upstream(key))
     message = f"the ServiceBinding {key.path} gives no address yet; it needs uri, or host and port"
     trouble = Trouble(State.NOT_READY, XdsReason.BINDING_NOT_READY, message, key)
@@ -80,8 +82,14 @@ def _resolve_service(key: Key, number: int, inputs: Inputs) -> Backend:
     if port.app_protocol in _TLS_PROTOCOLS:
         message = f"port {number} of the Service {key.path} wants TLS, which a Service is not sent"
         return Backend(key, None, Trouble(State.ERROR, XdsReason.UNSUPPORTED_PROTOCOL, message))
-    trouble = None
-    if record.document.spec.type != "ExternalName" and not inputs.endpoints(key, port):
+    spec, trouble = record.document.spec, None
+    is_named = spec.type == "ExternalName"
+    endpoints = [(spec.external_name, number)] if is_named else inputs.endpoints(key, port)
+    if ours := [endpoint for endpoint in endpoints if inputs.is_reserved(*endpoint)]:
+        if ours == endpoints:
+            return Backend(key, None, _reserved(SERVICE.name, key, ours[0][1], State.ERROR))
+        trouble = _reserved(SERVICE.name, key, ours[0][1], State.WARN)
+    elif not endpoints:
         message = (
             f"the Service {key.path} has no ready endpoint for port {number}; apply an "
             f"EndpointSlice labelled kubernetes.io/service-name={key.name}, with a port of "
@@ -89,3 +97,11 @@ def _resolve_service(key: Key, number: int, inputs: Inputs) -> Backend:
         )
         trouble = Trouble(State.NOT_READY, XdsReason.NO_ENDPOINTS, message)
     return Backend(key, Upstream(key, number), trouble, port.section, protocol_of(port))
+
+
+def _reserved(kind: str, key: Key, port: int, state: State) -> Trouble:
+    message = (
+        f"the {kind} {key.path} leads to port {port}, which is Holdshort's or Envoy's own; "
+        "give it another port, or an IP address that is not loopback"
+    )
+    return Trouble(state, XdsReason.RESERVED_PORT, message)

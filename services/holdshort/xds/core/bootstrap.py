@@ -7,7 +7,9 @@ from holdshort.contracts.keys import Key
 from holdshort.xds.core import mutual_tls
 
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
-# A route can be given any endpoint, the proxy's own loopback included.
+# The node's metadata names the admin port, so that xds lets no route lead there.
+ADMIN_PORT = "admin_port"
+# For a proxy whose admin port xds does not learn: it is not fixed, or its word does not count.
 _HARMLESS_ADMIN_PAGES = ("/ready", "/stats/prometheus")
 
 
@@ -25,7 +27,7 @@ def bootstrap(
     http2 = {"connection_keepalive": {"interval": "10s", "timeout": "10s"}}
     limits = {"re2.max_program_size.error_level": 2 * regex.MAX_PROGRAM_SIZE}
     config: dict[str, Any] = {
-        "node": {"id": str(proxy), "cluster": "holdshort"},
+        "node": {"id": str(proxy), "cluster": "holdshort", "metadata": {ADMIN_PORT: admin_port}},
         "admin": {"address": _address("127.0.0.1", admin_port)},
         "layered_runtime": {"layers": [{"name": "holdshort", "static_layer": limits}]},
         "dynamic_resources": {
@@ -68,8 +70,9 @@ def bootstrap(
             ]
         },
     }
-    if tls:
+    if tls or not admin_port:
         config["admin"]["allow_paths"] = [{"exact": path} for path in _HARMLESS_ADMIN_PAGES]
+    if tls:
         config["static_resources"]["secrets"] = mutual_tls.static_secrets(tls)
         config["static_resources"]["clusters"][0]["transport_socket"] = mutual_tls.to_xds()
     return config

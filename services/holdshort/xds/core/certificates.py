@@ -1,8 +1,9 @@
 """A listener's certificateRefs as Envoy's secrets."""
 
+from holdshort.contracts import key_pairs
 from holdshort.contracts.health import State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.core import SECRET, check_key_pair
+from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.kinds.gateway import GATEWAY, CertificateRef, Gateway
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.xds.core import resources
@@ -34,9 +35,9 @@ def resolve(ref: CertificateRef, namespace: str, inputs: Inputs) -> Resource | T
         return Trouble(State.ERROR, XdsReason.REF_NOT_PERMITTED, message)
     if (secret := inputs.certificates.get(key)) is None:
         return _invalid(f"the Secret {key.path} does not exist; apply it", key)
-    if any(check_key_pair(secret)):
-        return _invalid(f"the Secret {key.path} needs tls.crt and tls.key, in PEM")
     values = secret.values()
+    if problems := key_pairs.check(values):
+        return _invalid(f"in the Secret {key.path}, {problems[0].path[-1]} {problems[0].message}")
     certificate = {
         "certificate_chain": {"inline_bytes": values["tls.crt"]},
         "private_key": {"inline_bytes": values["tls.key"]},

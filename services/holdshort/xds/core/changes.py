@@ -1,5 +1,7 @@
 """Takes changes into the inputs, and notes what each one touches."""
 
+from itertools import chain
+
 from holdshort.contracts.keys import Claim, Key
 from holdshort.contracts.kinds.base import Document
 from holdshort.contracts.kinds.core import SERVICE, EndpointSlice, Service
@@ -10,9 +12,12 @@ from holdshort.contracts.records import (
     BindingAddress,
     Mark,
     ProxyClass,
+    Rejection,
     Rules,
     Serving,
     ServingBundle,
+    Unenforced,
+    Unread,
 )
 from holdshort.contracts.tables import RulesKey
 from holdshort.xds.core import certificates
@@ -36,6 +41,37 @@ class Changes:
         set_or_drop(self._inputs.routes, key, record)
         self.routes.add(key)
 
+    def rejection(self, key: Key, rejection: Rejection | None) -> None:
+        closing = rejection if rejection and rejection.closure else None
+        if closing or key in self._inputs.closures:
+            set_or_drop(self._inputs.closures, key, closing)
+            self.routes.add(key)
+
+    def unenforced(self, key: Key, notice: Unenforced | None) -> None:
+        inputs = self._inputs
+        before = inputs.unenforced.get(key.namespace, {}).get(key)
+        inputs.set_unenforced(key, notice)
+        for target in (target for one in (before, notice) if one for target in one.targets):
+            known = chain(inputs.routes, inputs.gateways, inputs.services)
+            named = [Key(target.kind, key.namespace, target.name)] if target.name else known
+            for aimed_at in named:
+                if (aimed_at.kind, aimed_at.namespace) == (target.kind, key.namespace):
+                    self.routes |= {aimed_at} & inputs.routes.keys()
+                    self.gateways |= {aimed_at} & inputs.gateways.keys()
+                    self._touch_readers(aimed_at)
+
+    def reserved_port(self, port: int, _: None) -> None:
+        inputs = self._inputs
+        inputs.reserved_ports.add(port)
+        touched = [key for key, address in inputs.bindings.items() if address.port == port]
+        for key, record in inputs.services.items():
+            is_named = record.document.spec.type == "ExternalName"
+            if is_named or any(is_ours for _, is_ours in inputs.sorts_of_endpoints(key)):
+                touched.append(key)
+        for key in touched:
+            self._refresh_clusters(key)
+            self._touch_readers(key)
+
     def serving(self, key: Key, stored: Serving[HTTPRoute] | None) -> None:
         self._planner.compare(key, stored)
         if stored and key in self._planner.routes:
@@ -50,13 +86,13 @@ class Changes:
         self._appear(key)
 
     def endpoint_slice(self, key: Key, record: Accepted[EndpointSlice] | None) -> None:
-        """Routes are touched only when a port gains its first endpoint or loses its last."""
+        """Routes are touched only when a port gains or loses a whole sort of endpoints."""
         inputs, part = self._inputs, record.document if record else None
-        before = {s: inputs.ports_with_endpoints(s) for s in inputs.services_of_slice(key, part)}
+        before = {s: inputs.sorts_of_endpoints(s) for s in inputs.services_of_slice(key, part)}
         inputs.set_slice(key, part)
         for service, ports in before.items():
             self._refresh_clusters(service)
-            if ports != inputs.ports_with_endpoints(service):
+            if ports != inputs.sorts_of_endpoints(service):
                 self._touch_readers(service)
 
     def namespace(self, key: Key, record: Accepted[Document] | None) -> None:
@@ -75,6 +111,10 @@ class Changes:
         self._inputs.set_loader(claim, word)
         self._refresh_clusters(claim.resource)
         self._touch_readers(claim.resource)
+
+    def bundle_revision(self, key: Key, record: Accepted[Unread] | None) -> None:
+        set_or_drop(self._inputs.bundles, key, record)
+        self._touch_readers(key)
 
     def binding(self, key: Key, address: BindingAddress | None) -> None:
         set_or_drop(self._inputs.bindings, key, address)

@@ -23,7 +23,8 @@ def build(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
         return discovered(name, loaders, authz.CLUSTER | tls)
     if key.kind == SERVICE.token:
         return _service(upstream, proxy, inputs)
-    if (address := inputs.bindings.get(key)) is None:
+    address = inputs.bindings.get(key)
+    if address is None or inputs.is_reserved(address.host, address.port):
         return discovered(name, [], {})
     fields = policies.cluster(inputs.rulebook.confs(proxy), policies.Protocol.HTTP, address.host)
     if address.tls:
@@ -38,9 +39,13 @@ def _service(upstream: Upstream, proxy: Key, inputs: Inputs) -> list[Resource]:
         return discovered(name, [], {})
     confs = inputs.rulebook.confs(proxy, key, port.section)
     fields = policies.cluster(confs, policies.protocol_of(port), host_name(key, record.document))
-    if record.document.spec.type == "ExternalName":
-        return one_host(name, record.document.spec.external_name, port.port, fields)
-    return discovered(name, inputs.endpoints(key, port), fields)
+    spec = record.document.spec
+    if spec.type != "ExternalName":
+        endpoints = (one for one in inputs.endpoints(key, port) if not inputs.is_reserved(*one))
+        return discovered(name, endpoints, fields)
+    if inputs.is_reserved(spec.external_name, port.port):
+        return discovered(name, [], {})
+    return one_host(name, spec.external_name, port.port, fields)
 
 
 def host_name(key: Key, service: Service) -> str:

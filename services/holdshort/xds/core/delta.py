@@ -1,12 +1,13 @@
 """The delta xDS protocol for one proxy's stream: requests in, encoded responses out."""
 
 import itertools
+import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from holdshort.xds.core import protos
-from holdshort.xds.core.resources import Changes, Resource, ResourceId, Type
+from holdshort.xds.core.resources import Changes, Resource, ResourceId, Type, salted
 
 _TYPES = {protos.type_url(kind): kind for kind in Type}
 _WHOLESALE = (Type.CLUSTER, Type.SCOPE, Type.LISTENER)
@@ -164,6 +165,8 @@ class DeltaStream:
         self._unanswered[nonce] = resources
         fields = {"type_url": protos.type_url(kind), "nonce": nonce, "removed_resources": removed}
         rest = protos.encode("service.discovery.v3.DeltaDiscoveryResponse", fields)
+        if kind is Type.SECRET:
+            return b"".join([*(salted(one, secrets.token_hex(8)) for one in resources), rest])
         return b"".join([*(resource.encoded for resource in resources), rest])
 
     def _on_refusal(self, resources: list[Resource], message: str) -> None:

@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from holdshort.contracts import durations
 from holdshort.contracts.kinds.httproute import (
     HTTPRoute,
     Match,
-    PathMatch,
     Rule,
     Timeouts,
     ValueMatch,
 )
-from holdshort.contracts.kinds.httproute_filters import BackendObject, Redirect
+from holdshort.contracts.kinds.httproute_filters import BackendObject, Filters, Redirect
 from holdshort.xds.core import authz, filters, policies, protos, spellings
 from holdshort.xds.core.backends import Backend
 from holdshort.xds.core.matching import prefix_of
@@ -42,8 +39,11 @@ class RuleContext:
 def encode(context: RuleContext, match: Match) -> bytes:
     """The routes for one match, as fields of a VirtualHost."""
     rule = context.rule
-    bundle = rule.bundle(context.route.metadata.namespace)
-    per_filter = authz.checked_by(bundle, context.route) if bundle else authz.unchecked()
+    earlier, _ = rule.around_bundle()
+    per_filter = authz.unchecked()
+    if bundle := rule.bundle(context.route.metadata.namespace):
+        options = authz.options_of(context.route, rule, match)
+        per_filter = authz.checked_by(bundle, options) | filters.before_policy(earlier)
     redirect = None
     for candidate in rule.filters:
         redirect = redirect or candidate.request_redirect
@@ -55,7 +55,7 @@ def encode(context: RuleContext, match: Match) -> bytes:
         "typed_per_filter_config": per_filter,
     }
     if not _has_backend_filters(rule):
-        route |= filters.header_changes(rule.filters)
+        route |= filters.header_changes(_after_policy(rule))
     if redirect:
         return b"".join(_as_field(one) for one in _redirects(route, redirect, match, context))
     if not any(ref.weight for ref in rule.backend_refs):
@@ -63,22 +63,29 @@ def encode(context: RuleContext, match: Match) -> bytes:
     return _as_field(route | {"route": _forward(context, match)})
 
 
-def encode_closed(name: str, match: Match) -> bytes:
-    """A route that keeps its requests from any other, and answers 503."""
-    return _answering(503, name, match)
+def encode_closed(name: str, match: Match, status: int = 503, any_case: bool = False) -> bytes:
+    """A route that keeps its requests from any other. `any_case` is for one without a guard."""
+    sensitivity = {"case_sensitive": {"value": False}} if any_case else {}
+    return _answering(status, name, _match(match) | sensitivity)
 
 
 def encode_guard(name: str, match: Match) -> bytes:
-    """Follows a protected match, and keeps its path's other spellings from any broader route."""
-    if (regex := spellings.pattern(match.path)) is None:
+    """Keeps the other spellings of a protected match from any broader route."""
+    if (guard := spellings.guard(match)) is None:
         return b""
-    misspelt = replace(match, path=PathMatch("RegularExpression", regex))
-    return _answering(400, name, misspelt)
+    headers = [_regex(header, pattern) for header, pattern in guard.headers]
+    return _answering(400, name, {"safe_regex": {"regex": guard.path}, "headers": headers})
 
 
-def _answering(status: int, name: str, match: Match) -> bytes:
-    route = {"name": name, "match": _match(match), "direct_response": {"status": status}}
+def _answering(status: int, name: str, match: Fields) -> bytes:
+    route = {"name": name, "match": match, "direct_response": {"status": status}}
     return _as_field(route | {"typed_per_filter_config": authz.unchecked()})
+
+
+def _after_policy(rule: Rule) -> Filters:
+    """All but a change of request headers that stands before the policy, and is made there."""
+    earlier, later = rule.around_bundle()
+    return *(one for one in earlier if not one.request_header_modifier), *later
 
 
 def _as_field(route: Fields) -> bytes:
@@ -108,7 +115,11 @@ def _match(match: Match) -> Fields:
 def _value(name: str, match: ValueMatch) -> Fields:
     if match.type == "Exact":
         return {"name": name, "string_match": {"exact": match.value}}
-    return {"name": name, "string_match": {"safe_regex": {"regex": match.value}}}
+    return _regex(name, match.value)
+
+
+def _regex(name: str, pattern: str) -> Fields:
+    return {"name": name, "string_match": {"safe_regex": {"regex": pattern}}}
 
 
 def _redirects(route: Fields, change: Redirect, match: Match, context: RuleContext) -> list[Fields]:
@@ -138,7 +149,7 @@ def _forward(context: RuleContext, match: Match) -> Fields:
         {
             "name": upstream.cluster if upstream else _INVALID_BACKEND,
             "weight": {"value": ref.weight},
-            **filters.header_changes(rule.filters + ref.filters if by_backend else ()),
+            **filters.header_changes(_after_policy(rule) + ref.filters if by_backend else ()),
         }
         for ref in rule.backend_refs
         if ref.weight

@@ -16,6 +16,8 @@ from holdshort.xds.core.matching import prefix_of
 from holdshort.xds.core.protos import Fields
 
 CORS_FILTER = "envoy.filters.http.cors"
+MUTATION_FILTER = "envoy.filters.http.header_mutation"
+MUTATION_PACKAGE = "extensions.filters.http.header_mutation.v3"
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 _REDIRECT_CODES = {
@@ -42,6 +44,22 @@ def header_changes(filters: Filters) -> Fields:
                 *(_header(header, "APPEND_IF_EXISTS_OR_ADD") for header in modifier.add),
             ]
     return fields
+
+
+def before_policy(filters: Filters) -> Fields:
+    """An entry of `typed_per_filter_config`, if these filters change request headers.
+
+    A route's own changes are made as the request is forwarded, which is after the policy.
+    """
+    changes = header_changes(filters)
+    mutations = [
+        *({"remove": name} for name in changes.get("request_headers_to_remove", ())),
+        *({"append": header} for header in changes.get("request_headers_to_add", ())),
+    ]
+    if not mutations:
+        return {}
+    fields = {"mutations": {"request_mutations": mutations}}
+    return {MUTATION_FILTER: protos.packed(f"{MUTATION_PACKAGE}.HeaderMutationPerRoute", fields)}
 
 
 def _header(header: Header, action: str) -> Fields:

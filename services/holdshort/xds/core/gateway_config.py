@@ -18,6 +18,7 @@ from holdshort.xds.core.port_table import PortTable
 from holdshort.xds.core.resources import ProxyConfig, Resource, ResourceId, Type
 from holdshort.xds.core.route_plan import Placement, RoutePlan
 from holdshort.xds.core.trouble import Trouble, worst
+from holdshort.xds.core.unenforced import unenforced_on
 
 
 class GatewayConfig:
@@ -45,7 +46,7 @@ class GatewayConfig:
             self._shadowed = {at: found for at, found in self._shadowed.items() if at[0] != port}
         self.open_listeners = {}
         resources: list[Resource] = []
-        troubles: list[Trouble] = []
+        troubles = list(filter(None, [unenforced_on(self.key, (), self._inputs)]))
         for port, sharing in by_port.items():
             table = self.ports.setdefault(port, PortTable(port))
             table.set_listeners(listener.hostname or ANY_HOST for listener in sharing)
@@ -107,7 +108,7 @@ class GatewayConfig:
 
     def taker(self, route: Key, port: int, slot: Slot) -> Key | None:
         """The route that takes all of this one's requests in that slot, if one does."""
-        return self._shadowed.get((port, slot[1]), {}).get(route)
+        return self._shadowed.get((port, slot.host), {}).get(route)
 
     def _listen(
         self, port: int, sharing: list[Listener], troubles: list[Trouble]

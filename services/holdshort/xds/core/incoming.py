@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote, unquote, urlsplit
 
-from holdshort.contracts.authz import OUR_HEADERS
+from holdshort.contracts.authz import is_reserved
+from holdshort.xds.core.edge_headers import is_dropped
 from holdshort.xds.core.matching import Request
 
 _MAX_URL_LENGTH = 8192
 _TOKEN = re.compile(r"[-A-Za-z0-9!#$%&'*+.^_`|~]+")
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
-_ESCAPED_SLASH = re.compile(r"%2f|%5c", re.IGNORECASE)
+_ESCAPED_SLASH_OR_NUL = re.compile(r"%2f|%5c|%00", re.IGNORECASE)
 _PARAMETER_WITHOUT_NAME = re.compile(r"/\.?\.?;")  # as the Lua filter in shards.py has it
-# Envoy drops these since 1.36.10, 1.37.6, 1.38.4 and 1.39.1. Before, the Lua filter refuses them.
+# Envoy drops these since 1.39.1. Before, the Lua filter refuses them.
 _DOT_SEGMENT_PARAMETERS = re.compile(r"(/\.\.?);[^/]*")
 _SENT_AS_IS = "%/\\?:@!$&'()*+,;=[]"
 
@@ -52,12 +53,19 @@ class Incoming:
             parts.port,
             query,
             Request(normal, method, sent, _parameters(query)),
-            bool(_ESCAPED_SLASH.search(path) or _PARAMETER_WITHOUT_NAME.search(normal)),
+            bool(_ESCAPED_SLASH_OR_NUL.search(path) or _PARAMETER_WITHOUT_NAME.search(normal)),
         )
 
     @property
     def target(self) -> str:
         return self.request.path + (f"?{self.query}" if self.query else "")
+
+    @property
+    def all_headers(self) -> dict[str, str]:
+        """With the pseudo-headers, as Envoy's matchers see them."""
+        headers = self.request.headers
+        pseudo = {":authority": headers["host"], ":method": self.request.method}
+        return {**headers, **pseudo, ":path": self.target}
 
     @property
     def url(self) -> str:
@@ -95,6 +103,6 @@ def _merged(headers: Mapping[str, str]) -> dict[str, str]:
     for given, value in headers.items():
         if not _TOKEN.fullmatch(given) or re.search(r"[\x00\r\n]", value):
             raise ValueError(f"{given[:80]!r} cannot be sent as a header")
-        if not (name := given.lower()).startswith(OUR_HEADERS):
+        if not (is_dropped(name := given.lower()) or is_reserved(name)):
             merged[name] = f"{merged[name]},{value.strip()}" if name in merged else value.strip()
     return merged

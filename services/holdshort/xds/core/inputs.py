@@ -1,5 +1,6 @@
 """All that configuration is made from. It stands still while a batch is planned."""
 
+import ipaddress
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -17,7 +18,14 @@ from holdshort.contracts.kinds.core import (
 )
 from holdshort.contracts.kinds.gateway import GATEWAY, REFERENCE_GRANT, Gateway, ReferenceGrant
 from holdshort.contracts.kinds.httproute import HTTPRoute
-from holdshort.contracts.records import Accepted, BindingAddress, ServingBundle
+from holdshort.contracts.records import (
+    Accepted,
+    BindingAddress,
+    Rejection,
+    ServingBundle,
+    Unenforced,
+    Unread,
+)
 from holdshort.xds.core.rulebook import Rulebook
 
 G = TypeVar("G")
@@ -39,15 +47,20 @@ class Inputs:
     default_gateway: Key
     implied: Gateway
     mutual_tls: bool = False  # between proxies and loaders
+    reserved_ports: set[int] = field(default_factory=set)
     routes: dict[Key, Accepted[HTTPRoute]] = field(default_factory=dict)
+    closures: dict[Key, Rejection] = field(default_factory=dict)  # of the routes that have one
     gateways: dict[Key, Accepted[Gateway]] = field(default_factory=dict)
     services: dict[Key, Accepted[Service]] = field(default_factory=dict)
     namespaces: dict[Key, Accepted[Document]] = field(default_factory=dict)
+    bundles: dict[Key, Accepted[Unread]] = field(default_factory=dict)
     bindings: dict[Key, BindingAddress] = field(default_factory=dict)
     certificates: dict[Key, Secret] = field(default_factory=dict)
     rulebook: Rulebook = field(default_factory=Rulebook)
 
     def __post_init__(self) -> None:
+        # By namespace, and only those with targets.
+        self.unenforced: dict[str, dict[Key, Unenforced]] = defaultdict(dict)
         self._slices: dict[Key, dict[Key, EndpointSlice]] = defaultdict(dict)
         self._service_of_slice: dict[Key, Key] = {}
         self._grants: dict[str, dict[Key, ReferenceGrant]] = defaultdict(dict)
@@ -83,14 +96,41 @@ class Inputs:
             }
         )
 
-    def ports_with_endpoints(self, service: Key) -> set[int]:
+    def is_reserved(self, host: str, port: int) -> bool:
+        """Whether it may be one of our own ports. Nobody can tell what a name will resolve to."""
+        if port not in self.reserved_ports:
+            return False
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return True
+        address = getattr(address, "ipv4_mapped", None) or address
+        return address.is_loopback or address.is_unspecified
+
+    def sorts_of_endpoints(self, service: Key) -> set[tuple[int, bool]]:
+        """For each port, whether it has endpoints that are reserved, and others."""
         record = self.services.get(service)
-        ports = record.document.spec.ports if record else ()
-        return {port.port for port in ports if self.endpoints(service, port)}
+        return {
+            (port.port, self.is_reserved(*endpoint))
+            for port in (record.document.spec.ports if record else ())
+            for endpoint in self.endpoints(service, port)
+        }
+
+    def labels(self, key: Key) -> dict[str, str]:
+        """Of a route, a Gateway or a Service."""
+        record = self.routes.get(key) or self.gateways.get(key) or self.services.get(key)
+        return record.document.metadata.labels if record else {}
 
     def loaders(self, bundle: Key) -> list[ServingBundle]:
         """The word of each loader that answers for the bundle."""
         return [word for _, word in sorted(self._loaders.get(bundle, {}).items())]
+
+    def is_updating(self, bundle: Key) -> bool:
+        """Whether a loader runs an older revision, or could start with one from its cache."""
+        if (record := self.bundles.get(bundle)) is None:
+            return False
+        running = (word.revision for word in self.loaders(bundle))
+        return min(running, default=record.created) < record.revision
 
     def permits(self, source: Kind, namespace: str, target: Kind, key: Key) -> bool:
         """Whether a resource of that kind and namespace may refer to the key."""
@@ -119,6 +159,11 @@ class Inputs:
 
     def set_grant(self, key: Key, grant: ReferenceGrant | None) -> None:
         _set_member(self._grants, key.namespace, key, grant)
+
+    def set_unenforced(self, key: Key, notice: Unenforced | None) -> None:
+        _set_member(
+            self.unenforced, key.namespace, key, notice if notice and notice.targets else None
+        )
 
     def set_loader(self, claim: Claim, word: ServingBundle | None) -> None:
         _set_member(self._loaders, claim.resource, claim.instance, word)

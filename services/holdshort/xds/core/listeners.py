@@ -1,7 +1,6 @@
 """The listeners of one Gateway port as one Envoy listener."""
 
-from holdshort.contracts.authz import OUR_HEADERS
-from holdshort.xds.core import authz, filters, policies, protos, resources, shards
+from holdshort.xds.core import authz, edge_headers, filters, policies, protos, resources, shards
 from holdshort.xds.core.matching import ANY_HOST
 from holdshort.xds.core.protos import Fields
 from holdshort.xds.core.resources import Resource, Type
@@ -80,10 +79,18 @@ def _termination(secrets: list[str]) -> Fields:
 
 
 def _manager(port: int, sharding: Fields, confs: Confs) -> Fields:
-    drop_our_headers = protos.extension(
-        "holdshort.drop-our-headers",
+    matchers = [
+        *({"prefix": prefix} for prefix in edge_headers.PREFIXES),
+        {"safe_regex": {"regex": edge_headers.WITH_A_SYMBOL}},
+    ]
+    removals = [
+        *({"remove": name} for name in edge_headers.NAMES),
+        *({"remove_on_match": {"key_matcher": matcher}} for matcher in matchers),
+    ]
+    drop_headers = protos.extension(
+        "holdshort.drop-headers",
         "extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation",
-        {"mutations": [{"remove_on_match": {"key_matcher": {"prefix": OUR_HEADERS}}}]},
+        {"mutations": removals},
     )
     access_log = protos.extension(
         "envoy.access_loggers.stdout",
@@ -98,12 +105,15 @@ def _manager(port: int, sharding: Fields, confs: Confs) -> Fields:
         "merge_slashes": True,
         "path_with_escaped_slashes_action": "REJECT_REQUEST",
         "strip_trailing_host_dot": True,
-        "early_header_mutation_extensions": [drop_our_headers],
+        "early_header_mutation_extensions": [drop_headers],
         "upgrade_configs": [{"upgrade_type": "websocket"}],
         "access_log": [access_log],
         "http_filters": [
             sharding,
             protos.extension(filters.CORS_FILTER, "extensions.filters.http.cors.v3.Cors", {}),
+            protos.extension(
+                filters.MUTATION_FILTER, f"{filters.MUTATION_PACKAGE}.HeaderMutation", {}
+            ),
             *authz.http_filters(),
             protos.extension(
                 "envoy.filters.http.router",

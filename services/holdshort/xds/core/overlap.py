@@ -1,7 +1,8 @@
 """Questions about the requests that the entries of one host take from each other."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from holdshort.contracts.keys import Key
 from holdshort.xds.core import matching
@@ -35,6 +36,24 @@ def protects_public_requests(route: Key, before: list[Entry], after: list[Entry]
                 if old and new and new.protected and not old.protected:
                     return True
     return False
+
+
+def inherits_protected_requests(
+    route: Key, before: list[Entry], after: list[Entry], removed: Iterable[Entry]
+) -> bool:
+    """Whether holding a change of the route could give requests whose protection has just been
+    removed to a match that is not meant for them: one that goes, or in place of one that comes."""
+    standing = {(entry.route, entry.match) for entry in before if entry.protected}
+    lifted = {entry.match for entry in removed if (entry.route, entry.match) not in standing}
+    if not lifted:
+        return False
+    kept = {entry.match for entry in after if entry.route == route and not entry.protected}
+    own = (entry for entry in (*before, *after) if entry.route == route)
+    at_stake = {entry.match for entry in own if entry.protected or entry.match not in kept}
+    return any(
+        matching.plainest_request(*map(matching.without_regexes, pair))
+        for pair in itertools.product(lifted, at_stake)
+    )
 
 
 def shadowed(entries: list[Entry]) -> dict[Key, Key]:

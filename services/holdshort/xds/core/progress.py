@@ -160,7 +160,7 @@ class Progress:
         for socket, placement in plan.placements.items():
             open_listeners = self._planner.gateways[socket[0]].open_listeners
             for slot in placement.slots:
-                yield socket, slot, open_listeners.get((socket[1], slot[0]))
+                yield socket, slot, open_listeners.get((socket[1], slot.listener))
 
     def _at_gateways(self, key: Key, plan: RoutePlan) -> Iterator[Trouble | None]:
         takers: list[Key | None] = []
@@ -192,9 +192,10 @@ class Progress:
         if inputs.awaits_rules(key):
             return _readiness(rules_not_ready("this Gateway"), revision, None)
         troubles = [self._planner.gateway(key).trouble, None if delivery else _no_proxy(key)]
-        for (kind, _), message in delivery.refusals.items() if delivery else ():
+        for (kind, name), message in delivery.refusals.items() if delivery else ():
             if kind in (Type.LISTENER, Type.SECRET):
-                troubles.append(_proxy_refused(message))
+                which = f"the Secret {name}: " if kind is Type.SECRET else ""
+                troubles.append(_proxy_refused(which + message))
         trouble = self._settle(track, worst(troubles), awaiting, revision)
         return _readiness(trouble, revision, track.active)
 

@@ -29,7 +29,7 @@ class Turn(IntEnum):
     FIRST = 0
     FALLBACK = 1  # the common table, once the hosts that must not reach it have left it
     FALLING_BACK = 2  # a scope that returns to the common table, once that is current
-    LAST = 3  # removals, and tables that no scope uses any more
+    LAST = 3  # removals, tables that no scope uses any more, and the store's mark
 
 
 class Resource(Struct, frozen=True, gc=False):
@@ -51,8 +51,9 @@ def from_bytes(
     body: bytes,
     leads_to: Iterable[ResourceId] = (),
     turn: Turn = Turn.FIRST,
+    version: str = "",
 ) -> Resource:
-    version = hashlib.sha256(body).hexdigest()[:20]
+    version = version or hashlib.sha256(body).hexdigest()[:20]
     packed = {"type_url": protos.type_url(kind), "value": body}
     fields = {"name": name, "version": version, "resource": packed}
     encoded = protos.as_field(2, protos.encode("service.discovery.v3.Resource", fields))
@@ -62,6 +63,20 @@ def from_bytes(
 def build(kind: Type, fields: protos.Fields, leads_to: Iterable[ResourceId] = ()) -> Resource:
     name = fields["cluster_name" if kind is Type.ENDPOINTS else "name"]
     return from_bytes(kind, name, protos.encode(kind, fields), leads_to)
+
+
+def salted(secret: Resource, salt: str) -> bytes:
+    """A secret's encoding, made to differ from any earlier one.
+
+    Envoy notes a secret's hash before it checks the secret, and so acknowledges bytes that it has
+    just rejected. It ignores the password of a key that has none.
+    """
+    response = protos.message("service.discovery.v3.DeltaDiscoveryResponse")
+    wrapped = response.FromString(secret.encoded)
+    password = {"tls_certificate": {"password": {"inline_string": salt}}}
+    wrapped.resources[0].resource.value += protos.encode(Type.SECRET, password)
+    encoded: bytes = wrapped.SerializeToString()
+    return encoded
 
 
 Changes = dict[ResourceId, Resource | None]

@@ -10,7 +10,7 @@ from holdshort.xds.core import matching
 from holdshort.xds.core.incoming import Incoming
 from holdshort.xds.core.matching import ANY_HOST, Request
 from holdshort.xds.core.planner import Planner, RouteState
-from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.route_plan import REJECTED, Entry
 
 MAX_RIVALS = 20
 
@@ -43,7 +43,8 @@ def find(
     found = [
         Rival(entry.route.path, entry.rule, describe(entry.match), why)
         for entry in entries
-        if not (winner and (entry.route, entry.rule) == (winner.route, winner.rule))
+        if entry.rule != REJECTED
+        and not (winner and (entry.route, entry.rule) == (winner.route, winner.rule))
         and (why := _why_not(entry, winner, incoming.request))
     ]
     absent = _absent(planner, {entry.route for entry in entries}, winner, incoming)

@@ -17,9 +17,16 @@ from holdshort.contracts.tables import ALL_PORTS
 from holdshort.xds.core import envoy_routes, matching
 from holdshort.xds.core.attachment import RULES, Slot, Socket, attach, rules_not_ready
 from holdshort.xds.core.backends import Backend, Upstream, resolve
+from holdshort.xds.core.edge_headers import futile_matches
 from holdshort.xds.core.inputs import Inputs, grants_key
 from holdshort.xds.core.rulebook import Confs
 from holdshort.xds.core.trouble import Trouble, worst
+from holdshort.xds.core.unenforced import unenforced_on
+
+# A match's precedence, its route's age and name, and its place in that route.
+Rank = tuple[tuple[int, ...], int, str, int, int]
+
+REJECTED = -1
 
 _AWAITED = (XdsReason.BUNDLE_NOT_READY, XdsReason.BINDING_NOT_READY, XdsReason.RULES_NOT_READY)
 
@@ -35,13 +42,14 @@ class Exposure(IntEnum):
 class Entry(Struct, frozen=True, gc=False):
     """One match of one rule."""
 
-    rank: tuple[tuple[int, ...], int, str, int, int]  # lower wins
+    rank: Rank  # lower wins
     route: Key
     revision: int
-    rule: int
+    rule: int  # REJECTED in a closure
     match: Match
     protected: bool
     encoded: bytes
+    guard: bytes = b""  # the route that takes a protected match's other spellings
     is_closed: bool = False
 
 
@@ -59,6 +67,7 @@ class RoutePlan(Struct, frozen=True):
     has_working_rule: bool
     dependencies: tuple[Dependency, ...]
     reads: tuple[Key, ...]  # a change of any of these calls for a new plan
+    joining: tuple[int, ...]  # the rules that answer 503 until their bundle is updated
 
     @property
     def gateways(self) -> set[Key]:
@@ -66,10 +75,14 @@ class RoutePlan(Struct, frozen=True):
 
 
 def plan_route(
-    key: Key, record: Accepted[HTTPRoute], inputs: Inputs, exposure: Exposure = Exposure.WHOLE
+    key: Key,
+    record: Accepted[HTTPRoute],
+    inputs: Inputs,
+    exposure: Exposure,
+    joining: tuple[int, ...],
 ) -> RoutePlan:
     route = record.document
-    attachment = attach(route, inputs)
+    attachment = attach(key.namespace, route.spec.parent_refs, route.spec.hostnames, inputs)
     backends = {
         ref: resolve(ref, key.namespace, inputs)
         for rule in route.spec.rules
@@ -77,6 +90,8 @@ def plan_route(
     }
     options = CheckOptions.from_annotations(route.metadata.annotations)
     by_rule = [list(_troubles(key, rule, options, backends, inputs)) for rule in route.spec.rules]
+    for index in joining:
+        by_rule[index].append(being_updated(route.spec.rules[index].bundle(key.namespace)))
     troubles = [trouble for found in by_rule for trouble in found]
     if record.rules_revision > inputs.rulebook.watermark:
         troubles.append(rules_not_ready("this route"))
@@ -84,15 +99,18 @@ def plan_route(
         troubles += (replace(refusal, state=State.WARN) for refusal in attachment.refusals)
     else:
         troubles = attachment.refusals
+    named = {backend.key for backend in backends.values() if backend.key}
+    if unheeded := unenforced_on(key, attachment.reads | named, inputs):
+        troubles.insert(0, unheeded)
+    troubles += (Trouble(State.WARN, XdsReason.NOT_ENFORCED, why) for why in futile_matches(route))
 
     placements = {}
     for socket, slots in attachment.slots.items():
         scheme = "https" if socket in attachment.secure else "http"
-        entries = _entries(key, record, backends, inputs, socket, scheme, exposure)
+        entries = _entries(key, record, backends, inputs, socket, scheme, exposure, joining)
         placements[socket] = Placement(tuple(sorted(slots)), tuple(entries))
 
     bundles = route.bundles()
-    named = {backend.key for backend in backends.values() if backend.key}
     upstreams = {backend.upstream for backend in backends.values() if backend.upstream}
     forwarded = (
         backends[ref] for rule in route.spec.rules for ref in rule.backend_refs if ref.weight
@@ -117,7 +135,17 @@ def plan_route(
             *{grants_key(other.namespace) for other in named if other.namespace != key.namespace},
             *{trouble.cause for trouble in troubles if trouble.cause == RULES},
         ),
+        joining,
     )
+
+
+def being_updated(bundle: Key | None) -> Trouble:
+    assert bundle is not None
+    message = (
+        f"the PolicyBundle {bundle.path} does not run its newest revision yet; "
+        "rules that are new to it answer 503 until it does"
+    )
+    return Trouble(State.NOT_READY, XdsReason.BUNDLE_NOT_READY, message, bundle)
 
 
 def _troubles(
@@ -152,6 +180,7 @@ def _entries(
     socket: Socket,
     scheme: str,
     exposure: Exposure,
+    joining: tuple[int, ...],
 ) -> Iterator[Entry]:
     gateway, port = socket
     dry_run = CheckOptions.from_annotations(record.document.metadata.annotations).dry_run
@@ -164,15 +193,23 @@ def _entries(
         )
         for position, match in enumerate(rule.matches or (Match(),)):
             rank = (matching.precedence(match), record.created, key.path, index, position)
-            guarded = protected and exposure is not Exposure.CLOSED_WITHOUT_REGEXES
-            guard = envoy_routes.encode_guard(name, match) if guarded else b""
-            if exposure is Exposure.WHOLE:
-                encoded = envoy_routes.encode(context, match) + guard
-                yield Entry(rank, key, record.revision, index, match, protected, encoded)
+            where = rank, key, record.revision, index
+            if exposure is Exposure.WHOLE and index not in joining:
+                guard = envoy_routes.encode_guard(name, match) if protected else b""
+                yield Entry(*where, match, protected, envoy_routes.encode(context, match), guard)
             elif protected:
-                closed = match if exposure is Exposure.CLOSED else matching.without_regexes(match)
-                encoded = envoy_routes.encode_closed(name, closed) + guard
-                yield Entry(rank, key, record.revision, index, closed, True, encoded, True)
+                yield closed_entry(where, name, match, exposure, 503)
+
+
+def closed_entry(
+    where: tuple[Rank, Key, int, int], name: str, match: Match, exposure: Exposure, status: int
+) -> Entry:
+    """`where` has the entry's rank, route, revision and rule."""
+    if is_widened := exposure is Exposure.CLOSED_WITHOUT_REGEXES:
+        match = matching.without_regexes(match)
+    encoded = envoy_routes.encode_closed(name, match, status, any_case=is_widened)
+    guard = b"" if is_widened else envoy_routes.encode_guard(name, match)
+    return Entry(*where, match, True, encoded, guard, is_closed=True)
 
 
 def _confs(

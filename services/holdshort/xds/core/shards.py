@@ -9,6 +9,7 @@ request can pick: the proxy has then loaded it by the time that the real scope i
 from collections.abc import Collection, Iterable
 from string import Template
 
+from holdshort.contracts.authz import HOPS_HEADER
 from holdshort.xds.core import protos, resources
 from holdshort.xds.core.matching import ANY_HOST, covers_host
 from holdshort.xds.core.protos import Fields
@@ -16,6 +17,8 @@ from holdshort.xds.core.resources import Resource, ResourceId, Turn, Type
 
 SHARDS = 64
 HEADER = "x-holdshort-shard"
+# Enough for a gateway behind another, and a backend that passes a request back to it.
+MAX_HOPS = 3
 
 # It must drop the port exactly as Envoy does, or a host could be sought in the wrong table.
 # Servlet backends read `/a/..;/b` as `/b`, which no route could foresee. Envoy merges a path
@@ -23,6 +26,9 @@ HEADER = "x-holdshort-shard"
 _LUA = f"""
 function envoy_on_request(handle)
   local headers = handle:headers()
+  local hops = (tonumber(string.match(headers:get("{HOPS_HEADER}") or "", "^%d") or "") or 0) + 1
+  if hops > {MAX_HOPS} then return handle:respond({{[":status"] = "508"}}) end
+  headers:replace("{HOPS_HEADER}", hops)
   local path = headers:get(":path") or ""
   if string.find(path, "^[^?]*/%.?%.?;") then
     return handle:respond({{[":status"] = "400"}})

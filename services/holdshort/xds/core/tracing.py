@@ -1,12 +1,11 @@
 """Follows one request through the configuration that proxies are given."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import msgspec
-from msgspec import structs
 
 from holdshort.contracts import explanation as out
 from holdshort.contracts.authz import CheckOptions
@@ -16,18 +15,20 @@ from holdshort.contracts.health import Cause, ResourceVerdict, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.kinds.gateway import GATEWAY, Gateway, Listener
-from holdshort.contracts.kinds.httproute import BackendRef, HTTPRoute, PathMatch
+from holdshort.contracts.kinds.httproute import BackendRef, HTTPRoute
+from holdshort.contracts.kinds.httproute_filters import Filters
 from holdshort.contracts.reasons.explain import ExplainReason
+from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.tables import ALL_PORTS
-from holdshort.xds.core import backends, matching, overlap, rivals, spellings
+from holdshort.xds.core import authz, backends, matching, overlap, rivals, spellings
 from holdshort.xds.core.attachment import RULES, rules_not_ready
 from holdshort.xds.core.incoming import Incoming
-from holdshort.xds.core.matching import ANY_HOST, Request
+from holdshort.xds.core.matching import ANY_HOST
 from holdshort.xds.core.planner import Planner
 from holdshort.xds.core.progress import Delivery
 from holdshort.xds.core.resources import Type
-from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.route_plan import REJECTED, Entry, being_updated
 from holdshort.xds.core.trouble import Trouble
 
 MAX_ENDPOINTS = 100
@@ -109,8 +110,8 @@ class Trace:
             self._trouble(Link.LISTENER, key, config.trouble or unopened)
         elif incoming.is_refused:
             message = (
-                "a path with an escaped slash, or with a parameter on a segment without a name, "
-                "is answered with 400; send it without"
+                "a path with an escaped slash or NUL, or with a parameter on a segment without a "
+                "name, is answered with 400; send it without"
             )
             self._break(Link.LISTENER, key, ExplainReason.PATH_REFUSED, message)
         elif _is_misdirected(gateway, listener, incoming):
@@ -122,16 +123,23 @@ class Trace:
         return None if self._breaks else listener
 
     def _route(self, listener: Listener) -> Entry | None:
-        entries = (
-            self._planner.gateways[self.gateway].ports[listener.port].entries(self._incoming.host)
-        )
+        table = self._planner.gateways[self.gateway].ports[listener.port]
+        entries = table.entries(self._incoming.host)
         entry = overlap.winner(entries, self._incoming.request)
-        if guard := _refusing(entries, entry, self._incoming.request):
+        if guard := _refusing(table.steps(self._incoming.host), entry, self._incoming):
             message = (
-                f"the path is another spelling of {guard.match.path.value}, which is protected, "
-                "so it is answered with 400; spell it as the route does"
+                f"the request is another spelling of {rivals.describe(guard.match)}, which is "
+                "protected, so it is answered with 400; spell it as the route does"
             )
             self._break(Link.ROUTE, guard.route, ExplainReason.PATH_REFUSED, message)
+            return None
+        if entry and entry.rule == REJECTED:
+            rejection = self._inputs.closures.get(entry.route)  # it may be on its way out
+            message = (
+                f"revision {entry.revision} was to protect this request and was rejected, so it "
+                f"is answered with 500: {rejection.message if rejection else 'try again'}"
+            )
+            self._break(Link.ROUTE, entry.route, IntakeReason.INVALID, message)
             return None
         self.found.rivals = rivals.find(self._planner, entries, entry, self._incoming)
         if entry is None:
@@ -157,7 +165,7 @@ class Trace:
         if state.refusal and state.refusal.revision == entry.revision:
             message = f"Envoy refused it: {state.refusal.message}"
             self._break(Link.ROUTE, entry.route, XdsReason.PROXY_REFUSED, message)
-        elif entry.is_closed:
+        elif entry.is_closed and not self._is_joining(entry):
             self._trouble(Link.ROUTE, entry.route, rules_not_ready("this route"))
         options = CheckOptions.from_annotations(route.metadata.annotations)
         is_answered = options.serve_response and rule.bundle(entry.route.namespace)
@@ -167,24 +175,29 @@ class Trace:
                 message = "the rule has no backend, and answers 500; give it backendRefs"
                 self._break(Link.BACKENDS, entry.route, XdsReason.NO_BACKEND, message)
 
+    def _is_joining(self, entry: Entry) -> bool:
+        serving = self._planner.serving(entry.route)
+        return serving is not None and entry.rule in serving.joining
+
     def _bundle(self, entry: Entry, route: HTTPRoute, decide: bool) -> None:
-        if (key := route.spec.rules[entry.rule].bundle(entry.route.namespace)) is None:
+        rule, incoming = route.spec.rules[entry.rule], self._incoming
+        if (key := rule.bundle(entry.route.namespace)) is None:
             return
-        incoming, options = (
-            self._incoming,
-            CheckOptions.from_annotations(route.metadata.annotations),
-        )
+        options = authz.options_of(route, rule, entry.match)
         revision = min((loader.revision for loader in self._inputs.loaders(key)), default=None)
         self.found.bundle = out.BundleLink(key.path, revision, options.dry_run)
         self.judged[key] = Link.BUNDLE
         if revision is None:
             message = "no loader serves it, so the rule answers 503; apply it, or start the loader"
             self._break(Link.BUNDLE, key, XdsReason.BUNDLE_NOT_READY, message)
+        elif self._is_joining(entry):
+            self._trouble(Link.BUNDLE, key, being_updated(key))
         elif decide:
-            headers = dict(incoming.request.headers)
+            headers = _modified(incoming.request.headers, rule.around_bundle()[0])
             host, method = headers.pop("host"), incoming.request.method
+            port = self.found.listener.port if self.found.listener else 0
             self.trial = Trial(
-                str(key), method, incoming.scheme, host, incoming.target, headers, options
+                str(key), method, incoming.scheme, host, incoming.target, headers, options, port
             )
 
     def _backend(self, entry: Entry, ref: BackendRef) -> out.BackendLink:
@@ -265,16 +278,26 @@ def _is_misdirected(gateway: Gateway, listener: Listener, incoming: Incoming) ->
     return incoming.scheme == "https" and choose_listener(gateway, handshake) != listener
 
 
-def _refusing(entries: list[Entry], winner: Entry | None, request: Request) -> Entry | None:
+def _refusing(
+    steps: Iterable[tuple[Entry, bool]], winner: Entry | None, incoming: Incoming
+) -> Entry | None:
     """The protected entry whose guard takes the request before the winner can."""
-    for entry in itertools.takewhile(lambda entry: entry is not winner, entries):
-        pattern = spellings.pattern(entry.match.path) if entry.protected else None
-        # A proxy that has refused regular expressions is given the entry without its guard.
-        if pattern and pattern.encode() in entry.encoded:
-            misspelt = structs.replace(entry.match, path=PathMatch("RegularExpression", pattern))
-            if matching.takes(misspelt, request):
-                return entry
+    for entry, is_guard in itertools.takewhile(lambda step: step[0] is not winner, steps):
+        guard = spellings.guard(entry.match) if is_guard else None
+        if guard and guard.takes(incoming.request.path, incoming.all_headers):
+            return entry
     return None
+
+
+def _modified(headers: Mapping[str, str], filters: Filters) -> dict[str, str]:
+    changed = dict(headers)
+    for modifier in filter(None, (one.request_header_modifier for one in filters)):
+        for name in modifier.remove:
+            changed.pop(name.lower(), None)
+        changed |= {header.name.lower(): header.value for header in modifier.set}
+        for name, value in ((header.name.lower(), header.value) for header in modifier.add):
+            changed[name] = f"{changed[name]},{value}" if name in changed else value
+    return changed
 
 
 def _gateway_key(path: str | None) -> Key | None:

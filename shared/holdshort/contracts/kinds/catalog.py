@@ -9,6 +9,9 @@ KINDS = {
     for kind in module.KINDS
 }
 GROUPS = frozenset(kind.group for kind in KINDS.values())
+# These decide which route and policy take a request, so half of a change to them can open one.
+BATCHED = (bundle.POLICY_BUNDLE, core.NAMESPACE, gateway.GATEWAY, httproute_checks.HTTP_ROUTE)
+BATCHED_TOKENS = frozenset(kind.token for kind in BATCHED)
 
 
 def find(api_version: str, name: str) -> Kind | None:

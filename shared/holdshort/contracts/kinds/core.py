@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from holdshort.contracts import key_pairs
 from holdshort.contracts.kinds.base import DNS_NAME, Document, Kind, Lenient, Port, Site
 from holdshort.contracts.problems import Problem
 
@@ -110,15 +111,9 @@ def _check_secret(secret: Secret, site: Site) -> Iterator[Problem]:
         except ValueError:
             yield Problem(("data", key), "must be base64; plain text belongs in stringData")
             return
-    if secret.type == "kubernetes.io/tls":
-        yield from check_key_pair(secret)
-
-
-def check_key_pair(secret: Secret) -> Iterator[Problem]:
-    values = secret.values()
-    for key, marker in (("tls.crt", b"BEGIN CERTIFICATE"), ("tls.key", b"PRIVATE KEY")):
-        if marker not in values.get(key, b""):
-            yield Problem(("data", key), "is required, in PEM")
+    # A listener may name a Secret of any type.
+    if secret.type == "kubernetes.io/tls" or not any(key_pairs.lacking(secret.values())):
+        yield from key_pairs.check(secret.values())
 
 
 class ConfigMap(Document, frozen=True):

@@ -1,5 +1,6 @@
 """Gateway API: the fields of an HTTPRoute."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -87,6 +88,11 @@ class Rule(Strict, frozen=True):
                 return POLICY_BUNDLE.key(namespace, candidate.extension_ref.name)
         return None
 
+    def around_bundle(self) -> tuple[Filters, Filters]:
+        """The filters that stand before its policy, and the others."""
+        place = next((i for i, one in enumerate(self.filters) if one.extension_ref), 0)
+        return self.filters[:place], self.filters[place:]
+
     def backends(self) -> list[BackendObject]:
         """Those that it forwards to, and those that it mirrors to."""
         mirrors = (f.request_mirror.backend_ref for f in self.filters if f.request_mirror)
@@ -99,12 +105,25 @@ class HTTPRouteSpec(Strict, frozen=True):
     rules: Annotated[tuple[Rule, ...], Meta(min_length=1, max_length=16)] = (Rule(),)
 
 
+Guard = tuple[Key, str, Match]  # a bundle, with a hostname and a match that it decides
+
+
 class HTTPRoute(StrictDocument, frozen=True):
     spec: HTTPRouteSpec
 
     def bundles(self) -> frozenset[Key]:
         named = (rule.bundle(self.metadata.namespace) for rule in self.spec.rules)
         return frozenset(key for key in named if key is not None)
+
+    def guards(self, rules: Iterable[Rule] | None = None) -> frozenset[Guard]:
+        """Of these rules, or of all."""
+        return frozenset(
+            (bundle, hostname, match)
+            for rule in (self.spec.rules if rules is None else rules)
+            if (bundle := rule.bundle(self.metadata.namespace))
+            for hostname in self.spec.hostnames or ("*",)
+            for match in rule.matches or (Match(),)
+        )
 
     def bindings(self) -> frozenset[Key]:
         return frozenset(

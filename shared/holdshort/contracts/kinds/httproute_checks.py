@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from holdshort.contracts import durations, regex
-from holdshort.contracts.authz import OUR_HEADERS, check_annotations
+from holdshort.contracts.authz import HOPS_HEADER, OUR_HEADERS, check_annotations, is_reserved
 from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import Kind, Site
 from holdshort.contracts.kinds.gateway import GROUP, VERSIONS
@@ -25,6 +25,7 @@ MAX_MATCHES = 128
 
 _PATH = re.compile(r"/(?:[-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*")
 _NOT_A_PATH = "must begin with '/' and hold only URL path characters"
+_RESERVED = f"{OUR_HEADERS}* headers and {HOPS_HEADER} are reserved"
 _NEVER_IN_A_NORMAL_PATH = re.compile(
     # The escapes are those of a slash and of the characters that need none.
     r"//|/\.\.?(?:/|\Z)|/\.{0,2};|(?i:%(?:2[d-f]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e))"
@@ -34,7 +35,7 @@ _NO_REDIRECT = {"URLRewrite", "CORS"}  # Envoy skips both on a redirect
 _BACKEND_FILTERS = ("RequestHeaderModifier", "ResponseHeaderModifier")
 
 
-def _check_match(match: Match) -> Iterator[Problem]:
+def check_match(match: Match) -> Iterator[Problem]:
     if match.path.type == "RegularExpression":
         yield from regex.check(("path", "value"), match.path.value)
     elif not _PATH.fullmatch(match.path.value):
@@ -46,8 +47,8 @@ def _check_match(match: Match) -> Iterator[Problem]:
         for index, (name, entry) in enumerate(zip(names, entries, strict=True)):
             if name in names[:index]:
                 yield Problem((field, index, "name"), f"{name} is matched twice")
-            elif field == "headers" and name.startswith(OUR_HEADERS):
-                yield Problem((field, index, "name"), f"{OUR_HEADERS}* headers are reserved")
+            elif field == "headers" and is_reserved(name):
+                yield Problem((field, index, "name"), _RESERVED)
             if entry.type == "RegularExpression":
                 yield from regex.check((field, index, "value"), entry.value)
 
@@ -63,8 +64,8 @@ def _check_headers(modifier: HeaderModifier) -> Iterator[Problem]:
                 yield Problem((field, index), f"{name} is given twice")
             elif name == "host":
                 yield Problem((field, index), "use a URLRewrite filter to change the host")
-            elif name.startswith(OUR_HEADERS):
-                yield Problem((field, index), f"{OUR_HEADERS}* headers are reserved")
+            elif is_reserved(name):
+                yield Problem((field, index), _RESERVED)
 
 
 def _check_new_path(path: PathModifier, rule: Rule) -> Iterator[Problem]:
@@ -143,7 +144,7 @@ def _check_timeouts(timeouts: Timeouts) -> Iterator[Problem]:
 
 def _check_rule(rule: Rule) -> Iterator[Problem]:
     for index, match in enumerate(rule.matches):
-        yield from within(("matches", index), _check_match(match))
+        yield from within(("matches", index), check_match(match))
     yield from _check_filters(rule.filters, rule)
     for index, backend in enumerate(rule.backend_refs):
         yield from within(("backendRefs", index), _check_backend(backend))

@@ -20,6 +20,7 @@ class LoaderReason(StrEnum):
     SIGNATURE_INVALID = "SignatureInvalid"
     POLICY_INVALID = "PolicyInvalid"
     BUILTIN_FORBIDDEN = "BuiltinForbidden"
+    INPUT_UNAVAILABLE = "InputUnavailable"
     DECISION_MISSING = "DecisionMissing"
     # Running it
     OVER_BUDGET = "OverBudget"

@@ -10,3 +10,4 @@ class RuntimeReason(StrEnum):
     WRITE_UNANSWERED = "WriteUnanswered"
     STANDBY = "Standby"
     STORE_LOST = "StoreLost"
+    STORE_UNREADABLE = "StoreUnreadable"

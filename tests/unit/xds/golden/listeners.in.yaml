@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: Secret
 metadata: {name: shop}
-stringData: {tls.crt: BEGIN CERTIFICATE, tls.key: PRIVATE KEY}
+stringData: {tls.crt: CERTIFICATE, tls.key: KEY}
 ---
 apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway

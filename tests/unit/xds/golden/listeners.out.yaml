@@ -30,29 +30,56 @@ listener port/8443:
                 status: '%RESPONSE_CODE%'
                 upstream: '%UPSTREAM_HOST%'
         early_header_mutation_extensions:
-        - name: holdshort.drop-our-headers
+        - name: holdshort.drop-headers
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
             mutations:
+            - remove: forwarded
+            - remove: forwarded-for
+            - remove: x-forwarded
+            - remove: x-host
+            - remove: x-rewrite-url
+            - remove: x-real-ip
+            - remove: client-ip
+            - remove: x-client-ip
+            - remove: x-cluster-client-ip
+            - remove: true-client-ip
+            - remove: fastly-client-ip
+            - remove: cf-connecting-ip
+            - remove: proxy
             - remove_on_match:
                 key_matcher:
                   prefix: x-holdshort-
+            - remove_on_match:
+                key_matcher:
+                  prefix: x-forwarded-
+            - remove_on_match:
+                key_matcher:
+                  prefix: x-original-
+            - remove_on_match:
+                key_matcher:
+                  safe_regex:
+                    regex: .*[^-:a-z0-9].*
         http_filters:
         - name: holdshort.shard
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
-              inline_string: "\nfunction envoy_on_request(handle)\n  local headers = handle:headers()\n  local path = headers:get(\"\
-                :path\") or \"\"\n  if string.find(path, \"^[^?]*/%.?%.?;\") then\n    return handle:respond({[\":status\"\
-                ] = \"400\"})\n  end\n  if string.sub(path, 1, 2) == \"//\" then headers:replace(\":path\", string.sub(path,\
-                \ 2)) end\n  local host = string.lower(headers:get(\":authority\") or \"\")\n  host = string.match(host, \"\
-                ^(.*):[^:%]]*$\") or host\n  if (not (host == \"shop.example\") and ((host == \"blog.example\"))) then return\
-                \ handle:respond({[\":status\"] = \"421\"}) end\n  local hash = 0\n  for i = 1, #host do hash = (hash * 31\
-                \ + string.byte(host, i)) % 65521 end\n  headers:replace(\"x-holdshort-shard\", \"8443/\" .. hash % 64)\n\
-                end\n"
+              inline_string: "\nfunction envoy_on_request(handle)\n  local headers = handle:headers()\n  local hops = (tonumber(string.match(headers:get(\"\
+                holdshort-hops\") or \"\", \"^%d\") or \"\") or 0) + 1\n  if hops > 3 then return handle:respond({[\":status\"\
+                ] = \"508\"}) end\n  headers:replace(\"holdshort-hops\", hops)\n  local path = headers:get(\":path\") or \"\
+                \"\n  if string.find(path, \"^[^?]*/%.?%.?;\") then\n    return handle:respond({[\":status\"] = \"400\"})\n\
+                \  end\n  if string.sub(path, 1, 2) == \"//\" then headers:replace(\":path\", string.sub(path, 2)) end\n \
+                \ local host = string.lower(headers:get(\":authority\") or \"\")\n  host = string.match(host, \"^(.*):[^:%]]*$\"\
+                ) or host\n  if (not (host == \"shop.example\") and ((host == \"blog.example\"))) then return handle:respond({[\"\
+                :status\"] = \"421\"}) end\n  local hash = 0\n  for i = 1, #host do hash = (hash * 31 + string.byte(host,\
+                \ i)) % 65521 end\n  headers:replace(\"x-holdshort-shard\", \"8443/\" .. hash % 64)\nend\n"
         - name: envoy.filters.http.cors
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors
+        - name: envoy.filters.http.header_mutation
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
         - name: holdshort.decision
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
@@ -79,6 +106,7 @@ listener port/8443:
             disallowed_headers:
               patterns:
               - exact: x-holdshort-shard
+              - exact: holdshort-hops
             http_service:
               server_uri:
                 cluster: authz/nobody
@@ -141,6 +169,6 @@ secret default/shop:
   name: default/shop
   tls_certificate:
     certificate_chain:
-      inline_bytes: QkVHSU4gQ0VSVElGSUNBVEU=
+      inline_bytes: CERTIFICATE
     private_key:
-      inline_bytes: UFJJVkFURSBLRVk=
+      inline_bytes: KEY

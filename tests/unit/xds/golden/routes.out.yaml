@@ -32,6 +32,9 @@ table 8080/27:
                   value: =%DYNAMIC_METADATA(holdshort.decision:bodiless)%
                 - key: x-holdshort-options
                   value: e30=
+                - key: x-holdshort-connection
+                  value: '%PROTOCOL% %DOWNSTREAM_REMOTE_PORT% %DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT% %DOWNSTREAM_LOCAL_PORT%
+                    %REQUESTED_SERVER_NAME%'
               authorization_response:
                 allowed_client_headers_on_success:
                   patterns:
@@ -63,7 +66,7 @@ table 8080/27:
         status: 400
       match:
         safe_regex:
-          regex: /orders(?:;[^/]*)?(?:/.*)?
+          regex: (?i)/order(?:%c5%bf|s)(?:;[^/]*)?(?:/\C*)?
       name: default/shop/orders
       typed_per_filter_config:
         envoy.filters.http.ext_authz:

@@ -1,0 +1,236 @@
+"""What a rejected route was to protect, so that no broader route serves it instead.
+
+The document is known to be wrong, so fields are sought under near misses of their names too. A
+condition that cannot be read is left out, which can only close more.
+"""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from holdshort.contracts import regex
+from holdshort.contracts.kinds.base import Name, NamespaceName, Port
+from holdshort.contracts.kinds.gateway import Hostname
+from holdshort.contracts.kinds.httproute import (
+    HTTPRouteSpec,
+    Match,
+    ParentRef,
+    PathMatch,
+    ValueMatch,
+)
+from holdshort.contracts.kinds.httproute_checks import MAX_MATCHES, check_match
+from holdshort.contracts.kinds.httproute_filters import Filter, HeaderName, Method
+from holdshort.contracts.problems import InvalidError
+from holdshort.contracts.records import Closure
+from holdshort.intake.core.reading import read_documents
+from holdshort.intake.core.shape import is_slip
+
+T = TypeVar("T")
+
+# A route may have been rejected for its size, so these are above a valid one's.
+MAX_CLOSED_MATCHES = 2 * MAX_MATCHES
+MAX_CLOSED_NAMES = 32
+
+_NAMES_A_POLICY = re.compile(
+    rb"(?i)extension[-_]?ref|policy[-_]?bundle|external[-_]?auth|[\"\s{]polic(?:y|ies)\"?\s*:"
+)
+_MOST_FIELDS = 20
+_MOST_CONDITIONS = 16
+_LONGEST_START = 256
+_MOST_BYTES = 256 * 1024
+
+
+def of_new_route(body: bytes, since: int) -> Closure | None:
+    """Closes each rule that names a policy, or every rule if one is named outside them."""
+    if (found := _document_and_spec(body)) is None:
+        return None
+    document, spec = found
+    rules = _items(spec, "rules", MAX_CLOSED_MATCHES) or [{}]
+    protected = [rule for rule in rules if _names_a_policy(rule)]
+    given = (
+        match
+        for rule in protected or rules
+        for match in _items(rule, "matches", MAX_CLOSED_MATCHES) or [{}]
+    )
+    parents = map(_parent, _items(spec, "parentRefs", MAX_CLOSED_NAMES))
+    holders = spec, document, _field(document, "metadata"), *rules
+    hostnames = map(_hostname, itertools.islice(_hosts(holders), MAX_CLOSED_NAMES))
+    closure = Closure(
+        since,
+        tuple(dict.fromkeys(filter(None, parents))),
+        tuple(dict.fromkeys(filter(None, hostnames))),
+        tuple(dict.fromkeys(map(_match, itertools.islice(given, MAX_CLOSED_MATCHES)))),
+    )
+    return _bounded(closure)
+
+
+def of_edit(body: bytes, since: int) -> Closure | None:
+    """An earlier revision serves, so only a rule whose ExtensionRef cannot be resolved is closed,
+    and nothing is guessed."""
+    if (read := _document_and_spec(body)) is None:
+        return None
+    _, spec = read
+    rules = _items(spec, "rules", MAX_CLOSED_MATCHES)
+    where = {name: spec[name] for name in ("parentRefs", "hostnames") if spec.get(name)}
+    where["rules"] = [{"matches": rule.get("matches") or [{}]} for rule in filter(_dangles, rules)]
+    if (found := _valid(where, HTTPRouteSpec)) is None:
+        return None
+    given = (match for rule in found.rules for match in rule.matches)
+    matches = tuple(m for m in itertools.islice(given, MAX_CLOSED_MATCHES) if _is_sound(m))
+    return (
+        _bounded(Closure(since, found.parent_refs, found.hostnames, matches)) if matches else None
+    )
+
+
+def _bounded(closure: Closure) -> Closure:
+    """YAML's aliases can make it larger than the bus takes. Plain paths alone always fit."""
+    if len(msgspec.json.encode(closure)) <= _MOST_BYTES:
+        return closure
+    paths = (
+        Match(one.path if re.fullmatch("[ -~]*", one.path.value) else PathMatch(), one.method)
+        for one in closure.matches
+    )
+    return msgspec.structs.replace(closure, matches=tuple(dict.fromkeys(paths)))
+
+
+def _names_a_policy(part: object) -> bool:
+    return _NAMES_A_POLICY.search(msgspec.json.encode(part)) is not None
+
+
+def _dangles(rule: object) -> bool:
+    def resolves(given: object) -> bool:
+        found = _valid(given, Filter)
+        return found is not None and (found.type == "ExtensionRef") == bool(found.extension_ref)
+
+    filters = rule.get("filters") if isinstance(rule, dict) else None
+    return isinstance(filters, list) and any(
+        _names_a_policy(one) and not resolves(one) for one in filters
+    )
+
+
+def _document_and_spec(body: bytes) -> tuple[object, dict[str, Any]] | None:
+    """None unless the event names a policy, and has rules, be it at the wrong depth."""
+    if not _NAMES_A_POLICY.search(body):
+        return None
+    with contextlib.suppress(InvalidError):
+        for source in itertools.islice(read_documents(body), MAX_CLOSED_NAMES):
+            document = source.value
+            metadata = _field(document, "metadata")
+            for holder in (_field(document, "spec"), document, metadata, _field(metadata, "spec")):
+                if _field(holder, "rules") is not None:
+                    return document, holder
+    return None
+
+
+def _field(mapping: object, name: str) -> Any:
+    if not isinstance(mapping, dict):
+        return None
+    if name in mapping:
+        return mapping[name]
+    near = (key for key in itertools.islice(mapping, _MOST_FIELDS) if is_slip(key, name))
+    return mapping.get(next(near, None))
+
+
+def _items(mapping: object, name: str, most: int) -> list[Any]:
+    found = _field(mapping, name)
+    return found[:most] if isinstance(found, list) else [] if found is None else [found]
+
+
+def _valid(value: object, annotation: type[T]) -> T | None:
+    try:
+        return msgspec.convert(value, annotation, strict=False)
+    except msgspec.ValidationError:
+        return None
+
+
+def _is_sound(match: Match) -> bool:
+    return not any(check_match(match))
+
+
+def _parent(given: object) -> ParentRef | None:
+    if (name := _valid(given if isinstance(given, str) else _field(given, "name"), Name)) is None:
+        return None
+    return ParentRef(
+        name,
+        _valid(_field(given, "namespace"), NamespaceName),
+        section_name=_valid(_field(given, "sectionName"), Name),
+        port=_valid(_field(given, "port"), Port),
+    )
+
+
+def _hosts(holders: Iterable[object]) -> Iterator[str]:
+    """What stands under `hostnames`, `hosts` and the like, wherever that was put."""
+    for holder in holders:
+        for name in itertools.islice(holder, _MOST_FIELDS) if isinstance(holder, dict) else ():
+            if name.lower().startswith("host") or is_slip(name, "hostnames"):
+                for given in _items(holder, name, MAX_CLOSED_NAMES):
+                    yield from str(given)[:1024].replace(",", " ").split()
+
+
+def _hostname(given: str) -> str | None:
+    host = re.sub(r"^[a-z]+://|\.?(?::[0-9]*)?/?\Z", "", given.lower())
+    return _valid(host, Hostname)
+
+
+def _match(given: object) -> Match:
+    method = _valid(str(_field(given, "method")).upper(), Method)  # type: ignore[arg-type]
+    headers = {h.name.lower(): h for h in _conditions(given, "headers")}
+    queries = {q.name: q for q in _conditions(given, "queryParams")}
+    sound = (header for header in headers.values() if _is_sound(Match(headers=(header,))))
+    return Match(_path(given), method, tuple(sound), tuple(queries.values()))
+
+
+def _path(match: object) -> PathMatch:
+    """As written, or else all that begins as it does."""
+    given = _field(match, "path") or match
+    value = _field(given, "value")
+    if not isinstance(value, str):
+        value = next(_path_like(given), "/")
+    kind = _field(given, "type") or "PathPrefix"
+    exact = _valid({"type": kind, "value": value}, PathMatch)
+    if (
+        exact
+        and _is_sound(Match(exact))
+        and (exact.type == "RegularExpression" or "*" not in value)
+    ):
+        return exact
+    value = re.sub("/+", "/", "/" + value[:_LONGEST_START].strip().removeprefix("^"))
+    # A character before `?` or `*` may be optional.
+    start = re.sub(r"(?s)(?:[-A-Za-z0-9_][?*]|[^-A-Za-z0-9_/]).*", "", value)
+    if start.endswith("/") or (start == value and "reg" not in str(kind).lower()):
+        return PathMatch(value=start.rstrip("/") or "/")
+    return PathMatch("RegularExpression", start + regex.ANYTHING)
+
+
+def _path_like(given: object) -> Iterator[str]:
+    """For another dialect's spelling, such as `uri: {prefix: /admin}`."""
+    if isinstance(given, str) and given.startswith(("/", "^/")):
+        yield given
+    elif isinstance(given, dict):
+        for value in itertools.islice(given.values(), _MOST_FIELDS):
+            yield from _path_like(value)
+
+
+def _conditions(match: object, name: str) -> Iterator[ValueMatch]:
+    """One whose value cannot be read takes any, and so keeps the match's precedence."""
+    for given in _items(match, name, _MOST_CONDITIONS):
+        found = _valid(given, ValueMatch)
+        if found and (found.type == "Exact" or not any(regex.check((), found.value))):
+            yield found
+        elif named := _valid(_field(given, "name"), HeaderName):
+            yield ValueMatch(named, regex.ANYTHING, "RegularExpression")
+
+
+def summary(closure: Closure) -> str:
+    """`/admin on shop.test`. What was read may differ from what was meant, so a verdict says it."""
+
+    def some(names: Iterable[str]) -> str:
+        listed = list(dict.fromkeys(name[:60].replace(regex.ANYTHING, ".*") for name in names))
+        return ", ".join(listed[:3]) + (" and more" if listed[3:] else "")
+
+    paths = some(match.path.value for match in closure.matches)
+    return f"{paths} on {some(closure.hostnames) or 'any host'}"

@@ -1,0 +1,189 @@
+"""What a bundle's rules decide and read, from the syntax trees that OPA's `/v1/policies` gives.
+
+A rule that denies on a field which is never there would allow everything.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from holdshort.contracts.reasons.loader import LoaderReason as Reason
+from holdshort.loader.core.failures import BundleError
+
+Path = tuple[str | None, ...]  # None for a step that is not a constant
+
+# Under `input.attributes`, what OPA-Envoy can be given and no proxy tells us.
+_NEVER_GIVEN = (
+    *(
+        f"{peer}.{field}"
+        for peer in ("source", "destination")
+        for field in ("principal", "certificate", "service", "labels")
+    ),
+    "request.http.headerMap",
+    "metadataContext.typedFilterMetadata",
+    "routeMetadataContext",
+    # The spellings of Envoy's v2 API.
+    *("source.address.Address", "destination.address.Address", "request.http.raw_body"),
+    *("context_extensions", "metadata_context"),
+)
+_OF_THE_CONNECTION = (
+    "destination",
+    "request.http.protocol",
+    "request.http.size",
+    "source.address.socketAddress.portValue",
+    "tlsSession",
+)
+_METADATA = ("attributes", "metadataContext", "filterMetadata")
+_OUR_METADATA = "open_policy_agent"
+_USUAL_METADATA = ("envoy.", "istio")
+
+
+class _Term(Struct):
+    type: str
+    value: Any = None
+
+
+class _Head(Struct):
+    ref: list[_Term]
+    args: list[_Term] = []
+
+
+class _Headed(Struct):
+    head: _Head
+
+
+class _Package(Struct):
+    path: list[_Term]
+
+
+class _Module(Struct):
+    package: _Package
+    rules: list[Raw] = []
+
+
+class _Policy(Struct):
+    ast: _Module
+
+
+class _Policies(Struct):
+    result: list[_Policy] = []
+
+
+class _Rule(NamedTuple):
+    name: str
+    path: Path
+    is_function: bool
+    tree: Raw
+
+
+def inspect(policies: bytes, decision: str) -> str | None:
+    """Raises BundleError. Returns a field that the decision reads and only Envoy can give."""
+    rules, wanted = list(_rules(policies)), tuple(decision.split("/"))
+    # OPA answers a misspelt path with 200. It may name a package, or a field of a rule's value.
+    if not any(_meet(rule.path, wanted) for rule in rules if not rule.is_function):
+        known = ", ".join(sorted({rule.name for rule in rules if not rule.is_function})[:10])
+        message = f"no rule {decision}; set spec.decision to one of: {known}"
+        raise BundleError(
+            Reason.DECISION_MISSING, message if known else "the bundle defines no rule"
+        )
+    reads = _Reads(rules, wanted)
+    if field := reads.first_of(_NEVER_GIVEN) or reads.foreign_metadata():
+        message = (
+            f"it reads {field}, which no proxy gives a policy here; decide without it, or if it "
+            "only seems to, refer to the fields beside that one by their whole paths"
+        )
+        raise BundleError(Reason.INPUT_UNAVAILABLE, message)
+    return reads.first_of(_OF_THE_CONNECTION)
+
+
+class _Reads:
+    """Of the rules that the decision leads to.
+
+    Values are not followed through variables and calls. A field counts as read if a reference
+    leads to it, or leads towards it while the names of the remaining steps appear as text.
+    """
+
+    def __init__(self, rules: list[_Rule], decision: Path) -> None:
+        self._inputs: set[Path] = set()
+        self._texts: set[str] = set()
+        self._data = {decision}
+        followed: set[Path] = set()
+        while new := self._data - followed:
+            followed |= new
+            unread = []
+            for rule in rules:
+                if any(_meet(rule.path, path) for path in new):
+                    self._read(msgspec.json.decode(rule.tree))
+                else:
+                    unread.append(rule)
+            rules = unread
+
+    def first_of(self, fields: Iterable[str]) -> str | None:
+        read = (field for field in fields if self._has(("attributes", *field.split("."))))
+        return next((f"input.attributes.{field}" for field in read), None)
+
+    def foreign_metadata(self) -> str | None:
+        """What another of Envoy's filters would have left, such as a JWT's claims."""
+        depth = len(_METADATA)
+        names = {path[depth] for path in self._inputs if path[:depth] == _METADATA and path[depth:]}
+        names |= {text for text in self._texts if text.startswith(_USUAL_METADATA)}
+        foreign = sorted(name for name in names if name and name != _OUR_METADATA)
+        read = (name for name in foreign if self._has((*_METADATA, name)))
+        return next((f"input.{'.'.join(_METADATA)}[{name[:80]!r}]" for name in read), None)
+
+    def _has(self, field: tuple[str, ...]) -> bool:
+        return any(
+            all(
+                step == name or (step is None and name in self._texts)
+                for step, name in zip((*path, *[None] * len(field)), field, strict=False)
+            )
+            for path in self._inputs
+        )
+
+    def _read(self, tree: object) -> None:
+        pending = [tree]
+        while pending:
+            match pending.pop():
+                case {"type": "string", "value": str() as text}:
+                    self._texts.add(text)
+                case {"type": "var", "value": "input"}:
+                    self._inputs.add(())
+                case {"type": "ref", "value": [{"value": "input" | "data" as root}, *steps]}:
+                    path = tuple(s["value"] if s["type"] == "string" else None for s in steps)
+                    (self._inputs if root == "input" else self._data).add(path)
+                    # A step under `data` may lead on into a rule that holds part of the input.
+                    pending += (s for s in steps if root == "data" or s["type"] != "string")
+                case {"terms": [{"value": [{"value": "eq" | "neq"}]}, left, right], **rest} if (
+                    _compares_input_with_text(left, right)
+                ):
+                    pending += rest, left if left["type"] == "ref" else right
+                case {"target": _, "value": value}:  # `with` replaces its target, unread
+                    pending.append(value)
+                case dict() as node:
+                    pending += (value for name, value in node.items() if name != "annotations")
+                case list() as nodes:
+                    pending += nodes
+
+
+def _compares_input_with_text(*terms: dict[str, Any]) -> bool:
+    """In `input.parsed_path[0] == "service"`, the text is a value and names no field."""
+    references = [term["value"] for term in terms if term["type"] == "ref"]
+    is_input = len(references) == 1 and references[0][0].get("value") == "input"
+    return is_input and any(term["type"] == "string" for term in terms)
+
+
+def _rules(policies: bytes) -> Iterator[_Rule]:
+    for policy in msgspec.json.decode(policies, type=_Policies).result:
+        package = [term.value for term in policy.ast.package.path[1:]]
+        for tree in policy.ast.rules:
+            head = msgspec.json.decode(tree, type=_Headed).head
+            name, *keys = head.ref
+            path = (*package, name.value, *(k.value if k.type == "string" else None for k in keys))
+            yield _Rule("/".join([*package, name.value]), path, bool(head.args), tree)
+
+
+def _meet(first: Path, second: Path) -> bool:
+    """Whether one may be the other, or lie inside it."""
+    return all(a == b or None in (a, b) for a, b in zip(first, second, strict=False))

@@ -1,0 +1,58 @@
+"""Whether a Secret's certificate and key can serve TLS. No message quotes either."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from holdshort.contracts.problems import Problem
+
+_CURVES = ("secp256r1", "secp384r1", "secp521r1")
+_LEAST_RSA_BITS = 2048
+_BLOCK = re.compile(
+    rb"(?m)^-----BEGIN ([A-Z0-9 ]+)-----[ \t\r]*\n[A-Za-z0-9+/=\s]+^-----END \1-----"
+)
+
+
+def lacking(values: Mapping[str, bytes]) -> Iterator[Problem]:
+    for key, marker in (("tls.crt", b"BEGIN CERTIFICATE"), ("tls.key", b"PRIVATE KEY")):
+        if marker not in values.get(key, b""):
+            yield Problem(("data", key), "is required, in PEM")
+
+
+def check(values: Mapping[str, bytes]) -> list[Problem]:
+    if problems := list(lacking(values)):
+        return problems
+    if torn := [key for key in ("tls.crt", "tls.key") if not _is_whole(values[key])]:
+        message = "must be whole PEM blocks, on lines of their own, and have no password"
+        return [Problem(("data", torn[0]), message)]
+    flaw = _flaw(values["tls.crt"], values["tls.key"])
+    return [Problem(("data", flaw[0]), flaw[1])] if flaw else []
+
+
+def _is_whole(pem: bytes) -> bool:
+    """Our library skips a block that is cut off, and reads one that is indented. Envoy does not."""
+    return pem.count(b"-----BEGIN") == len(_BLOCK.findall(pem))
+
+
+def _flaw(chain: bytes, key: bytes) -> tuple[str, str] | None:
+    # Only those who meet a certificate pay for these.
+    from cryptography import x509
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric import ec, rsa
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    try:
+        public = x509.load_pem_x509_certificates(chain)[0].public_key()
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        return "tls.crt", "holds a certificate that cannot be read"
+    try:
+        # We never compute with the key, and the full check takes a large one a second.
+        private = load_pem_private_key(key, None, unsafe_skip_rsa_key_validation=True)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return "tls.key", "cannot be read; it must be whole, and have no password"
+    if private.public_key() != public:
+        return "tls.key", "is not the key of the first certificate in tls.crt"
+    if isinstance(public, rsa.RSAPublicKey) and public.key_size < _LEAST_RSA_BITS:
+        return "tls.key", f"has {public.key_size} bits, and Envoy needs {_LEAST_RSA_BITS} or more"
+    if isinstance(public, ec.EllipticCurvePublicKey) and public.curve.name not in _CURVES:
+        return "tls.key", "must be on the curve P-256, P-384 or P-521"
+    return None

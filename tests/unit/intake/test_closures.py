@@ -1,0 +1,107 @@
+"""What is read of a rejected route."""
+
+import json
+
+import pytest
+
+from holdshort.contracts.kinds.httproute import Match, ParentRef, PathMatch, ValueMatch
+from holdshort.contracts.regex import ANYTHING
+from holdshort.intake.core.closures import MAX_CLOSED_MATCHES, of_edit, of_new_route
+from tests.support.documents import misspelt, route, rule
+
+ADMIN = Match(PathMatch(value="/admin"))
+LIKE_ADMIN = Match(PathMatch("RegularExpression", f"/admin{ANYTHING}"))
+
+
+def protected(**fields):
+    return rule("/admin", bundle="staff", **fields)
+
+
+def closure(*rules, read=of_new_route, **spec):
+    return read(json.dumps(route("a", *rules, **spec)).encode(), 1)
+
+
+def test_only_the_rules_that_name_a_policy_are_closed():
+    assert closure(rule("/open", typo=1), protected()).matches == (ADMIN,)
+    assert closure(rule("/open", typo=1)) is None
+    assert of_new_route(b"{ PolicyBundle", 1) is None
+
+
+def test_a_policy_outside_the_rules_closes_them_all():
+    assert closure(rule("/admin"), filters=protected()["filters"]).matches == (ADMIN,)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "spec: {hosts: ['a.test,b.test'], rules: [{match: /admin, policy: staff}]}",
+        "host: a.test b.test\nspec: {rules: [{match: /admin, filters: [{type: ExternalAuth}]}]}",
+        "metadata: {hostnames: [a.test, b.test], rules: [{match: /admin, policy: staff}]}",
+    ],
+)
+def test_fields_are_found_under_other_names_and_at_other_depths(text):
+    found = of_new_route(text.encode(), 1)
+    assert (found.hostnames, found.matches) == (("a.test", "b.test"), (ADMIN,))
+
+
+def test_misspelt_and_repeated_keys_are_read():
+    text = """
+spec:
+  hostname: Shop.Test:8080
+  parentRef: {name: edge, sectionName: [1]}
+  rules:
+  - match: {path: /admin}
+    filters: [{type: ExtensionRef}]
+    filters: []
+"""
+    found = of_new_route(text.encode(), 1)
+    assert (found.hostnames, found.parents) == (("shop.test",), (ParentRef("edge"),))
+    assert found.matches == (ADMIN,)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"path": {"type": "Prefix", "value": "admin"}}, ADMIN),
+        ({"path": {"value": "/admin//"}}, ADMIN),
+        ({"path": {"value": "/admin/{id}/x"}}, ADMIN),
+        ({"path": {"type": "Prefix", "value": "/admin/*"}}, ADMIN),
+        ({"uri": {"prefix": "/admin"}}, ADMIN),
+        ({"path": {"prefix": "/admin"}}, ADMIN),
+        ({"path": {"type": "RegularExpression", "value": "/admin(?!/login).*"}}, LIKE_ADMIN),
+        ({"path": {"type": "ImplementationSpecific", "value": "/admin(/|$)(.*)"}}, LIKE_ADMIN),
+        ({"path": {"type": "Regex", "value": "/admins?"}}, LIKE_ADMIN),
+        ({"path": {"value": "^/admin.*"}}, LIKE_ADMIN),
+        ({"type": "PathPrefix", "value": "/admin"}, ADMIN),
+        ({"path": {"value": "/admin"}, "method": "FETCH", "headers": [7]}, ADMIN),
+        ({"path": {"value": 7}, "method": "post"}, Match(method="POST")),
+        (
+            {"headers": [{"name": "a", "type": "RegularExpression", "value": "("}]},
+            Match(headers=(ValueMatch("a", ANYTHING, "RegularExpression"),)),
+        ),
+    ],
+)
+def test_what_cannot_be_read_widens_a_match(given, expected):
+    assert closure(protected(matches=[given])).matches == (expected,)
+
+
+def test_a_route_that_is_too_large_is_closed_up_to_a_limit():
+    rules = [rule(f"/{number}", bundle="staff") for number in range(1000)]
+    assert len(closure(*rules).matches) == MAX_CLOSED_MATCHES
+
+
+def test_nothing_is_guessed_of_an_edit():
+    assert closure(misspelt(protected()), protected(matches=[{}]), read=of_edit).matches == (ADMIN,)
+    assert closure(protected(typo=1), read=of_edit) is None
+    lower_case = protected()
+    lower_case["filters"][0]["type"] = "extensionRef"
+    assert closure(lower_case, read=of_edit).matches == (ADMIN,)
+    assert closure(misspelt(protected(matches=[{"paht": {}}])), read=of_edit) is None
+    assert closure(misspelt(protected()), hostnames=["A"], read=of_edit) is None
+
+
+def test_a_closure_fits_in_a_message():
+    headers = [{"name": f"h{number}", "value": "v" * 4000} for number in range(16)]
+    matches = [{"path": {"value": f"/{number}"}, "headers": headers} for number in range(20)]
+    found = closure(protected(matches=matches))
+    assert found.matches == tuple(Match(PathMatch(value=f"/{number}")) for number in range(20))
