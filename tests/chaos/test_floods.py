@@ -7,8 +7,7 @@ import random
 
 import pytest
 
-from holdshort.contracts.streams import REPORTS
-from holdshort.intake.trimming import HISTORY_BYTES
+from holdshort.contracts.streams import HISTORY_BYTES, REPORTS
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
 from holdshort.runtime.consumer import scan

@@ -7,9 +7,9 @@ import pytest
 
 from holdshort.runtime.settings import loopback
 from holdshort.xds import server
-from holdshort.xds.core import clusters
-from holdshort.xds.core.delta import DeltaStream
-from holdshort.xds.core.resources import Type
+from holdshort.xds.core.ads.delta import DeltaStream
+from holdshort.xds.core.envoy import clusters
+from holdshort.xds.core.envoy.resources import Type
 from tests.chaos.site import also_using
 from tests.support.documents import endpoints, route, rule, service
 from tests.support.envoy import Envoy, echo_backend, traffic

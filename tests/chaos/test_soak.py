@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from holdshort.intake.trimming import HISTORY_BYTES
+from holdshort.contracts.streams import HISTORY_BYTES
 from tests.chaos import growth
 from tests.chaos.resources import (
     Binding,

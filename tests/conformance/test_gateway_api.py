@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 import pytest
 import pytest_asyncio
 
-from holdshort.contracts.kinds.base import Site
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import read_documents
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.problems import InvalidError
-from holdshort.intake.core.admission import admit
-from holdshort.intake.core.reading import read_documents
 from tests.support.cases import each_case
 from tests.support.documents import endpoints, gateway, listener, service
 from tests.support.envoy import Envoy, echo_backend
@@ -101,7 +101,7 @@ async def test_requests(site, path):
 
 
 def admit_all(path):
-    return [admit(source, Site()) for source in read_documents(path.read_bytes())]
+    return [admit(source, AdmissionConfig()) for source in read_documents(path.read_bytes())]
 
 
 @each_case("gateway-api/valid/*.yaml")

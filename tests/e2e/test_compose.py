@@ -12,7 +12,7 @@ import yaml
 
 from holdshort.runtime.programs import ENVOY, OPA
 from holdshort.runtime.settings import CommonSettings
-from holdshort.xds.core.bootstrap import bootstrap
+from holdshort.xds.core.envoy.bootstrap import bootstrap
 from tests.e2e.main_job import ALICE, COMPONENTS, MainJob
 from tests.e2e.stacks import ROOT, Compose, ComposeCluster, run
 from tests.support.bindings import binding, deployment

@@ -12,7 +12,7 @@ from yarl import URL
 
 from holdshort.contracts.keys import Key
 from holdshort.runtime.programs import ENVOY
-from holdshort.xds.core.bootstrap import bootstrap
+from holdshort.xds.core.envoy.bootstrap import bootstrap
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 

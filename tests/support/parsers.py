@@ -14,6 +14,9 @@ from pathlib import Path
 
 import msgspec
 
+from holdshort.admission.documents import admit
+from holdshort.admission.events import admit_event
+from holdshort.admission.parsing import read_documents
 from holdshort.binder.cluster.credentials import from_kubeconfig
 from holdshort.binder.core import annotations, paths, status, templates
 from holdshort.binder.core.address import address_of
@@ -24,15 +27,12 @@ from holdshort.binder.core.rules import Rules
 from holdshort.cli.data.pruning import parse_selector
 from holdshort.contracts import durations
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.binding import KEY, Variable, WorkloadPaths
-from holdshort.contracts.kinds.httproute_checks import check_match
+from holdshort.contracts.kinds.gateway_api.httproute_checks import check_match
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
 from holdshort.intake.core import closures
-from holdshort.intake.core.admission import admit
-from holdshort.intake.core.events import judge
-from holdshort.intake.core.reading import read_documents
 from holdshort.loader.core import diagnosis, dialects, masking
 from holdshort.loader.core.archive import memory_needed
 from holdshort.loader.core.bodies import BadRequestError, parse_body
@@ -40,20 +40,20 @@ from holdshort.loader.core.decision import UndecidedError, read_decision
 from holdshort.loader.core.failures import MIB, BundleError
 from holdshort.loader.core.request import input_document, merge_headers
 from holdshort.runtime.errors import StartupError
-from holdshort.xds.core.incoming import Incoming
+from holdshort.xds.core.explain.incoming import Incoming
 
 
 def document(data):
     """It is refused with a reason, or stored in a form that is admitted again unchanged."""
     with contextlib.suppress(InvalidError):
-        judge(Key("httproute", "shop", "web"), data, {}, 0, Site())
+        admit_event(Key("httproute", "shop", "web"), data, {}, 0, AdmissionConfig())
     admitted = []
     with contextlib.suppress(InvalidError):
         for source in read_documents(data):
             with contextlib.suppress(InvalidError):
-                admitted.append(admit(source, Site()))
+                admitted.append(admit(source, AdmissionConfig()))
     for one in admitted:
-        again = judge(one.key, one.document, {}, 0, Site())
+        again = admit_event(one.key, one.document, {}, 0, AdmissionConfig())
         assert json.loads(again.document) == json.loads(one.document)
 
 

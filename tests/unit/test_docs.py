@@ -10,15 +10,14 @@ import msgspec
 import pytest
 import typer.main
 
+from holdshort.admission import documents, parsing
 from holdshort.cli.components import settings_type
 from holdshort.cli.main import app
 from holdshort.contracts import reasons
 from holdshort.contracts.components import Component
 from holdshort.contracts.kinds import kuma
 from holdshort.contracts.kinds.catalog import KINDS
-from holdshort.contracts.streams import MIB
-from holdshort.intake.core import admission, reading
-from holdshort.intake.trimming import HISTORY_BYTES
+from holdshort.contracts.streams import HISTORY_BYTES, MIB
 from holdshort.runtime.settings import flag
 
 ROOT = Path(__file__).parents[2]
@@ -67,8 +66,8 @@ def test_every_command_and_kind_is_listed():
 
 def test_the_stated_limits_are_those_of_the_code():
     stated = (DOCS / "files.md").read_text()
-    assert f"| {admission.MAX_DOCUMENT_BYTES // 1024} KiB" in stated
-    for limit in (reading.MAX_VALUES, reading.MAX_ALIASED_VALUES, reading.MAX_DEPTH):
+    assert f"| {documents.MAX_DOCUMENT_BYTES // 1024} KiB" in stated
+    for limit in (parsing.MAX_VALUES, parsing.MAX_ALIASED_VALUES, parsing.MAX_DEPTH):
         assert f"| {limit:,}" in stated
     assert f"over {HISTORY_BYTES // MIB} MiB" in (DOCS / "tasks" / "rollback.md").read_text()
 

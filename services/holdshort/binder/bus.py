@@ -57,7 +57,7 @@ class BusBinder:
     def __init__(self, runtime: Runtime, rules: Rules, folders: Folders, results: Results) -> None:
         self._rules = rules
         self._results = results
-        self._queue = runtime.queue(KeyQueue("bindings", self._look_at, _WORKERS))
+        self._queue = runtime.queue(KeyQueue("bindings", self._reconcile, _WORKERS))
         wake = self._queue.add
         self.shelves = Shelves(runtime, folders, wake)
         table = tables.accepted(ServiceBinding).under(SERVICE_BINDING.token)
@@ -77,7 +77,7 @@ class BusBinder:
                     tuple(sorted(holder.path for holder in holders)),
                 )
 
-    async def _look_at(self, key: Key) -> None:
+    async def _reconcile(self, key: Key) -> None:
         if (record := self._bindings.get(key)) is None:
             self._sources.release(key)
             self._workloads.release(key)

@@ -52,9 +52,9 @@ class Results:
         else:
             self._addresses.delete(key)
         if result:
-            self._runtime.vouch(key, result.readiness)
+            self._runtime.set_readiness(key, result.readiness)
         else:
-            self._runtime.retract(key)
+            self._runtime.clear_readiness(key)
 
 
 def _hiding(on_bus: Result, in_cluster: Result) -> Result:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from holdshort.contracts import tables
 from holdshort.contracts.health import Readiness, Report, State
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.health_aggregator.core.causes import is_component
 from holdshort.health_aggregator.core.roster import RefusedReportError, Standing
 from holdshort.health_aggregator.core.view import View
@@ -135,7 +135,7 @@ class Inputs:
             self._ready_since.pop(instance, None)
         self._wake()
 
-    def _on_readiness(self, change: Change[Claim, Readiness]) -> None:
+    def _on_readiness(self, change: Change[ReportKey, Readiness]) -> None:
         resources, trace = self._view.resources, telemetry.current_trace()
         if is_component(change.key.resource):
             log.warning("ignored %s: a component speaks through its reports", change.key)

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from holdshort.contracts.health import Readiness, State
-from holdshort.contracts.keys import Claim, Key
+from holdshort.contracts.keys import Key, ReportKey
 from holdshort.health_aggregator.core.resources import Transition
 from holdshort.health_aggregator.core.view import View
 from holdshort.runtime import telemetry
@@ -39,7 +39,7 @@ class PropagationTimer:
         self._records = view.resources.records
         self._under_way: OrderedDict[Key, tuple[int, str, float]] = OrderedDict()
 
-    def note(self, claim: Claim, said: Readiness, at: float) -> None:
+    def note(self, claim: ReportKey, said: Readiness, at: float) -> None:
         """Starts timing when a registration hands its owner a revision that is not in effect."""
         accepted, owner = said.active_revision, said.owner
         if not (accepted and owner) or owner == claim.instance.component:

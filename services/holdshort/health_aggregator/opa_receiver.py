@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from holdshort.contracts import tables
-from holdshort.contracts.keys import Claim, Instance
+from holdshort.contracts.keys import Instance, ReportKey
 from holdshort.health_aggregator.core import opa_status
 from holdshort.health_aggregator.core.resources import Resources
 from holdshort.runtime import jetstream
@@ -61,8 +61,11 @@ class OpaReceiver:
         tombstone = {jetstream.TOMBSTONE_HEADER: "true"}
         return [
             (tables.REPORTS.subject(instance), encode(report), None),
-            *((subject(Claim(instance, key)), encode(word), None) for key, word in said.items()),
-            *((subject(Claim(instance, key)), b"", tombstone) for key in dropped),
+            *(
+                (subject(ReportKey(instance, key)), encode(word), None)
+                for key, word in said.items()
+            ),
+            *((subject(ReportKey(instance, key)), b"", tombstone) for key in dropped),
         ]
 
 

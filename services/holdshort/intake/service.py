@@ -4,13 +4,13 @@ import asyncio
 import logging
 import time
 
+from holdshort.admission.batches import Batches, Due, is_commit
+from holdshort.admission.events import admit_event
 from holdshort.contracts import streams
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Recovery
-from holdshort.intake.core.batches import Batches, Due, is_commit
-from holdshort.intake.core.events import judge
 from holdshort.intake.settings import Settings
 from holdshort.intake.store import Store
 from holdshort.intake.trimming import LogTrimmer
@@ -120,9 +120,9 @@ class Intake:
         for key, (readiness, trace) in outcomes.items():
             with telemetry.continuing(trace):
                 if readiness.state is State.GONE:
-                    self._runtime.retract(key, readiness)
+                    self._runtime.clear_readiness(key, readiness)
                 else:
-                    self._runtime.vouch(key, readiness)
+                    self._runtime.set_readiness(key, readiness)
         checkpoint = self._batches.checkpoint(revision, committing)
         await self._trimmer.trim(checkpoint.read_after)
         self._store.set_checkpoint(checkpoint)
@@ -139,7 +139,7 @@ class Intake:
         if refusal:
             return self._reject(due, refusal)
         try:
-            admitted = judge(
+            admitted = admit_event(
                 key, event.data, event.headers, ledger.active(key), self._settings.site
             )
         except InvalidError as error:
@@ -188,9 +188,9 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         await opened.open()
         known, store = store.ledger.resources() if store else set(), opened
         for key in known - store.ledger.resources():
-            runtime.retract(key)
+            runtime.clear_readiness(key)
         for key in store.ledger.resources():
-            runtime.vouch(key, store.ledger.readiness(key))
+            runtime.set_readiness(key, store.ledger.readiness(key))
         await Intake(runtime, settings, store, connection).follow_log(caught_up)
 
     runtime.use_lease()

@@ -7,14 +7,14 @@ from typing import TypeVar
 
 from msgspec import Raw
 
+from holdshort.admission.documents import Admitted
+from holdshort.admission.enforcement import unenforced
 from holdshort.contracts import tables
 from holdshort.contracts.health import Readiness
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import SECRET
-from holdshort.contracts.records import Accepted, Checkpoint, Mark, Timeline, Unread
+from holdshort.contracts.records import Accepted, Checkpoint, Timeline, Unread, Watermark
 from holdshort.contracts.streams import Table
-from holdshort.intake.core.admission import Admitted
-from holdshort.intake.core.enforcement import unenforced
 from holdshort.intake.core.ledger import Ledger
 from holdshort.runtime import provisioning, store_guard
 from holdshort.runtime.connection import Connection
@@ -42,7 +42,7 @@ class Store:
         await provisioning.raise_format(connection)
         await writer.flush()
         await self._begin_timeline()
-        self._rules_mark = (await self._latest(tables.RULES_MARK) or Mark(0)).revision
+        self._rules_mark = (await self._latest(tables.RULES_MARK) or Watermark(0)).revision
         self.checkpoint = await self._latest(tables.CHECKPOINT) or Checkpoint(0)
         records = await writer.load(connection, _RESOURCES)
         for key, record in (await writer.load(connection, _STAND_INS)).items():
@@ -113,7 +113,7 @@ class Store:
     def _mark_rules(self) -> None:
         if self.ledger.rules_mark != self._rules_mark:
             self._rules_mark = self.ledger.rules_mark
-            self._writer.put(tables.RULES_MARK, tables.LATEST, Mark(self._rules_mark))
+            self._writer.put(tables.RULES_MARK, tables.LATEST, Watermark(self._rules_mark))
 
     async def _write(self, key: Key, record: Accepted[Raw] | None) -> None:
         if key.kind == SECRET.token and record and record.created != record.revision:

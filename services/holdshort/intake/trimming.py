@@ -2,15 +2,13 @@
 
 import re
 
+from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import SECRET
-from holdshort.contracts.streams import LOG, MIB
-from holdshort.intake.core.reading import read_event
+from holdshort.contracts.streams import HISTORY_BYTES, LOG, MIB
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.jetstream import Entry
-
-HISTORY_BYTES = LOG.max_bytes // 4
 
 _LOOK_EVERY_BYTES = 4 * MIB
 _BYTES_AROUND_AN_EVENT = 128

@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from opentelemetry.metrics import Observation
 
 from holdshort.contracts.authz import HOPS_HEADER, MAX_DECISION_SECONDS, THROUGH_A_GATEWAY
-from holdshort.contracts.explanation import Ruling, Trial
+from holdshort.contracts.explanation import CheckRequest, Ruling
 from holdshort.contracts.identities import PROXIES, Identity, Role
 from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
@@ -102,7 +102,7 @@ class Judge:
         self._outcomes["allowed" if decision.allowed else "denied"] += 1
         return dialect.answer(decision, request.options)
 
-    async def try_out(self, trial: Trial) -> Ruling:
+    async def try_out(self, trial: CheckRequest) -> Ruling:
         """Answers `query.decision`, for `explain`. Nothing is counted or logged."""
         server_name = trial.host.partition(":")[0] if trial.scheme == "https" else ""
         connection = Connection("HTTP/1.1", 0, "", trial.port, server_name)

@@ -13,8 +13,8 @@ from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE, PolicyBundle
 from holdshort.contracts.kinds.core import Secret
-from holdshort.contracts.kinds.httproute import HTTPRoute
-from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.records import Accepted, Checkpoint, Coverage, Serving
 from holdshort.loader.bundle import Bundle, Workshop
 from holdshort.loader.cache import Cache
@@ -54,7 +54,7 @@ class Registry:
         self._pending: set[Key] = set()
         self._none_pending = asyncio.Event()
 
-        self._queue = queue = runtime.queue(KeyQueue("bundles", self._look_at))
+        self._queue = queue = runtime.queue(KeyQueue("bundles", self._reconcile))
         sources = Sources(settings, engines.private_folder)
         self._workshop = Workshop(settings, sources, cache, engines, runtime.spawn, queue.add)
         self._secrets: Watches[Secret, Key] = Watches(runtime, Secret, queue.add)
@@ -112,7 +112,7 @@ class Registry:
     def _coverage_changed(self) -> None:
         self._queue.add_all(self._elsewhere)
 
-    async def _look_at(self, key: Key) -> None:
+    async def _reconcile(self, key: Key) -> None:
         source = await self._source_to_run(key)
         wanted = source if source and (key in self._usage or source.spec.preload) else None
         self._elsewhere.discard(key)
@@ -140,9 +140,11 @@ class Registry:
         if source and (source.created or in_use):
             self._elsewhere.add(key)
             if not self.team.peers.cover(key.namespace):
-                self._runtime.vouch(key, status.not_covered(key.namespace, source.revision, in_use))
+                self._runtime.set_readiness(
+                    key, status.not_covered(key.namespace, source.revision, in_use)
+                )
                 return
-        self._runtime.retract(key)
+        self._runtime.clear_readiness(key)
 
     async def _source_to_run(self, key: Key) -> Source | None:
         """The newest, unless it would decide for a route that the same change moves elsewhere."""
@@ -192,10 +194,12 @@ class Registry:
 
     def _say(self, key: Key, readiness: Readiness | None) -> None:
         if readiness is None:
-            self._runtime.retract(key)
+            self._runtime.clear_readiness(key)
         else:
             others = self.team.peers.serving(key)
-            self._runtime.vouch(key, status.beside(readiness, self._runtime.instance, others))
+            self._runtime.set_readiness(
+                key, status.beside(readiness, self._runtime.instance, others)
+            )
         if readiness and readiness.tags:
             self._states[key] = readiness.state
         else:

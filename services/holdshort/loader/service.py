@@ -10,7 +10,7 @@ import socket
 import msgspec
 
 from holdshort.contracts import subjects
-from holdshort.contracts.explanation import Ruling, Trial
+from holdshort.contracts.explanation import CheckRequest, Ruling
 from holdshort.contracts.keys import Key
 from holdshort.loader import endpoints
 from holdshort.loader.cache import Cache, open_cache
@@ -83,7 +83,7 @@ async def _remember_position(runtime: Runtime, cache: Cache) -> None:
 
 
 async def _try_out(registry: Registry, judge: endpoints.Judge, question: Message) -> Ruling:
-    trial = msgspec.json.decode(question.data, type=Trial)
+    trial = msgspec.json.decode(question.data, type=CheckRequest)
     if registry.is_for_a_peer(Key.parse(trial.bundle)):
         raise NotMineError
     return await judge.try_out(trial)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from holdshort.contracts import streams, tables
 from holdshort.contracts.health import Report
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.records import Coverage, ServingBundle
 from holdshort.loader.core.peers import Peers
 from holdshort.runtime.feed import Change
@@ -39,14 +39,14 @@ class Team:
         self._writer = runtime.writer(streams.OUTPUT)
         self._serving = runtime.outputs(tables.SERVING_BUNDLES.under(me))
         self._coverage = runtime.outputs(tables.COVERAGE.under(me))
-        self._coverage.put(Claim(me, tables.ALL_BUNDLES), coverage)
+        self._coverage.put(ReportKey(me, tables.ALL_BUNDLES), coverage)
         runtime.follow(tables.SERVING_BUNDLES, self._on_record)
         runtime.follow(tables.COVERAGE, self._on_coverage)
         runtime.follow(tables.REPORTS.under(me.component), self._on_report)
 
     def offer(self, bundle: Key, revision: int | None, draining: bool = False) -> None:
         """Tells the proxies to ask this loader about the bundle; with None, to stop."""
-        claim = Claim(self._me, bundle)
+        claim = ReportKey(self._me, bundle)
         if revision is None or self._has_left:
             self._offered.discard(bundle)
             self._serving.delete(claim)
@@ -60,15 +60,15 @@ class Team:
         is_served = bundle in self._offered or bool(self.peers.serving(bundle))
         for peer, record in self.peers.left_behind(bundle).items():
             if is_served or created is None or record.revision < created:
-                self._writer.delete(tables.SERVING_BUNDLES, Claim(peer, bundle))
+                self._writer.delete(tables.SERVING_BUNDLES, ReportKey(peer, bundle))
 
     def leave(self) -> None:
         self._has_left = True
         for bundle in list(self._offered):
             self.offer(bundle, None)
-        self._coverage.delete(Claim(self._me, tables.ALL_BUNDLES))
+        self._coverage.delete(ReportKey(self._me, tables.ALL_BUNDLES))
 
-    def _on_record(self, change: Change[Claim, ServingBundle]) -> None:
+    def _on_record(self, change: Change[ReportKey, ServingBundle]) -> None:
         claim = change.key
         if claim.instance != self._me:
             self.peers.note(claim, change.value)
@@ -78,7 +78,7 @@ class Team:
         elif change.value is None:  # a peer may have taken us for dead
             self._serving.repeat(claim)
 
-    def _on_coverage(self, change: Change[Claim, Coverage]) -> None:
+    def _on_coverage(self, change: Change[ReportKey, Coverage]) -> None:
         speaker = change.key.instance
         if speaker == self._me:
             if change.value is None:
@@ -100,7 +100,7 @@ class Team:
         for peer in self.peers.hear_ourselves(change.stored_at):
             if peer in self.peers.coverage:
                 log.warning("%s has fallen silent", peer)
-                self._writer.delete(tables.COVERAGE, Claim(peer, tables.ALL_BUNDLES))
+                self._writer.delete(tables.COVERAGE, ReportKey(peer, tables.ALL_BUNDLES))
             self._reconsider(peer)
 
     def _hear(self, peer: Instance) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from holdshort.contracts import subjects, tables
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import Report
-from holdshort.contracts.keys import Claim, Instance, Key
-from holdshort.contracts.records import Accepted, Acknowledged, Connected, Mark
+from holdshort.contracts.keys import Instance, Key, ReportKey
+from holdshort.contracts.records import Accepted, Acknowledged, Connected, Watermark
 from holdshort.rules_compiler.core import queries
 from holdshort.rules_compiler.core.audience import Audience
 from holdshort.rules_compiler.core.compiler import Compiler
@@ -31,7 +31,7 @@ class RulesCompiler:
         self._compiler = Compiler(settings.site, settings.default_gateway)
         self._audience = Audience()
         self._store = Store(runtime)
-        self._mark = Mark(0)
+        self._mark = Watermark(0)
         self._woken = asyncio.Event()
         self._trace: telemetry.Trace = None
         for kind in VIEWS:
@@ -70,9 +70,9 @@ class RulesCompiler:
         plan = self._compiler.plan()
         for key, readiness in self._compiler.judge(self._audience.acknowledged()):
             if readiness is None:
-                self._runtime.retract(key)
+                self._runtime.clear_readiness(key)
             else:
-                self._runtime.vouch(key, readiness)
+                self._runtime.set_readiness(key, readiness)
         return plan
 
     def _on_document(self, change: Change[Key, Accepted[dict[str, Any]]]) -> None:
@@ -85,15 +85,15 @@ class RulesCompiler:
         self._trace = telemetry.current_trace() or self._trace
         self._woken.set()
 
-    def _on_mark(self, change: Change[str, Mark]) -> None:
-        self._mark = change.value or Mark(0)
+    def _on_mark(self, change: Change[str, Watermark]) -> None:
+        self._mark = change.value or Watermark(0)
         self._woken.set()
 
-    def _on_connection(self, change: Change[Claim, Connected]) -> None:
+    def _on_connection(self, change: Change[ReportKey, Connected]) -> None:
         self._audience.set_connected(change.key, change.value is not None)
         self._woken.set()
 
-    def _on_acknowledgement(self, change: Change[Claim, Acknowledged]) -> None:
+    def _on_acknowledgement(self, change: Change[ReportKey, Acknowledged]) -> None:
         self._audience.set_acknowledged(change.key.instance, change.value)
         self._woken.set()
 

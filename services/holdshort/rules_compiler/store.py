@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from holdshort.contracts import tables
-from holdshort.contracts.records import Mark
+from holdshort.contracts.records import Watermark
 from holdshort.rules_compiler.core.publication import Plan
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.consumer import read
@@ -32,7 +32,7 @@ class Store:
             self._inherited = Plan(classes=dict.fromkeys(classes), obsolete=rules)
             self.recalled.set()
 
-    async def carry_out(self, plan: Plan, mark: Mark) -> None:
+    async def carry_out(self, plan: Plan, mark: Watermark) -> None:
         inherited, self._inherited = self._inherited, Plan()
         for key, rules in plan.rules.items():
             self._rules.put(key, rules)

@@ -6,8 +6,8 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import Secret
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.watches import Watches
-from holdshort.xds.core import certificates
-from holdshort.xds.core.inputs import Inputs
+from holdshort.xds.core.resolve import certificates
+from holdshort.xds.core.resolve.inputs import Inputs
 
 
 class CertificateWatch:

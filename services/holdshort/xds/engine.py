@@ -8,9 +8,9 @@ import msgspec
 
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway import implied_gateway
-from holdshort.contracts.kinds.httproute import HTTPRoute
-from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.kinds.gateway_api.gateway import implied_gateway
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.records import Checkpoint, Serving
 from holdshort.runtime import telemetry
@@ -20,18 +20,18 @@ from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
 from holdshort.xds import vetting
 from holdshort.xds.certificate_watch import CertificateWatch
-from holdshort.xds.core.changes import Changes
-from holdshort.xds.core.inputs import Inputs
-from holdshort.xds.core.planner import Planner, rank
-from holdshort.xds.core.progress import Progress
-from holdshort.xds.core.resources import ProxyConfig
-from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.envoy.resources import Snapshot
+from holdshort.xds.core.resolve.inputs import Inputs
+from holdshort.xds.core.rollout.changes import Changes
+from holdshort.xds.core.rollout.planner import Planner, rank
+from holdshort.xds.core.rollout.progress import Progress
+from holdshort.xds.core.rollout.route_plan import Entry
 from holdshort.xds.fleet import Fleet
-from holdshort.xds.freshness import Freshness
 from holdshort.xds.mesh import Mesh
-from holdshort.xds.provenance import Provenance
 from holdshort.xds.server import Send
 from holdshort.xds.settings import Settings
+from holdshort.xds.staleness import StalenessGate
+from holdshort.xds.store_identity import StoreIdentityCheck
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -53,8 +53,8 @@ class Engine:
         )
         self.planner = Planner(self.inputs, settings.listener_address)
         self.changes = Changes(self.planner)
-        self.fleet = Fleet(self._look_at)
-        self.mesh = Mesh(runtime, self.planner, self.changes.sidecars, self.fleet, self._look_at)
+        self.fleet = Fleet(self._reconcile)
+        self.mesh = Mesh(runtime, self.planner, self.changes.sidecars, self.fleet, self._reconcile)
         self.restored = asyncio.Event()
         self.planned = asyncio.Event()
         self._runtime = runtime
@@ -63,8 +63,8 @@ class Engine:
         self._certificates = CertificateWatch(
             runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
         )
-        self._provenance = Provenance(runtime)
-        self._freshness = Freshness(runtime, self._next_push)
+        self._provenance = StoreIdentityCheck(runtime)
+        self._freshness = StalenessGate(runtime, self._next_push)
         self._push_to_come = asyncio.Event()
         self._no_commit = asyncio.Event()
         self._no_commit.set()
@@ -101,7 +101,7 @@ class Engine:
             self._no_commit.clear()
         elif not self._no_commit.is_set():
             self._no_commit.set()
-            self._look_at(self.inputs.default_gateway)
+            self._reconcile(self.inputs.default_gateway)
 
     async def serve_proxy(self, requests: AsyncIterator[Any], peer: str, send: Send) -> None:
         requests = self._provenance.vetted(requests, peer)
@@ -137,7 +137,7 @@ class Engine:
         requests: AsyncIterator[Any],
         peer: str,
         send: Send,
-        config: ProxyConfig,
+        config: Snapshot,
         entries_of_table: Callable[[str], list[Entry]],
     ) -> None:
         node = Key.parse(first.node.id)
@@ -159,10 +159,10 @@ class Engine:
                 delivering.cancel()
 
     async def _next_push(self) -> None:
-        self._look_at(self.inputs.default_gateway)
+        self._reconcile(self.inputs.default_gateway)
         await self._push_to_come.wait()
 
-    def _look_at(self, node: Key) -> None:
+    def _reconcile(self, node: Key) -> None:
         self.submit(self._note_progress, node, None)
 
     def _note_progress(self, node: Key, _: None) -> None:
@@ -254,9 +254,9 @@ class Engine:
             else telemetry.continuing(trace)
         ):
             if readiness is None:
-                self._runtime.retract(key)
+                self._runtime.clear_readiness(key)
             else:
-                self._runtime.vouch(key, readiness)
+                self._runtime.set_readiness(key, readiness)
         if readiness is None or is_acknowledged:
             self._traces.pop(key, None)
 

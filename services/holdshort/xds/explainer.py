@@ -9,14 +9,21 @@ from msgspec import Struct
 
 from holdshort.contracts import subjects
 from holdshort.contracts.authz import MAX_DECISION_SECONDS
-from holdshort.contracts.explanation import Explanation, ProxyLink, Question, Ruling, Setting, Trial
+from holdshort.contracts.explanation import (
+    CheckRequest,
+    Explanation,
+    ProxyLink,
+    Question,
+    Ruling,
+    Setting,
+)
 from holdshort.contracts.health import ResourceVerdict
 from holdshort.contracts.keys import Key
 from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.service import Runtime
-from holdshort.xds.core.progress import Delivery
-from holdshort.xds.core.tracing import Trace
+from holdshort.xds.core.explain.request import Trace
+from holdshort.xds.core.rollout.progress import Delivery
 from holdshort.xds.engine import Engine
 
 A = TypeVar("A")
@@ -56,7 +63,7 @@ class Explainer:
         answers = await asyncio.gather(*(self._ask(one, None, ResourceVerdict) for one in asked))
         return {key: answer for key, answer in zip(keys, answers, strict=True) if answer}
 
-    async def _ruling(self, trial: Trial | None) -> Ruling | None:
+    async def _ruling(self, trial: CheckRequest | None) -> Ruling | None:
         if trial is None:
             return None
         ruling = await self._ask(subjects.DECISION_QUERY, trial, Ruling, MAX_DECISION_SECONDS + 1)

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import ProxyStatus
 from holdshort.contracts.timestamps import timestamp
-from holdshort.xds.core.progress import Delivery
-from holdshort.xds.core.resources import Changes, ProxyConfig
+from holdshort.xds.core.envoy.resources import Changes, Snapshot
+from holdshort.xds.core.rollout.progress import Delivery
 from holdshort.xds.proxy import Proxy
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Fleet:
 
     @contextmanager
     def connected(
-        self, node: Key, peer: str, config: ProxyConfig, send: Callable[[bytes], Awaitable[None]]
+        self, node: Key, peer: str, config: Snapshot, send: Callable[[bytes], Awaitable[None]]
     ) -> Iterator[Proxy]:
         def end_credit() -> None:
             del self._credit[proxy]

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 
 from holdshort.contracts import tables
-from holdshort.contracts.keys import Claim, Key
-from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.keys import Key, ReportKey
+from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.records import Connected
 from holdshort.runtime.service import Runtime
-from holdshort.xds.core.acknowledgements import Acknowledgements, Position
-from holdshort.xds.core.planner import Planner
-from holdshort.xds.core.resources import ProxyConfig, Type
-from holdshort.xds.core.sidecar_progress import SidecarProgress
-from holdshort.xds.core.sidecars import Sidecars
+from holdshort.xds.core.envoy.resources import Snapshot, Type
+from holdshort.xds.core.rollout.acknowledgements import Acknowledgements, Position
+from holdshort.xds.core.rollout.planner import Planner
+from holdshort.xds.core.rollout.sidecar_progress import SidecarProgress
+from holdshort.xds.core.rollout.sidecars import Sidecars
 from holdshort.xds.fleet import Fleet
 
 # Proxies of an earlier run try again every second. Until they have, silence is no acknowledgement.
@@ -31,13 +31,13 @@ class Mesh:
         planner: Planner,
         sidecars: Sidecars,
         fleet: Fleet,
-        look_at: Callable[[Key], None],
+        reconcile: Callable[[Key], None],
     ) -> None:
         self._runtime = runtime
         self._planner = planner
         self._sidecars = sidecars
         self._fleet = fleet
-        self._look_at = look_at
+        self._reconcile = reconcile
         self._progress = SidecarProgress(sidecars)
         self._acknowledgements = Acknowledgements()
         self._streams: Counter[Key] = Counter()
@@ -49,14 +49,14 @@ class Mesh:
         self._acknowledged = runtime.outputs(tables.ACKNOWLEDGED.under(runtime.instance))
 
     @contextlib.asynccontextmanager
-    async def sidecar(self, node: Key) -> AsyncIterator[ProxyConfig]:
+    async def sidecar(self, node: Key) -> AsyncIterator[Snapshot]:
         """Waits until a Dataplane's configuration has been made with its rules."""
-        claim = Claim(self._runtime.instance, node)
+        claim = ReportKey(self._runtime.instance, node)
         self._streams[node] += 1
         self._connected.put(claim, Connected())
         try:
             sidecar = self._sidecars.connect(node)
-            self._look_at(node)
+            self._reconcile(node)
             if not sidecar.is_released:
                 await self._unreleased.setdefault(node, asyncio.Event()).wait()
             yield sidecar.config
@@ -67,7 +67,7 @@ class Mesh:
                 self._unreleased.pop(node, None)
                 self._connected.delete(claim)
                 self._sidecars.disconnect(node)
-                self._look_at(node)
+                self._reconcile(node)
 
     async def push(self, progressed: Iterable[Key]) -> None:
         """Call it after each commit, with the nodes whose proxies came, went or answered."""
@@ -94,9 +94,9 @@ class Mesh:
         """Runs while proxies can connect."""
         await asyncio.sleep(_RECONNECTING_SECONDS)
         self._is_reporting = True
-        self._look_at(self._planner.inputs.default_gateway)
+        self._reconcile(self._planner.inputs.default_gateway)
         self._unreported.clear()
-        claim = Claim(self._runtime.instance, tables.ALL_RULES)
+        claim = ReportKey(self._runtime.instance, tables.ALL_RULES)
         while True:
             await self._unreported.wait()
             if self._acknowledgements.is_owed:
@@ -110,9 +110,9 @@ class Mesh:
 
     def _judge(self, node: Key) -> None:
         if readiness := self._progress.judge(node, self._fleet.delivery(node)):
-            self._runtime.vouch(node, readiness)
+            self._runtime.set_readiness(node, readiness)
         else:
-            self._runtime.retract(node)
+            self._runtime.clear_readiness(node)
 
     def _position(self, node: Key) -> Position | None:
         delivery = self._fleet.delivery(node)

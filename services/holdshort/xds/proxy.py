@@ -7,21 +7,28 @@ from itertools import groupby
 from typing import Any
 
 from holdshort.contracts.keys import Key
-from holdshort.xds.core import shards
-from holdshort.xds.core.delta import DeltaStream
-from holdshort.xds.core.resources import Changes, ProxyConfig, Resource, ResourceId, Turn, Type
-from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.ads.delta import DeltaStream
+from holdshort.xds.core.envoy import shards
+from holdshort.xds.core.envoy.resources import (
+    Changes,
+    PushPhase,
+    Resource,
+    ResourceId,
+    Snapshot,
+    Type,
+)
+from holdshort.xds.core.rollout.route_plan import Entry
 
 _RETRY_SECONDS = 3
 _UPSTREAMS = [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET]
 # These follow the upstreams. The proxy answers for each step before the next is sent.
 _STEPS = (
-    (Turn.FIRST, [Type.TABLE]),
-    (Turn.FIRST, [Type.LISTENER, Type.SCOPE]),
-    (Turn.FALLBACK, [Type.TABLE]),
-    (Turn.FALLING_BACK, [Type.SCOPE]),
-    (Turn.LAST, [Type.LISTENER, Type.SCOPE, Type.TABLE]),
-    (Turn.LAST, _UPSTREAMS),
+    (PushPhase.FIRST, [Type.ROUTE_CONFIG]),
+    (PushPhase.FIRST, [Type.LISTENER, Type.SCOPED_ROUTE]),
+    (PushPhase.FALLBACK, [Type.ROUTE_CONFIG]),
+    (PushPhase.FALLING_BACK, [Type.SCOPED_ROUTE]),
+    (PushPhase.LAST, [Type.LISTENER, Type.SCOPED_ROUTE, Type.ROUTE_CONFIG]),
+    (PushPhase.LAST, _UPSTREAMS),
 )
 
 
@@ -32,7 +39,7 @@ class Proxy:
         self,
         node: Key,
         peer: str,
-        config: ProxyConfig,
+        config: Snapshot,
         send: Callable[[bytes], Awaitable[None]],
     ) -> None:
         self.node = node
@@ -92,17 +99,19 @@ class Proxy:
     async def _deliver(self, changes: Changes) -> bool:
         """False if a route table was refused, in which case nothing has been taken away."""
         wanted = {key: new for key, new in changes.items() if new}
-        early = (k for k in wanted if wanted[k].turn is not Turn.LAST or not self._stream.has(k))
+        early = (
+            k for k in wanted if wanted[k].turn is not PushPhase.LAST or not self._stream.has(k)
+        )
         await self._step({key: wanted[key] for key in early}, _UPSTREAMS)
         # With that answer, a proxy that has reconnected has also said all that it holds.
-        by_turn: dict[Turn, Changes] = {turn: {} for turn in Turn}
+        by_turn: dict[PushPhase, Changes] = {turn: {} for turn in PushPhase}
         for key, resource in changes.items():
             if resource is None:
-                by_turn[Turn.LAST][key] = None
+                by_turn[PushPhase.LAST][key] = None
             else:
-                by_turn[resource.turn if self._stream.has(key) else Turn.FIRST][key] = resource
+                by_turn[resource.turn if self._stream.has(key) else PushPhase.FIRST][key] = resource
         for turn, kinds in _STEPS:
-            if turn is Turn.LAST and self.acknowledged is None:
+            if turn is PushPhase.LAST and self.acknowledged is None:
                 by_turn[turn] = dict.fromkeys(self._stream.strays()) | by_turn[turn]
             await self._step(by_turn[turn], kinds)
             # A refusal from before stands until that table's own step has come.
@@ -130,7 +139,7 @@ class Proxy:
             await self._stirred.wait()
 
     def _refused_tables(self) -> list[ResourceId]:
-        return [key for key in self._stream.refusals if key[0] is Type.TABLE]
+        return [key for key in self._stream.refusals if key[0] is Type.ROUTE_CONFIG]
 
     async def _find_culprits(
         self, table: str, entries: list[Entry], report: Callable[[Entry, str], None]
@@ -149,7 +158,7 @@ class Proxy:
         await self._try(shards.table(probe, []))
 
     async def _try(self, table: Resource) -> str | None:
-        await self._step({table.id: table}, [Type.TABLE])
+        await self._step({table.id: table}, [Type.ROUTE_CONFIG])
         return self._stream.refusals.get(table.id)
 
 

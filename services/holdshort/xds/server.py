@@ -15,7 +15,7 @@ from holdshort.contracts.identities import Identity
 from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
-from holdshort.xds.core import protos
+from holdshort.xds.core.envoy import protos
 
 log = logging.getLogger(__name__)
 

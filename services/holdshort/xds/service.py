@@ -6,13 +6,14 @@ from typing import TypeVar
 from msgspec import Raw
 
 from holdshort.contracts import subjects, tables
-from holdshort.contracts.kinds import core, gateway
+from holdshort.contracts.kinds import core
 from holdshort.contracts.kinds.base import Document
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
-from holdshort.contracts.kinds.httproute import HTTPRoute
-from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.gateway_api import gateway
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.kinds.kuma import Dataplane
-from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.records import Recovery, Unread
 from holdshort.contracts.streams import Table
 from holdshort.contracts.tables import accepted

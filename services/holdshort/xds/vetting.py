@@ -5,12 +5,12 @@ from typing import Any
 
 from holdshort.contracts.health import State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway import GATEWAY
-from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
+from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.runtime.programs import ENVOY, dotted
 from holdshort.runtime.reporter import Reporter
-from holdshort.xds.core.bootstrap import ADMIN_PORT
+from holdshort.xds.core.envoy.bootstrap import ADMIN_PORT
 
 
 def key_of(node: Any) -> Key:

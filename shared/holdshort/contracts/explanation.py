@@ -27,7 +27,7 @@ class Link(StrEnum):
     PROXIES = "proxies"
 
 
-class Trial(Struct, frozen=True):
+class CheckRequest(Struct, frozen=True):
     """A request that a policy is to judge, and that goes no further."""
 
     bundle: str  # its key's tokens

@@ -59,7 +59,7 @@ class Instance(Struct, frozen=True, order=True, gc=False, cache_hash=True):
         return f"{self.component}.{self.name}"
 
 
-class Claim(Struct, frozen=True, order=True, gc=False):
+class ReportKey(Struct, frozen=True, order=True, gc=False):
     """Identifies what one instance says of one resource."""
 
     instance: Instance

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
-from holdshort.contracts.kinds.httproute import Match, ParentRef
+from holdshort.contracts.kinds.gateway_api.httproute import Match, ParentRef
 
 D = TypeVar("D")
 
@@ -98,13 +98,13 @@ class Position(Struct, frozen=True):
     at: float  # when that message was stored, by the server's clock
 
 
-class Mark(Struct, frozen=True):
+class Watermark(Struct, frozen=True):
     """Everything up to this revision has been dealt with."""
 
     revision: int
 
 
-class Tenure(Struct, frozen=True):
+class LeaseRecord(Struct, frozen=True):
     """A lease, as its holder last renewed it. It has no `instance` once released."""
 
     instance: str | None
@@ -180,7 +180,7 @@ class ProxyClass(Struct, frozen=True):
     revision: int = 0
 
 
-class Rules(Struct, frozen=True):
+class MergedConf(Struct, frozen=True):
     """The merged conf of each policy type, for one class of proxies and one destination."""
 
     confs: dict[str, dict[str, Any]]

@@ -49,6 +49,9 @@ REPORTS = Stream(
 LEASES = Stream("lease", on_disk=False, max_bytes=MIB)
 STORE = Stream("store", on_disk=True, max_bytes=MIB)
 
+# How much of the log intake keeps, for `history` and `rollback`.
+HISTORY_BYTES = LOG.max_bytes // 4
+
 STREAMS = (LOG, ACCEPTED, SERVING, OUTPUT, STORE, LEASES, READINESS, REPORTS)
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from holdshort.contracts import streams
 from holdshort.contracts.health import Readiness, Report
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.records import (
     Accepted,
     Acknowledged,
@@ -14,16 +14,16 @@ from holdshort.contracts.records import (
     Checkpoint,
     Connected,
     Coverage,
-    Mark,
+    LeaseRecord,
+    MergedConf,
     ProxyClass,
     Recovery,
     Rejection,
-    Rules,
     Serving,
     ServingBundle,
-    Tenure,
     Timeline,
     Unenforced,
+    Watermark,
 )
 from holdshort.contracts.streams import Table
 
@@ -75,33 +75,33 @@ REJECTIONS = Table(streams.ACCEPTED, "accepted.rejection", Key.parse, Rejection)
 CHECKPOINT = Table(streams.ACCEPTED, "accepted.checkpoint", str, Checkpoint)
 TIMELINES = Table(streams.ACCEPTED, "accepted.timelines", str, tuple[Timeline, ...])
 UNENFORCED = Table(streams.ACCEPTED, "accepted.unenforced", Key.parse, Unenforced)
-RULES_MARK = Table(streams.ACCEPTED, "accepted.rules", str, Mark)
+RULES_MARK = Table(streams.ACCEPTED, "accepted.rules", str, Watermark)
 
 # Written by the loader and the binder.
-SERVING_BUNDLES = Table(streams.OUTPUT, "output.bundle", Claim.parse, ServingBundle)
+SERVING_BUNDLES = Table(streams.OUTPUT, "output.bundle", ReportKey.parse, ServingBundle)
 BINDING_ADDRESSES = Table(streams.OUTPUT, "output.binding", Key.parse, BindingAddress)
 
 # Written by each loader, for the others.
-COVERAGE = Table(streams.OUTPUT, "output.loader", Claim.parse, Coverage)
+COVERAGE = Table(streams.OUTPUT, "output.loader", ReportKey.parse, Coverage)
 ALL_BUNDLES = Key("bundles", "_", "all")  # the one resource of an instance's claims in COVERAGE
 
 # Written by the rules-compiler. The watermark repeats the rules mark once the other two are stored.
 PROXY_CLASSES = Table(streams.OUTPUT, "output.class", Key.parse, ProxyClass)
-RULES = Table(streams.OUTPUT, "output.rules", RulesKey.parse, Rules)
-RULES_WATERMARK = Table(streams.OUTPUT, "output.watermark", str, Mark)
+RULES = Table(streams.OUTPUT, "output.rules", RulesKey.parse, MergedConf)
+RULES_WATERMARK = Table(streams.OUTPUT, "output.watermark", str, Watermark)
 
 # Written by xds, for the rules-compiler.
-CONNECTED = Table(streams.OUTPUT, "output.connected", Claim.parse, Connected)
-ACKNOWLEDGED = Table(streams.OUTPUT, "output.acknowledged", Claim.parse, Acknowledged)
+CONNECTED = Table(streams.OUTPUT, "output.connected", ReportKey.parse, Connected)
+ACKNOWLEDGED = Table(streams.OUTPUT, "output.acknowledged", ReportKey.parse, Acknowledged)
 ALL_RULES = Key("rules", "_", "all")  # the one resource of an instance's claims in ACKNOWLEDGED
 
 # By component. Written by the copy that leads it, and read by the others.
-LEASES = Table(streams.LEASES, streams.LEASES.root, str, Tenure)
+LEASES = Table(streams.LEASES, streams.LEASES.root, str, LeaseRecord)
 
 # Written by any service that finds the store replaced, and then by `holdshort restore`.
 RECOVERY = Table(streams.STORE, streams.STORE.root, str, Recovery)
 STATE = "state"  # its one key
 
 # Written by everyone, read by the health-aggregator.
-READINESS = Table(streams.READINESS, streams.READINESS.root, Claim.parse, Readiness)
+READINESS = Table(streams.READINESS, streams.READINESS.root, ReportKey.parse, Readiness)
 REPORTS = Table(streams.REPORTS, streams.REPORTS.root, Instance.parse, Report)

@@ -14,7 +14,7 @@ import msgspec
 from holdshort.contracts.health import TTL_SECONDS, State
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.reasons.runtime import RuntimeReason
-from holdshort.contracts.records import Tenure
+from holdshort.contracts.records import LeaseRecord
 from holdshort.contracts.tables import LEASES
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
@@ -38,7 +38,7 @@ class Lease:
         self._sequence = 0
         self._trusted_until = 0.0
         self._renewed = asyncio.Event()
-        self._rival: Tenure | None = None
+        self._rival: LeaseRecord | None = None
         self._is_released = False
         self._writing = asyncio.Lock()
 
@@ -85,10 +85,10 @@ class Lease:
         """Spares the standby its wait."""
         if self.won.is_set():
             self._is_released = True
-            await self._write(connection, Tenure(None, self._health.boot, self._ttl))
+            await self._write(connection, LeaseRecord(None, self._health.boot, self._ttl))
             self._trusted_until = 0
 
-    def _stand_behind(self, rival: Tenure, is_heard: bool) -> None:
+    def _stand_behind(self, rival: LeaseRecord, is_heard: bool) -> None:
         """A standby is only as ready as the holder, or it would hide that nobody is working."""
         holder = f"{self._instance.component}.{rival.instance}"
         if is_heard and rival.ready:
@@ -102,24 +102,24 @@ class Lease:
     async def _renew(self, connection: Connection) -> bool:
         began = time.monotonic()
         ready = self.won.is_set() and self._health.current.state.ready
-        tenure = Tenure(self._instance.name, self._health.boot, self._ttl, ready)
+        tenure = LeaseRecord(self._instance.name, self._health.boot, self._ttl, ready)
         if stored := await self._write(connection, tenure):
             self._trusted_until = began + self._ttl * _TRUSTED_SHARE
             self._renewed.set()
         return stored
 
-    async def _write(self, connection: Connection, tenure: Tenure) -> bool:
+    async def _write(self, connection: Connection, tenure: LeaseRecord) -> bool:
         async with self._writing:
             data = msgspec.json.encode(tenure)
             sequence = await jetstream.swap(connection, self._subject, data, self._sequence)
             self._sequence = sequence or self._sequence
             return sequence is not None
 
-    async def _read(self, connection: Connection) -> Tenure | None:
+    async def _read(self, connection: Connection) -> LeaseRecord | None:
         async with self._writing:
             entry = await jetstream.last(connection, LEASES.stream, self._subject)
             self._sequence = entry.sequence if entry else 0
         try:
-            return msgspec.json.decode(entry.data, type=Tenure) if entry else None
+            return msgspec.json.decode(entry.data, type=LeaseRecord) if entry else None
         except msgspec.DecodeError:
             return None

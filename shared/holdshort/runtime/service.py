@@ -1,13 +1,13 @@
 """What a service is written against.
 
     async def run(runtime: Runtime, settings: Settings) -> None:
-        async def look_at(key: Key) -> None:
+        async def reconcile(key: Key) -> None:
             if route := routes.get(key):
-                runtime.vouch(key, Readiness(State.OK, revision=route.revision))
+                runtime.set_readiness(key, Readiness(State.OK, revision=route.revision))
             else:
-                runtime.retract(key)
+                runtime.clear_readiness(key)
 
-        queue = runtime.queue(KeyQueue("routes", look_at))
+        queue = runtime.queue(KeyQueue("routes", reconcile))
         routes = runtime.view(accepted(HTTPRoute).under("httproute"), queue.add)
         await runtime.serve()
 
@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 
 from holdshort.contracts import tables
 from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS, Readiness, State
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import ACCEPTED, Stream, Table
 from holdshort.runtime import consumer, telemetry, web
@@ -173,11 +173,11 @@ class Runtime:
             self._writers[stream] = Writer(stream, self.health, fence)
         return self._writers[stream]
 
-    def vouch(self, resource: Key, readiness: Readiness) -> None:
-        self._readiness.put(Claim(self.instance, resource), readiness)
+    def set_readiness(self, resource: Key, readiness: Readiness) -> None:
+        self._readiness.put(ReportKey(self.instance, resource), readiness)
 
-    def retract(self, resource: Key, farewell: Readiness | None = None) -> None:
-        self._readiness.delete(Claim(self.instance, resource), farewell)
+    def clear_readiness(self, resource: Key, farewell: Readiness | None = None) -> None:
+        self._readiness.delete(ReportKey(self.instance, resource), farewell)
 
     # Life cycle
 

@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import DNS_NAME, Site
-from holdshort.contracts.kinds.gateway import GATEWAY
+from holdshort.contracts.kinds.base import DNS_NAME, AdmissionConfig
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
 from holdshort.runtime.errors import UsageError
 
 S = TypeVar("S", bound=Struct)
@@ -66,13 +66,13 @@ class CommonSettings(Struct, frozen=True, kw_only=True):
         str, doc("the default Gateway, as NS/NAME", pattern=rf"^[-a-z0-9]+/{DNS_NAME}\Z")
     ] = "default/gateway"
     gateway_port: Annotated[int, doc("the default Gateway's port", ge=1, le=65535)] = 8080
-    zone: Annotated[str, doc("the Kuma zone of this installation")] = Site.zone
+    zone: Annotated[str, doc("the Kuma zone of this installation")] = AdmissionConfig.zone
     system_namespace: Annotated[str, doc("the namespace of mesh-wide Kuma policies")] = (
-        Site.system_namespace
+        AdmissionConfig.system_namespace
     )
     producers_by_labels: Annotated[
         bool, doc("as in Kuma 3.0, a policy that picks a service by display name is a producer's")
-    ] = Site.producers_by_labels
+    ] = AdmissionConfig.producers_by_labels
 
     @property
     def default_gateway(self) -> Key:
@@ -80,8 +80,8 @@ class CommonSettings(Struct, frozen=True, kw_only=True):
         return GATEWAY.key(namespace, name)
 
     @property
-    def site(self) -> Site:
-        return Site(self.zone, self.system_namespace, self.producers_by_labels)
+    def site(self) -> AdmissionConfig:
+        return AdmissionConfig(self.zone, self.system_namespace, self.producers_by_labels)
 
 
 class ServiceSettings(CommonSettings, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
     secrets = Watches(runtime, Secret, queue.add)   # declare it before `runtime.load()`
 
-    async def look_at(bundle: Key) -> None:
+    async def reconcile(bundle: Key) -> None:
         secrets.hold(bundle, [secret_key])          # replaces what this holder held before
         await secrets.loaded(secret_key)            # or catch NotLoadedError and return
         record = secrets.get(secret_key)            # None: it does not exist

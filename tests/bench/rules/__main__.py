@@ -9,15 +9,15 @@ import tracemalloc
 from pathlib import Path
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
-from holdshort.rules_compiler.core.book import Book
+from holdshort.contracts.kinds.base import AdmissionConfig
+from holdshort.rules_compiler.core.policy_index import PolicyIndex
 from tests.bench.rules import bus, mesh
 from tests.support.naive_rules import NaiveRules
 from tests.support.user import key_of
 
 APPS, REPLICAS, PRODUCERS, CONSUMERS = 1000, 10, 1580, 400
 SAMPLE, LOOKUPS, EDITS = 20, 50_000, 500
-SITE = Site()
+SITE = AdmissionConfig()
 MB = 10**6
 
 
@@ -57,7 +57,10 @@ def weighed(work):
 
 def rule_memory(replicas, consumers):
     """What the policies add to a book that holds the proxies and services, classes included."""
-    book, policies = fill(Book(SITE), members(replicas)), mesh.policies(APPS, PRODUCERS, consumers)
+    book, policies = (
+        fill(PolicyIndex(SITE), members(replicas)),
+        mesh.policies(APPS, PRODUCERS, consumers),
+    )
     documents = keyed(policies)
     return weighed(lambda: fill(book, documents))[0]
 
@@ -91,9 +94,11 @@ def edit_seconds(book):
 
 def structure():
     documents = members(REPLICAS) | keyed(mesh.policies(APPS, PRODUCERS, CONSUMERS))
-    size = weighed(lambda: fill(Book(SITE), documents))[0]
-    build = statistics.median(timed(lambda: fill(Book(SITE), documents))[0] for _ in range(3))
-    book, naive = fill(Book(SITE), documents), NaiveRules(documents, SITE)
+    size = weighed(lambda: fill(PolicyIndex(SITE), documents))[0]
+    build = statistics.median(
+        timed(lambda: fill(PolicyIndex(SITE), documents))[0] for _ in range(3)
+    )
+    book, naive = fill(PolicyIndex(SITE), documents), NaiveRules(documents, SITE)
     sample = random.Random(0).sample(list(naive.proxies.values()), SAMPLE)
     scale = len(naive.proxies) / SAMPLE
 

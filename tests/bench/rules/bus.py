@@ -10,7 +10,7 @@ import json
 import msgspec
 
 from holdshort.contracts.keys import Key
-from holdshort.xds.core.acknowledgements import Acknowledgements, Position
+from holdshort.xds.core.rollout.acknowledgements import Acknowledgements, Position
 from tests.bench.rules import mesh
 from tests.support.stack import Stack
 from tests.support.user import User, key_of

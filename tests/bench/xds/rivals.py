@@ -10,7 +10,7 @@ from aiohttp import web
 
 from holdshort.runtime.settings import loopback
 from holdshort.runtime.web import serving
-from holdshort.xds.core import protos
+from holdshort.xds.core.envoy import protos
 from tests.bench.xds.site import Client, host_of, one_route, require, static_envoy
 from tests.support.envoy import fetch
 from tests.support.ports import accepts, free_port

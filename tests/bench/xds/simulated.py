@@ -4,8 +4,8 @@ import asyncio
 
 import grpc
 
-from holdshort.xds.core import protos
-from holdshort.xds.core.resources import Type
+from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy.resources import Type
 from tests.support.envoy import DEFAULT_GATEWAY
 
 METHOD = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources"
@@ -28,7 +28,7 @@ async def simulated_proxy(address):
         while True:
             yield await requests.get()
 
-    for kind in (Type.CLUSTER, Type.LISTENER, Type.SCOPE):
+    for kind in (Type.CLUSTER, Type.LISTENER, Type.SCOPED_ROUTE):
         request(protos.type_url(kind))
     own_connection = [
         ("grpc.use_local_subchannel_pool", 1),
@@ -40,6 +40,6 @@ async def simulated_proxy(address):
             names = [resource.name for resource in response.resources]
             if response.type_url == protos.type_url(Type.CLUSTER):
                 subscribe(Type.ENDPOINTS, names)
-            elif response.type_url == protos.type_url(Type.SCOPE):
-                subscribe(Type.TABLE, [name.removesuffix("/standby") for name in names])
+            elif response.type_url == protos.type_url(Type.SCOPED_ROUTE):
+                subscribe(Type.ROUTE_CONFIG, [name.removesuffix("/standby") for name in names])
             request(response.type_url, response_nonce=response.nonce)

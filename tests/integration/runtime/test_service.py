@@ -27,14 +27,14 @@ DOUBLES = Table(streams.READINESS, "readiness.double", str, int)
 @contextlib.asynccontextmanager
 async def doubler(stack):
     async def run(runtime, settings):
-        async def look_at(key):
+        async def reconcile(key):
             runtime.looked_at.append(key)
             if key in numbers:
                 doubles.put(key, numbers[key] * 2)
             else:
                 doubles.delete(key)
 
-        queue = runtime.queue(KeyQueue("numbers", look_at))
+        queue = runtime.queue(KeyQueue("numbers", reconcile))
         numbers = runtime.view(NUMBERS, queue.add)
         doubles = runtime.outputs(DOUBLES)
         runtime.answer("query.number", lambda request: numbers[request.data.decode()])

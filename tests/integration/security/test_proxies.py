@@ -14,8 +14,8 @@ import trustme
 from holdshort.contracts.components import Component
 from holdshort.runtime.settings import Address
 from holdshort.xds import server
-from holdshort.xds.core import protos
-from holdshort.xds.core.resources import Type
+from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy.resources import Type
 from tests.support import documents as make
 from tests.support.bindings import binding, deployment
 from tests.support.bundles import only

@@ -6,8 +6,8 @@ import ipaddress
 import grpc
 import pytest
 
-from holdshort.xds.core import protos
-from holdshort.xds.core.resources import Type
+from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy.resources import Type
 from tests.support.documents import document, endpoints, route, rule, service
 from tests.support.envoy import DEFAULT_GATEWAY
 from tests.support.waiting import eventually

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from holdshort.cli.data.files import MAX_MISTAKES, admit_all, identify_all
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from tests.support.documents import route, rule, service
 
 BROKEN_SECOND = """\
@@ -32,7 +32,7 @@ def check(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
             text = content if isinstance(content, str) else json.dumps(content, indent="\t")
             (tmp_path / name).write_text(text)
-        reading = admit_all(paths or list(files), Site())
+        reading = admit_all(paths or list(files), AdmissionConfig())
         return [one.key.name for one in reading.found], list(map(str, reading.mistakes))
 
     return check
@@ -82,7 +82,7 @@ def test_a_broken_document_still_names_its_resource(tmp_path):
 def test_starting_a_service_imports_nothing_of_the_data_commands():
     code = "import sys, holdshort.cli.main; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"yaml", "holdshort.client", "holdshort.intake.core"} & set(modules)
+    assert not {"yaml", "holdshort.client", "holdshort.admission"} & set(modules)
 
 
 def test_reading_stops_when_errors_would_fill_memory(check):

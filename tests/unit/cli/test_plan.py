@@ -4,16 +4,16 @@ import shlex
 
 import pytest
 
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import Parsed
 from holdshort.cli.data.snapshot import Snapshot
 from holdshort.cli.plan.command import foresee
 from holdshort.cli.plan.routing import Routing
 from holdshort.contracts.keys import Key
-from holdshort.intake.core.admission import admit
-from holdshort.intake.core.reading import Source
 from holdshort.runtime.settings import CommonSettings
-from holdshort.xds.core import overlap
-from holdshort.xds.core.incoming import Incoming
+from holdshort.xds.core.explain.incoming import Incoming
 from holdshort.xds.core.matching import Request
+from holdshort.xds.core.rollout import overlap
 from tests.support.documents import bundle, document, route, rule, service
 from tests.support.random_routes import HOSTS, PATTERNS, SEGMENTS, VALUES, random_match
 from tests.support.user import key_of
@@ -29,10 +29,10 @@ CATCH_ALL = route("all")
 def states(existing, applied=(), deleted=()):
     state = Snapshot({}, set())
     for revision, made in enumerate([*BASE, *existing], 1):
-        state.accept(admit(Source(copy.deepcopy(made)), SETTINGS.site), revision)
+        state.accept(admit(Parsed(copy.deepcopy(made)), SETTINGS.site), revision)
     before = dict(state.accepted)
     for revision, made in enumerate(applied, 1000):
-        state.accept(admit(Source(copy.deepcopy(made)), SETTINGS.site), revision)
+        state.accept(admit(Parsed(copy.deepcopy(made)), SETTINGS.site), revision)
     for made in deleted:
         state.accepted.pop(Key.parse(key_of(made)))
     return before, state.accepted

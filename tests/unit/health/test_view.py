@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from holdshort.contracts.health import MAX_MESSAGE_LENGTH, Readiness, Report
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.health_aggregator.core import browsing
 from holdshort.health_aggregator.core.causes import judge
 from holdshort.health_aggregator.core.declarations import Declarations
@@ -39,7 +39,7 @@ class World:
 
     def say(self, speaker, key, state="ok", revision=None, active=None, *needs, **fields):
         said = {"state": state, "revision": revision, "active_revision": active, **fields}
-        claim = Claim(instance(speaker), Key.parse(key))
+        claim = ReportKey(instance(speaker), Key.parse(key))
         self.view.resources.hear(claim, msgspec.convert({**said, "depends_on": needs}, Readiness))
 
     def register(self, key, revision, owner="xds"):

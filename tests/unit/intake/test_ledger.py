@@ -1,10 +1,10 @@
 import json
 
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
-from holdshort.intake.core.admission import admit
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.intake.core.ledger import Ledger
-from holdshort.intake.core.reading import read_event
 from tests.support.documents import route, service
 from tests.support.kuma import MESH, timeout
 
@@ -13,7 +13,9 @@ POLICY = timeout("slow", "shop", MESH, "5s")
 
 
 def accept(ledger, document, revision):
-    return ledger.accept(admit(read_event(json.dumps(document).encode()), Site()), revision)
+    return ledger.accept(
+        admit(read_event(json.dumps(document).encode()), AdmissionConfig()), revision
+    )
 
 
 def said(ledger):

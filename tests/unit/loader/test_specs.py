@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from holdshort.contracts.authz import CheckOptions, check_annotations
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE, PolicyBundle
 from holdshort.loader.core.usage import Usage
 from holdshort.loader.settings import Settings
@@ -37,7 +37,9 @@ URL = "https://bundles.test/a.tar.gz"
 )
 def test_a_bad_spec_is_refused_at_its_field(spec, field):
     document = msgspec.convert(bundle("a", **spec), PolicyBundle)
-    assert [problem.field for problem in POLICY_BUNDLE.check(document, Site())] == [field]
+    assert [problem.field for problem in POLICY_BUNDLE.check(document, AdmissionConfig())] == [
+        field
+    ]
 
 
 def test_annotations_become_options_that_survive_the_trip_through_envoy():

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.records import Accepted
-from holdshort.intake.core.admission import admit
-from holdshort.intake.core.reading import read_event
 from holdshort.rules_compiler.core.compiler import Compiler
 
 
@@ -15,7 +15,7 @@ def compiled():
     """A compiler of the zone `east` that has been given documents, through admission."""
 
     def compiled(*documents, **site):
-        site = Site("east", **site)
+        site = AdmissionConfig("east", **site)
         compiler = Compiler(site, Key("gateway", "default", "gateway"))
         for revision, document in enumerate(documents, 1):
             admitted = admit(read_event(json.dumps(document).encode()), site)

@@ -1,7 +1,7 @@
 import pytest
 
-from holdshort.xds.core import outbounds, policies
-from holdshort.xds.core.policies import Protocol
+from holdshort.xds.core.envoy import outbounds, policies
+from holdshort.xds.core.envoy.policies import Protocol
 
 OFF = {"disabled": True}
 

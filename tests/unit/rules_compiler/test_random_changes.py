@@ -5,17 +5,17 @@ import random
 import pytest
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.records import Accepted, Acknowledged
-from holdshort.rules_compiler.core.book import implied_documents
 from holdshort.rules_compiler.core.compiler import Compiler
-from holdshort.xds.core.rulebook import Rulebook
+from holdshort.rules_compiler.core.policy_index import implied_documents
+from holdshort.xds.core.resolve.merged_policies import MergedPolicies
 from tests.support.documents import GATEWAY_API, document
 from tests.support.kuma import dataplane, kuma, outbound, timeout
 from tests.support.naive_rules import NaiveRules, look_up
 from tests.support.user import key_of
 
-SITE = Site(zone="east")
+SITE = AdmissionConfig(zone="east")
 GATEWAY = Key("gateway", "a", "edge")
 TYPES = ("MeshTimeout", "MeshRetry")
 NAMES, SPACES = ("web", "api", "edge"), ("a", "b")
@@ -93,7 +93,7 @@ class World:
 
     def __init__(self, records=(), connected=()):
         self.compiler = Compiler(SITE, GATEWAY)
-        self.stored, self.verdicts = Rulebook(), {}
+        self.stored, self.verdicts = MergedPolicies(), {}
         for key, record in dict(records).items():
             self.compiler.accept(key, record)
         for key in connected:

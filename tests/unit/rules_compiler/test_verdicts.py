@@ -1,10 +1,10 @@
 import pytest
 
 from holdshort.contracts.health import Report, State
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.records import Accepted, Acknowledged, Lag
 from holdshort.rules_compiler.core.audience import Audience
-from holdshort.xds.core.acknowledgements import Acknowledgements, Position
+from holdshort.xds.core.rollout.acknowledgements import Acknowledgements, Position
 from tests.support.documents import document, service
 from tests.support.kuma import MESH, dataplane, kuma, timeout, to_service
 
@@ -84,7 +84,7 @@ def test_a_narrowed_policy_waits_for_the_proxies_that_lose_it(compiled):
 def test_a_silent_xds_instance_holds_nothing_back():
     audience, dead, alive = Audience(), Instance("xds", "dead"), Instance("xds", "alive")
     cart = Key("dataplane", "front", "cart")
-    audience.set_connected(Claim(dead, cart), True)
+    audience.set_connected(ReportKey(dead, cart), True)
     for instance, watermark in ((dead, 1), (alive, 5)):
         audience.set_acknowledged(instance, Acknowledged(watermark))
         audience.hear(instance, Report(State.OK, ttl=6), now=0)

@@ -10,19 +10,20 @@ import trustme
 import yaml
 from google.protobuf import json_format
 
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import read_documents
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
-from holdshort.contracts.kinds.gateway import implied_gateway
+from holdshort.contracts.kinds.base import AdmissionConfig
+from holdshort.contracts.kinds.gateway_api.gateway import implied_gateway
 from holdshort.contracts.records import Accepted
-from holdshort.intake.core.admission import admit
-from holdshort.intake.core.reading import read_documents
-from holdshort.xds.core import protos
-from holdshort.xds.core.changes import Changes
-from holdshort.xds.core.inputs import Inputs
-from holdshort.xds.core.planner import Planner
-from holdshort.xds.core.resources import Turn, Type
+from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy.resources import PushPhase, Type
+from holdshort.xds.core.resolve.inputs import Inputs
+from holdshort.xds.core.rollout.changes import Changes
+from holdshort.xds.core.rollout.planner import Planner
 
 GOLDEN = Path(__file__).parent / "golden"
+TITLES = {Type.ROUTE_CONFIG: "table"}
 DEFAULT = Key("gateway", "default", "gateway")
 
 
@@ -36,7 +37,7 @@ def configure(content):
         "endpointslice": changes.endpoint_slice,
     }
     for revision, source in enumerate(read_documents(content), 1):
-        admitted = admit(source, Site())
+        admitted = admit(source, AdmissionConfig())
         document = msgspec.json.decode(admitted.document, type=admitted.kind.document)
         if admitted.key.kind == "secret":
             planner.inputs.certificates[admitted.key] = document
@@ -55,10 +56,10 @@ def readable(resources, kinds):
     """Leaves out the tables of empty shards."""
     shown = {}
     for (kind, name), resource in sorted(resources.items()):
-        if kind in kinds and resource.turn is not Turn.LAST and not name.endswith("/probe"):
+        if kind in kinds and resource.turn is not PushPhase.LAST and not name.endswith("/probe"):
             response = protos.message("service.discovery.v3.DeltaDiscoveryResponse")
             packed = response.FromString(resource.encoded).resources[0].resource
-            shown[f"{kind.name.lower()} {name}"] = json.loads(
+            shown[f"{TITLES.get(kind, kind.name.lower())} {name}"] = json.loads(
                 json_format.MessageToJson(
                     protos.message(kind).FromString(packed.value),
                     preserving_proto_field_name=True,
@@ -71,8 +72,8 @@ def readable(resources, kinds):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        ("routes", [Type.TABLE]),
-        ("backends", [Type.CLUSTER, Type.ENDPOINTS, Type.TABLE]),
+        ("routes", [Type.ROUTE_CONFIG]),
+        ("backends", [Type.CLUSTER, Type.ENDPOINTS, Type.ROUTE_CONFIG]),
         ("listeners", [Type.LISTENER, Type.SECRET]),
     ],
 )

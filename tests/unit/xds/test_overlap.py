@@ -6,10 +6,11 @@ import random
 import pytest
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.httproute import Match, PathMatch, ValueMatch
-from holdshort.xds.core import matching, overlap
+from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
+from holdshort.xds.core import matching
 from holdshort.xds.core.matching import Request
-from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.rollout import overlap
+from holdshort.xds.core.rollout.route_plan import Entry
 
 PATHS = ["/", "/a", "/a/", "/a/b", "/ab"]
 REQUESTS = [

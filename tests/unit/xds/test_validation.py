@@ -8,10 +8,10 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from holdshort.contracts.kinds.base import Site
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import Parsed
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.problems import InvalidError
-from holdshort.intake.core.admission import admit
-from holdshort.intake.core.reading import Source
 from tests.support.documents import gateway, listener, route, rule, secret
 
 PREFIX = {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/x"}
@@ -21,7 +21,7 @@ TLS = {"certificateRefs": [{"name": "a"}]}
 
 def refused_fields(document):
     with pytest.raises(InvalidError) as refusal:
-        admit(Source(document), Site())
+        admit(Parsed(document), AdmissionConfig())
     return [problem.field for problem in refusal.value.problems]
 
 
@@ -107,13 +107,13 @@ def test_a_key_that_envoy_cannot_use_is_refused(key, password, complaint):
         "tls.key": key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, lock).decode(),
     }
     with pytest.raises(InvalidError, match=complaint):
-        admit(Source(secret("a", **values)), Site())
+        admit(Parsed(secret("a", **values)), AdmissionConfig())
 
 
 def test_pem_that_only_a_lenient_reader_takes_is_refused():
     authority = trustme.CA()
     chain, key = authority.cert_pem.bytes().decode(), authority.private_key_pem.bytes().decode()
     for fine in (chain, f"subject=a\n{chain}\n{chain}".replace("\n", "\r\n"), chain.strip()):
-        admit(Source(secret("a", **{"tls.crt": fine, "tls.key": key})), Site())
+        admit(Parsed(secret("a", **{"tls.crt": fine, "tls.key": key})), AdmissionConfig())
     for torn in (chain + chain[:200], textwrap.indent(chain, "  "), chain.replace("\n", " ")):
         assert refused_fields(secret("a", **{"tls.crt": torn, "tls.key": key})) == ["data.tls.crt"]

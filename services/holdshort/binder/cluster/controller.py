@@ -47,7 +47,7 @@ class ClusterBinder:
         self._settings = settings
         self._results = results
         self._health = health
-        self._queue = KeyQueue("cluster-bindings", self._look_at, REQUESTS_AT_ONCE)
+        self._queue = KeyQueue("cluster-bindings", self._reconcile, REQUESTS_AT_ONCE)
         self._client = Api(credentials)
         self._cache = Cache(self._client, settings, self._queue.add)
         self._discovery = Discovery(self._client)
@@ -162,7 +162,7 @@ class ClusterBinder:
         stamp = self._mappings.within("").get(workloads.full_name)
         return msgspec.json.decode(stamp.body, type=Object) if stamp else None
 
-    async def _look_at(self, key: Key) -> None:
+    async def _reconcile(self, key: Key) -> None:
         stream = self._bindings.get(key.namespace) or self._bindings.get("")
         if stream and not stream.loaded:
             return

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from holdshort.admission.documents import Admitted
 from holdshort.cli.data import checking, conditions, files, pruning, snapshot, stored, warnings
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.terminal import (
@@ -28,7 +29,6 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
 from holdshort.contracts.kinds.catalog import BATCHED, BATCHED_TOKENS, KINDS, display_name
 from holdshort.contracts.reasons.xds import XdsReason
-from holdshort.intake.core.admission import Admitted
 from holdshort.runtime import telemetry
 from holdshort.runtime.settings import CommonSettings
 

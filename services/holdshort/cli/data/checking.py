@@ -1,13 +1,13 @@
 """`holdshort check`"""
 
+from holdshort.admission.documents import Admitted
 from holdshort.cli.data import files, warnings
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.terminal import plural, say, say_json
-from holdshort.contracts.kinds.base import Site
-from holdshort.intake.core.admission import Admitted
+from holdshort.contracts.kinds.base import AdmissionConfig
 
 
-def check(paths: list[str], site: Site, output: Format) -> int:
+def check(paths: list[str], site: AdmissionConfig, output: Format) -> int:
     reading = files.admit_all(paths, site)
     report(reading, output)
     return 1 if reading.mistakes else 0

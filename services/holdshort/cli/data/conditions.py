@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Sequence
 
+from holdshort.admission.events import conflict
 from holdshort.cli.data import snapshot, stored
 from holdshort.cli.data.terminal import complain, resource_name
 from holdshort.contracts import tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import Unread
-from holdshort.intake.core.events import conflict
 from holdshort.runtime.errors import UsageError
 from holdshort.runtime.settings import CommonSettings
 

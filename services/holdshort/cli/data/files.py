@@ -9,12 +9,12 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from holdshort.admission.documents import Admitted, admit, identify
+from holdshort.admission.parsing import Parsed, read_documents
 from holdshort.cli.data.terminal import complain, counting
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.problems import InvalidError, Problem
-from holdshort.intake.core.admission import Admitted, admit, identify
-from holdshort.intake.core.reading import Source, read_documents
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Reading(Generic[T]):
             complain(str(mistake))
 
 
-def read(paths: Iterable[str], judge: Callable[[Source, str], T]) -> Reading[T]:
+def read(paths: Iterable[str], judge: Callable[[Parsed, str], T]) -> Reading[T]:
     """`judge` gets each document with its file's name, and may raise InvalidError."""
     reading = Reading[T]()
     paths = list(paths)
@@ -67,7 +67,7 @@ def read(paths: Iterable[str], judge: Callable[[Source, str], T]) -> Reading[T]:
                     reading.mistakes.append(Mistake(label, None, None, message))
                     return reading
         except InvalidError as error:
-            reading.mistakes += _placed(error, label, Source(None))
+            reading.mistakes += _placed(error, label, Parsed(None))
         except OSError as error:
             reading.mistakes.append(Mistake(label, None, None, error.strerror or str(error)))
     if not (reading.found or reading.mistakes):
@@ -76,11 +76,11 @@ def read(paths: Iterable[str], judge: Callable[[Source, str], T]) -> Reading[T]:
     return reading
 
 
-def admit_all(paths: Iterable[str], site: Site) -> Reading[Admitted]:
+def admit_all(paths: Iterable[str], site: AdmissionConfig) -> Reading[Admitted]:
     """Validates as intake does. Two documents for one resource are a mistake."""
     first: dict[Key, tuple[Admitted, str]] = {}
 
-    def judge(source: Source, file: str) -> Admitted:
+    def judge(source: Parsed, file: str) -> Admitted:
         admitted = admit(source, site)
         place = f"{file}:{source.line_of(()) or 1}"
         earlier, earlier_place = first.setdefault(admitted.key, (admitted, place))
@@ -96,7 +96,7 @@ def admit_all(paths: Iterable[str], site: Site) -> Reading[Admitted]:
 def identify_all(paths: Iterable[str]) -> Reading[Key]:
     """Reads only kinds and names, so that a broken document still names its resource."""
 
-    def judge(source: Source, _: str) -> Key:
+    def judge(source: Parsed, _: str) -> Key:
         source.require_sound()  # a repeated key may hide a second resource
         return identify(source)[0]
 
@@ -138,7 +138,7 @@ def _content(name: str) -> bytes:
     return content
 
 
-def _placed(error: InvalidError, file: str, source: Source) -> list[Mistake]:
+def _placed(error: InvalidError, file: str, source: Parsed) -> list[Mistake]:
     return [
         Mistake(file, p.line or source.line_of(p.path), p.field or None, p.message)
         for p in error.problems

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import msgspec
 
+from holdshort.admission.documents import Admitted
 from holdshort.cli.data.snapshot import Document, Snapshot
 from holdshort.cli.data.terminal import complain, resource_name
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector, Requirement
-from holdshort.intake.core.admission import Admitted
 from holdshort.runtime.errors import UsageError
 
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*+"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import typer
 
+from holdshort.admission.validation import suggestion
 from holdshort.cli.data import files
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key, is_token
 from holdshort.contracts.kinds.catalog import KINDS
-from holdshort.intake.core.shape import suggestion
 from holdshort.runtime.errors import UsageError
 
 _PLURALS = (("", ""), ("s", ""), ("es", ""), ("ies", "y"))

@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
+from holdshort.admission.batches import Batches, Due
+from holdshort.admission.documents import Admitted
+from holdshort.admission.events import admit_event
 from holdshort.cli.data import stored
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Accepted, Checkpoint
-from holdshort.intake.core.admission import Admitted
-from holdshort.intake.core.batches import Batches, Due
-from holdshort.intake.core.events import judge
 from holdshort.runtime import consumer
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.jetstream import Entry
@@ -43,14 +43,14 @@ class Snapshot:
         document = msgspec.json.decode(admitted.document)
         self.accepted[admitted.key] = Accepted(admitted.kind.name, revision, created, 0, document)
 
-    def take(self, due: Due, site: Site) -> None:
+    def take(self, due: Due, site: AdmissionConfig) -> None:
         key, event, refusal, _ = due
         self.rejected.discard(key)
         if refusal:
             self.rejected.add(key)
             return
         try:
-            admitted = judge(key, event.data, event.headers, self.revision(key), site)
+            admitted = admit_event(key, event.data, event.headers, self.revision(key), site)
         except InvalidError:
             self.rejected.add(key)
             return
@@ -65,7 +65,9 @@ def same(first: object, second: object) -> bool:
     return msgspec.json.encode(first, order="sorted") == msgspec.json.encode(second, order="sorted")
 
 
-async def take(connection: Connection, site: Site, keys: Collection[Key] = ()) -> Snapshot:
+async def take(
+    connection: Connection, site: AdmissionConfig, keys: Collection[Key] = ()
+) -> Snapshot:
     """Of these resources, or of all."""
     # In this order, as an event leaves the log only after its outcome is stored.
     wanted, reached = set(keys), await checkpoint(connection)

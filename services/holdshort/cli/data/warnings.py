@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
+from holdshort.admission.documents import Admitted
+from holdshort.admission.enforcement import unenforced
 from holdshort.cli.data.terminal import complain
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.httproute import HTTPRoute
-from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.kinds.kuma import Policy
-from holdshort.contracts.kinds.kuma_checks import POLICIES
+from holdshort.contracts.kinds.kuma.checks import POLICIES
 from holdshort.contracts.reasons.intake import IntakeReason
-from holdshort.intake.core.admission import Admitted
-from holdshort.intake.core.enforcement import unenforced
 from holdshort.rules_compiler.core.verdicts import never_carried_out
 from holdshort.xds.core.edge_headers import futile_matches
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from holdshort.admission.documents import Admitted
 from holdshort.cli.data import changing, checking, files, snapshot, stored
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.terminal import complain, plural, resource_name, say, some_of
@@ -15,20 +16,19 @@ from holdshort.contracts.components import Component
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.kinds.core import SECRET
-from holdshort.contracts.kinds.gateway import GATEWAY, Gateway
-from holdshort.contracts.kinds.httproute import HTTPRoute
-from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
-from holdshort.contracts.records import Checkpoint, Mark, Recovery, Unread
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.records import Checkpoint, Recovery, Unread, Watermark
 from holdshort.contracts.streams import LOG, Table
-from holdshort.intake.core.admission import Admitted
 from holdshort.runtime import consumer, jetstream, store_guard
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.settings import CommonSettings
-from holdshort.xds.core import certificates
+from holdshort.xds.core.resolve import certificates
 
 _LOOK_SECONDS = 0.1
 
-_Marks = Table[str, Mark] | Table[str, Checkpoint]
+_Marks = Table[str, Watermark] | Table[str, Checkpoint]
 
 
 def restore(settings: CommonSettings, paths: list[str], seconds: float, force: bool) -> int:
@@ -136,4 +136,4 @@ async def _reaches(connection: Connection, table: _Marks, revision: int, deadlin
 
 async def _mark(connection: Connection, table: _Marks) -> int:
     entry = await jetstream.last(connection, table.stream, table.subject(tables.LATEST))
-    return msgspec.json.decode(entry.data, type=Mark).revision if entry and entry.data else 0
+    return msgspec.json.decode(entry.data, type=Watermark).revision if entry and entry.data else 0

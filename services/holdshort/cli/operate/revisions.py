@@ -8,6 +8,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from holdshort.admission import events
+from holdshort.admission.batches import batch_of
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import Parsed
 from holdshort.cli.data import changing, selection, snapshot, stored
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.getting import say_yaml
@@ -15,19 +19,14 @@ from holdshort.cli.data.snapshot import Document, same
 from holdshort.cli.data.terminal import complain, resource_name, say_json, say_table, some_of
 from holdshort.cli.operate.differences import differences
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Accepted
-from holdshort.contracts.streams import LOG, MIB
+from holdshort.contracts.streams import HISTORY_BYTES, LOG, MIB
 from holdshort.contracts.subjects import COMMIT_HEADER
 from holdshort.contracts.timestamps import timestamp
-from holdshort.intake.core import events
-from holdshort.intake.core.admission import admit
-from holdshort.intake.core.batches import batch_of
-from holdshort.intake.core.reading import Source
-from holdshort.intake.trimming import HISTORY_BYTES
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import UsageError
@@ -80,7 +79,7 @@ def rollback(settings: CommonSettings, key: Key, to: int | None, options: changi
     if (document := _document(key, revisions, to)) is None:
         return 1
     try:
-        admitted = admit(Source(document), settings.site, key)
+        admitted = admit(Parsed(document), settings.site, key)
     except InvalidError as error:
         complain(f"revision {to} is no longer valid: {error}")
         return 1
@@ -136,7 +135,7 @@ def replay(
     key: Key,
     log: list[Entry],
     current: Accepted[Document] | None,
-    site: Site,
+    site: AdmissionConfig,
     uncommitted: Collection[str],
 ) -> Iterator[Revision]:
     """Judges each event again, as intake did."""
@@ -153,7 +152,7 @@ def replay(
         try:
             expected = events.condition(event.headers) or 0
             before = expected if accepted is None or is_current else accepted
-            admitted = events.judge(key, event.data, event.headers, before, site)
+            admitted = events.admit_event(key, event.data, event.headers, before, site)
         except InvalidError as error:
             yield Revision(number, at, "rejected", message=str(error))
             continue

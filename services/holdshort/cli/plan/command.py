@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from holdshort.admission.documents import Admitted
 from holdshort.cli.data import checking, files, pruning, snapshot, stored, warnings
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.snapshot import Records, Snapshot
@@ -18,8 +19,7 @@ from holdshort.contracts import subjects
 from holdshort.contracts.explanation import Explanation, Question
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
-from holdshort.contracts.kinds.gateway import GATEWAY
-from holdshort.intake.core.admission import Admitted
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.settings import CommonSettings
 

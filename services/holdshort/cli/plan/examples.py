@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from holdshort.contracts import regex
-from holdshort.contracts.kinds.httproute import Match, PathMatch, ValueMatch
+from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
 from holdshort.xds.core import matching
 from holdshort.xds.core.matching import Request
 

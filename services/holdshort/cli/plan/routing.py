@@ -8,23 +8,25 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from holdshort.admission.enforcement import may_be_unenforced, unenforced
 from holdshort.cli.data.snapshot import Records
 from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds import core, gateway
+from holdshort.contracts.kinds import core
 from holdshort.contracts.kinds.catalog import KINDS
-from holdshort.contracts.kinds.httproute import BackendRef, HTTPRoute, Rule
-from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
-from holdshort.contracts.kinds.httproute_filters import Redirect
-from holdshort.intake.core.enforcement import may_be_unenforced, unenforced
-from holdshort.xds.core import backends, overlap
-from holdshort.xds.core.attachment import Socket
-from holdshort.xds.core.changes import Changes
-from holdshort.xds.core.inputs import Inputs
+from holdshort.contracts.kinds.gateway_api import gateway
+from holdshort.contracts.kinds.gateway_api.filters import Redirect
+from holdshort.contracts.kinds.gateway_api.httproute import BackendRef, HTTPRoute, Rule
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.xds.core.matching import ANY_HOST, Request
-from holdshort.xds.core.planner import Planner
-from holdshort.xds.core.route_plan import Entry
-from holdshort.xds.core.unenforced import unenforced_on
+from holdshort.xds.core.resolve import backends
+from holdshort.xds.core.resolve.attachment import Socket
+from holdshort.xds.core.resolve.inputs import Inputs
+from holdshort.xds.core.resolve.unenforced import unenforced_on
+from holdshort.xds.core.rollout import overlap
+from holdshort.xds.core.rollout.changes import Changes
+from holdshort.xds.core.rollout.planner import Planner
+from holdshort.xds.core.rollout.route_plan import Entry
 
 
 class Outcome(Struct, frozen=True):

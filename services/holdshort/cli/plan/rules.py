@@ -10,9 +10,9 @@ from msgspec import Struct
 from holdshort.cli.data.snapshot import Records
 from holdshort.cli.operate.differences import Difference, differences
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
+from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.rules_compiler.core import confs
-from holdshort.rules_compiler.core.book import Book, ProxyClass, implied_documents
+from holdshort.rules_compiler.core.policy_index import PolicyIndex, ProxyClass, implied_documents
 from holdshort.rules_compiler.core.resources import VIEWS
 from holdshort.rules_compiler.core.selectors import DestinationSelector
 
@@ -31,7 +31,7 @@ class RuleChange(Struct, frozen=True):
 
 
 class _Side(NamedTuple):
-    book: Book
+    book: PolicyIndex
     mesh: str
     proxies: ProxyClass
 
@@ -45,7 +45,7 @@ class _Side(NamedTuple):
 
 
 def compare(
-    before: Records, after: Records, changed: set[Key], site: Site, default_gateway: Key
+    before: Records, after: Records, changed: set[Key], site: AdmissionConfig, default_gateway: Key
 ) -> list[RuleChange]:
     if not any(key.kind in VIEWS for key in changed):
         return []
@@ -89,15 +89,15 @@ def _changes(
     return iter(alike.values())
 
 
-def _book(records: Records, site: Site, default_gateway: Key) -> Book:
-    book = Book(site, implied_documents(default_gateway))
+def _book(records: Records, site: AdmissionConfig, default_gateway: Key) -> PolicyIndex:
+    book = PolicyIndex(site, implied_documents(default_gateway))
     for key, record in records.items():
         if key.kind in VIEWS:
             book.put(key, record.document)
     return book
 
 
-def _proxies(old: Book, new: Book) -> dict[tuple[_Side, _Side], list[str]]:
+def _proxies(old: PolicyIndex, new: PolicyIndex) -> dict[tuple[_Side, _Side], list[str]]:
     """Those that exist before and after, grouped so that each group is worked out once."""
     groups = defaultdict(list)
     for key in old.proxies.members.keys() & new.proxies.members.keys():
@@ -109,7 +109,7 @@ def _proxies(old: Book, new: Book) -> dict[tuple[_Side, _Side], list[str]]:
 
 
 def _destinations(
-    old: Book, new: Book
+    old: PolicyIndex, new: PolicyIndex
 ) -> dict[str, dict[tuple[_Selectors, _Selectors], list[str]]]:
     """By mesh, and by the selectors that aim at them. A port is named if it stands apart."""
     groups: dict[str, Any] = defaultdict(lambda: defaultdict(list))

@@ -8,10 +8,12 @@ from msgspec import Struct
 
 from holdshort.cli.plan import examples
 from holdshort.cli.plan.routing import Outcome, Routing, Table
-from holdshort.contracts.kinds.httproute import Match
-from holdshort.xds.core import matching, overlap, rivals
+from holdshort.contracts.kinds.gateway_api.httproute import Match
+from holdshort.xds.core import matching
+from holdshort.xds.core.explain import near_misses
 from holdshort.xds.core.matching import Request
-from holdshort.xds.core.route_plan import Entry
+from holdshort.xds.core.rollout import overlap
+from holdshort.xds.core.rollout.route_plan import Entry
 
 
 class Shift(Struct, frozen=True):
@@ -91,7 +93,7 @@ class _Host:
             for request in examples.shared_requests(matches[0], matches[-1]):
                 yield from self._try(request)
             if was and now and self._may_expose(was, now):
-                both = dict.fromkeys(rivals.describe(entry.match) for entry in (was, now))
+                both = dict.fromkeys(near_misses.describe(entry.match) for entry in (was, now))
                 what = f"{self.origin}: any that match {' and '.join(both)}"
                 yield self._shift(what, was, now, certain=False)
 

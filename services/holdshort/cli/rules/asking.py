@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
+from holdshort.admission.validation import suggestion
 from holdshort.cli.data.commands import Format
 from holdshort.cli.data.terminal import complain, say, say_json, say_table
 from holdshort.cli.rules.sources import Answerer, Ask
-from holdshort.intake.core.shape import suggestion
 from holdshort.rules_compiler.core.resources import POLICY_TYPES
 from holdshort.runtime.errors import UsageError
 

@@ -7,15 +7,15 @@ from typing import Any
 import msgspec
 import typer
 
+from holdshort.admission.parsing import Parsed
+from holdshort.admission.validation import validate
 from holdshort.cli.data import files, stored
 from holdshort.contracts import subjects
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.kuma import KumaDocument
 from holdshort.contracts.problems import InvalidError, Problem
-from holdshort.intake.core.reading import Source
-from holdshort.intake.core.shape import fit
 from holdshort.rules_compiler.core import queries
-from holdshort.rules_compiler.core.book import Book, implied_documents
+from holdshort.rules_compiler.core.policy_index import PolicyIndex, implied_documents
 from holdshort.rules_compiler.core.resources import VIEWS
 from holdshort.runtime.errors import RefusedError
 from holdshort.runtime.settings import CommonSettings
@@ -51,13 +51,13 @@ def from_files(paths: list[str], settings: CommonSettings, as_stored: bool) -> A
     return contextlib.nullcontext(ask)
 
 
-def read_book(paths: list[str], settings: CommonSettings, as_stored: bool) -> Book:
+def read_book(paths: list[str], settings: CommonSettings, as_stored: bool) -> PolicyIndex:
     reading: files.Reading[Any]
     if as_stored:
-        book, reading = Book(None), files.read(paths, _as_stored)
+        book, reading = PolicyIndex(None), files.read(paths, _as_stored)
         documents = [found for found in reading.found if found]
     else:
-        book = Book(settings.site, implied_documents(settings.default_gateway))
+        book = PolicyIndex(settings.site, implied_documents(settings.default_gateway))
         reading = files.admit_all(paths, settings.site)
         relevant = (one for one in reading.found if one.key.kind in VIEWS)
         documents = [(one.key, msgspec.json.decode(one.document)) for one in relevant]
@@ -69,10 +69,10 @@ def read_book(paths: list[str], settings: CommonSettings, as_stored: bool) -> Bo
     return book
 
 
-def _as_stored(source: Source, _: str) -> tuple[Key, Any] | None:
+def _as_stored(source: Parsed, _: str) -> tuple[Key, Any] | None:
     """None for a kind that has no bearing on rules."""
     source.require_sound()
-    head = fit(source, KumaDocument)
+    head = validate(source, KumaDocument)
     kind = (head.kind or head.type).lower()
     if not kind:
         raise InvalidError(Problem((), "needs a type, or a kind"))
@@ -81,7 +81,7 @@ def _as_stored(source: Source, _: str) -> tuple[Key, Any] | None:
     match source.value:
         case {"networking": dict() as network} | {"spec": {"networking": dict() as network}}:
             network.pop("outbound", None)  # no answer depends on them, and Kuma allows more there
-    fit(source, VIEWS[kind])
+    validate(source, VIEWS[kind])
     name = head.name if head.is_universal else head.metadata.name
     scope = CLUSTER_SCOPE if kind == "mesh" else head.namespace or head.mesh_name
     return Key(kind, scope, name), source.value

@@ -20,7 +20,7 @@ from holdshort.contracts.health import (
     clip,
     component_key,
 )
-from holdshort.contracts.keys import MAX_KEY_LENGTH, Claim, Instance, Key
+from holdshort.contracts.keys import MAX_KEY_LENGTH, Instance, Key, ReportKey
 from holdshort.health_aggregator.core.causes import Judgement, Lookup, is_component, judge
 from holdshort.health_aggregator.core.folding import Finding, Word, fold
 from holdshort.health_aggregator.core.roster import Roster
@@ -63,7 +63,7 @@ class Resources:
 
     # Changes
 
-    def hear(self, claim: Claim, said: Readiness, trace: Trace = None) -> None:
+    def hear(self, claim: ReportKey, said: Readiness, trace: Trace = None) -> None:
         if said.state is State.GONE:
             self.retract(claim, said, trace)
             return
@@ -81,7 +81,7 @@ class Resources:
         words = [held for held in record.words if held.speaker != speaker]
         self._rewrite(record, sorted([*words, word], key=lambda held: held.speaker), trace)
 
-    def is_late(self, claim: Claim, said: Readiness) -> bool:
+    def is_late(self, claim: ReportKey, said: Readiness) -> bool:
         """Whether the speaker has already spoken of the accepted revision, and this is older."""
         record = self.records.get(claim.resource)
         if record is None or said.owner or not said.revision:
@@ -92,7 +92,9 @@ class Resources:
             for word in record.words
         )
 
-    def retract(self, claim: Claim, farewell: Readiness | None = None, trace: Trace = None) -> None:
+    def retract(
+        self, claim: ReportKey, farewell: Readiness | None = None, trace: Trace = None
+    ) -> None:
         key = claim.resource
         if farewell and farewell.owner and farewell.revision:
             self._graves.pop(key, None)
@@ -105,7 +107,7 @@ class Resources:
 
     def forget(self, instance: Instance) -> None:
         for key in self.spoken_of(instance):
-            self.retract(Claim(instance, key))
+            self.retract(ReportKey(instance, key))
         self._speakers.pop(instance, None)
 
     def touch(self, start: Key, trace: Trace = None) -> None:

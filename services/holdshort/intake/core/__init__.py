@@ -1,1 +1,1 @@
-"""Reads and judges documents. No I/O: the commands use it too."""
+"""What intake remembers of resources and rejections. It does no I/O."""

@@ -12,22 +12,22 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from holdshort.admission.parsing import read_documents
+from holdshort.admission.validation import is_typo
 from holdshort.contracts import regex
 from holdshort.contracts.kinds.base import Name, NamespaceName, Port
-from holdshort.contracts.kinds.gateway import Hostname
-from holdshort.contracts.kinds.httproute import (
+from holdshort.contracts.kinds.gateway_api.filters import Filter, HeaderName, Method
+from holdshort.contracts.kinds.gateway_api.gateway import Hostname
+from holdshort.contracts.kinds.gateway_api.httproute import (
     HTTPRouteSpec,
     Match,
     ParentRef,
     PathMatch,
     ValueMatch,
 )
-from holdshort.contracts.kinds.httproute_checks import MAX_MATCHES, check_match
-from holdshort.contracts.kinds.httproute_filters import Filter, HeaderName, Method
+from holdshort.contracts.kinds.gateway_api.httproute_checks import MAX_MATCHES, check_match
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
-from holdshort.intake.core.reading import read_documents
-from holdshort.intake.core.shape import is_slip
 
 T = TypeVar("T")
 
@@ -131,7 +131,7 @@ def _field(mapping: object, name: str) -> Any:
         return None
     if name in mapping:
         return mapping[name]
-    near = (key for key in itertools.islice(mapping, _MOST_FIELDS) if is_slip(key, name))
+    near = (key for key in itertools.islice(mapping, _MOST_FIELDS) if is_typo(key, name))
     return mapping.get(next(near, None))
 
 
@@ -166,7 +166,7 @@ def _hosts(holders: Iterable[object]) -> Iterator[str]:
     """What stands under `hostnames`, `hosts` and the like, wherever that was put."""
     for holder in holders:
         for name in itertools.islice(holder, _MOST_FIELDS) if isinstance(holder, dict) else ():
-            if name.lower().startswith("host") or is_slip(name, "hostnames"):
+            if name.lower().startswith("host") or is_typo(name, "hostnames"):
                 for given in _items(holder, name, MAX_CLOSED_NAMES):
                     yield from str(given)[:1024].replace(",", " ").split()
 

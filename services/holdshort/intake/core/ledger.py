@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from msgspec import Raw
 from msgspec.structs import replace
 
+from holdshort.admission.documents import Admitted
+from holdshort.admission.enforcement import unenforced
+from holdshort.admission.events import is_malformed
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import KINDS, display_name
-from holdshort.contracts.kinds.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.records import Accepted, Closure, Rejection, Unenforced, Unread
 from holdshort.intake.core import closures
-from holdshort.intake.core.admission import Admitted
-from holdshort.intake.core.enforcement import unenforced
-from holdshort.intake.core.events import is_malformed
 
 # What a verdict calls a malformed subject. It is no kind, so no command takes it for a resource.
 SUBJECT = "Subject"

@@ -1,7 +1,7 @@
 """The bundles that still decide requests which an accepted change has taken from them."""
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.httproute import Guard
+from holdshort.contracts.kinds.gateway_api.httproute import Guard
 from holdshort.loader.core.usage import Usage
 
 Guards = frozenset[Guard]

@@ -1,7 +1,7 @@
 """What the other loaders serve and cover, and which of them have fallen silent."""
 
 from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.records import Coverage, ServingBundle
 
 
@@ -35,7 +35,7 @@ class Peers:
             del self._heard_at[peer]
         return silent
 
-    def note(self, claim: Claim, record: ServingBundle | None) -> None:
+    def note(self, claim: ReportKey, record: ServingBundle | None) -> None:
         records = self._records.setdefault(claim.resource, {})
         if record:
             records[claim.instance] = record

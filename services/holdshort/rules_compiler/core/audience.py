@@ -3,7 +3,7 @@
 import math
 
 from holdshort.contracts.health import TTL_SECONDS, Report, State
-from holdshort.contracts.keys import Claim, Instance, Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.records import Acknowledged
 from holdshort.rules_compiler.core.index import Groups
 
@@ -32,7 +32,7 @@ class Audience:
             del self._deadlines[instance]
             self._changed.update(self._served_by(instance))
 
-    def set_connected(self, claim: Claim, is_connected: bool) -> None:
+    def set_connected(self, claim: ReportKey, is_connected: bool) -> None:
         change = self._servers.add if is_connected else self._servers.discard
         change(claim.resource, claim.instance)
         self._changed.add(claim.resource)

@@ -5,19 +5,19 @@ from typing import Any
 
 from holdshort.contracts.health import Readiness
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.base import Site
-from holdshort.contracts.kinds.gateway import GATEWAY
-from holdshort.contracts.kinds.kuma_checks import DATAPLANE
+from holdshort.contracts.kinds.base import AdmissionConfig
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
+from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.records import Accepted, Acknowledged
-from holdshort.rules_compiler.core.book import Book, implied_documents
+from holdshort.rules_compiler.core.policy_index import PolicyIndex, implied_documents
 from holdshort.rules_compiler.core.publication import Plan, Publication
 from holdshort.rules_compiler.core.resources import POLICY_TYPES
 from holdshort.rules_compiler.core.verdicts import Verdicts
 
 
 class Compiler:
-    def __init__(self, site: Site, default_gateway: Key) -> None:
-        self.book = Book(site, implied_documents(default_gateway))
+    def __init__(self, site: AdmissionConfig, default_gateway: Key) -> None:
+        self.book = PolicyIndex(site, implied_documents(default_gateway))
         self._publication = Publication(self.book)
         self._verdicts = Verdicts(self.book, self._publication)
         self._default_gateway = default_gateway

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from holdshort.contracts import durations
 from holdshort.contracts.kinds.kuma import ToItem
-from holdshort.contracts.kinds.kuma_confs import CONFS
+from holdshort.contracts.kinds.kuma.confs import CONFS
 
 Conf = dict[str, Any]
 

@@ -15,13 +15,13 @@ import msgspec
 from holdshort.contracts import records
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.core import SERVICE
-from holdshort.contracts.kinds.gateway import GATEWAY
-from holdshort.contracts.kinds.kuma_checks import MESH
-from holdshort.contracts.kinds.kuma_confs import CONFS
-from holdshort.contracts.records import Rules
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
+from holdshort.contracts.kinds.kuma.checks import MESH
+from holdshort.contracts.kinds.kuma.confs import CONFS
+from holdshort.contracts.records import MergedConf
 from holdshort.contracts.tables import ALL_PORTS, RulesKey
-from holdshort.rules_compiler.core.book import Book, Changes, ProxyClass
 from holdshort.rules_compiler.core.index import Groups
+from holdshort.rules_compiler.core.policy_index import Changes, PolicyIndex, ProxyClass
 from holdshort.rules_compiler.core.selectors import DestinationSelector
 
 # What a Gateway wants, in place of a list of destinations.
@@ -32,7 +32,7 @@ _EVERY_SERVICE = SERVICE.key("*", "*")
 class Plan:
     """To be stored in this order, so that no proxy is ever in a class without its rules."""
 
-    rules: dict[RulesKey, Rules] = field(default_factory=dict)
+    rules: dict[RulesKey, MergedConf] = field(default_factory=dict)
     classes: dict[Key, records.ProxyClass | None] = field(default_factory=dict)
     obsolete: set[RulesKey] = field(default_factory=set)
 
@@ -60,7 +60,7 @@ class _Seat(NamedTuple):
 
 
 class Publication:
-    def __init__(self, book: Book) -> None:
+    def __init__(self, book: PolicyIndex) -> None:
         self._book = book
         self._seats: dict[Key, _Seat] = {}
         self._classes: dict[tuple[str, ProxyClass], _Class] = {}
@@ -157,7 +157,9 @@ class Publication:
             if ports:
                 proxy_class.published[destination] = tuple(ports)
 
-    def _by_port(self, proxy_class: _Class, key: Key, mesh_wide: Rules) -> dict[str, Rules]:
+    def _by_port(
+        self, proxy_class: _Class, key: Key, mesh_wide: MergedConf
+    ) -> dict[str, MergedConf]:
         """Only what differs from the answer that a reader would fall back to."""
         if not proxy_class.needs(key):
             return {}
@@ -175,11 +177,11 @@ class Publication:
                 by_port[section] = rules
         return by_port
 
-    def _rules(self, proxy_class: _Class, selectors: Iterable[DestinationSelector]) -> Rules:
+    def _rules(self, proxy_class: _Class, selectors: Iterable[DestinationSelector]) -> MergedConf:
         confs: dict[str, Any] = {}
         for kind in CONFS:
             if entries := self._book.lookup(
                 kind, proxy_class.selectors, proxy_class.mesh, selectors
             ):
                 confs[kind] = self._book.merge(entries)
-        return Rules(confs)
+        return MergedConf(confs)

@@ -8,9 +8,9 @@ from msgspec import Struct
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds import kuma
 from holdshort.rules_compiler.core import confs
-from holdshort.rules_compiler.core.book import Book
 from holdshort.rules_compiler.core.confs import Conf
 from holdshort.rules_compiler.core.entries import Compiled, Entry
+from holdshort.rules_compiler.core.policy_index import PolicyIndex
 from holdshort.rules_compiler.core.resources import POLICY_TYPES, Identity
 from holdshort.rules_compiler.core.selectors import DestinationSelector
 
@@ -54,11 +54,11 @@ class Selection(Struct, frozen=True):
     count: int
 
 
-def respond(book: Book, query: bytes) -> Answer | Selection:
+def respond(book: PolicyIndex, query: bytes) -> Answer | Selection:
     return answer(book, msgspec.json.decode(query, type=Query))
 
 
-def answer(book: Book, query: Query) -> Answer | Selection:
+def answer(book: PolicyIndex, query: Query) -> Answer | Selection:
     """Raises ValueError with a message for the asker."""
     if query.policy_type not in POLICY_TYPES.values():
         raise ValueError(f"policy_type must be one of {', '.join(sorted(POLICY_TYPES.values()))}")
@@ -71,7 +71,7 @@ def answer(book: Book, query: Query) -> Answer | Selection:
     return Selection(names[:MAX_LISTED_PROXIES], len(names))
 
 
-def _for_proxy(book: Book, query: Query, key: Key) -> Answer:
+def _for_proxy(book: PolicyIndex, query: Query, key: Key) -> Answer:
     proxy, kind = book.proxies.members[key], query.policy_type
     if proxy.gateway == "BUILTIN":
         raise ValueError(kuma.NO_BUILTIN_GATEWAYS)
@@ -94,7 +94,7 @@ def _for_proxy(book: Book, query: Query, key: Key) -> Answer:
     )
 
 
-def _entries(book: Book, query: Query, key: Key) -> tuple[Entry, ...]:
+def _entries(book: PolicyIndex, query: Query, key: Key) -> tuple[Entry, ...]:
     mesh, proxies = book.proxies.members[key].mesh, book.proxies.classes[key]
 
     def lookup(target: Target | None) -> tuple[Entry, ...]:
@@ -113,7 +113,7 @@ def _entries(book: Book, query: Query, key: Key) -> tuple[Entry, ...]:
     return lookup(query.destination)
 
 
-def _identity(book: Book, target: Target, mesh: str) -> Identity:
+def _identity(book: PolicyIndex, target: Target, mesh: str) -> Identity:
     """A target without a zone that is not global is taken to be of this zone."""
     identity = Identity(
         target.kind, mesh, target.zone or "", target.namespace or "", target.name or ""
@@ -123,7 +123,7 @@ def _identity(book: Book, target: Target, mesh: str) -> Identity:
     return identity
 
 
-def _doubt(book: Book, target: Target | None, mesh: str) -> str | None:
+def _doubt(book: PolicyIndex, target: Target | None, mesh: str) -> str | None:
     """Kuma falls back in silence, which would hide a misspelt name."""
     if target is None or target.kind == "Mesh":
         return None
@@ -136,14 +136,14 @@ def _doubt(book: Book, target: Target | None, mesh: str) -> str | None:
     return f"its ports are {', '.join(sections)}, so this is the whole service's conf"
 
 
-def _find_proxy(book: Book, name: str, mesh: str | None) -> Key:
+def _find_proxy(book: PolicyIndex, name: str, mesh: str | None) -> Key:
     keys = _keys(book, ("dataplane", "gateway"), name)
     proxies = {key: one for key in keys if (one := book.proxies.members.get(key))}
     names = {key: one.name for key, one in proxies.items() if mesh in (None, one.mesh)}
     return _only(names, "proxy", name)
 
 
-def _find_policy(book: Book, query: Query) -> Compiled:
+def _find_policy(book: PolicyIndex, query: Query) -> Compiled:
     name = query.policy or ""
     keys = _keys(book, (query.policy_type.lower(),), name)
     policies = {key: one for key in keys if (one := book.policies.get(key))}
@@ -153,7 +153,7 @@ def _find_policy(book: Book, query: Query) -> Compiled:
     return policies[_only(names, query.policy_type, name)]
 
 
-def _keys(book: Book, kinds: tuple[str, ...], stored_name: str) -> set[Key]:
+def _keys(book: PolicyIndex, kinds: tuple[str, ...], stored_name: str) -> set[Key]:
     """Where a resource of that stored name may be: in a mesh, or in the name's namespace."""
     name, _, namespace = stored_name.rpartition(".")
     places = {(namespace, name), *((mesh, stored_name) for mesh in book.meshes)}

@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from holdshort.contracts.kinds import kuma, kuma_checks
-from holdshort.contracts.kinds.base import Document, Site
+from holdshort.contracts.kinds import kuma
+from holdshort.contracts.kinds.base import AdmissionConfig, Document
 from holdshort.contracts.kinds.core import SERVICE, Service
-from holdshort.contracts.kinds.gateway import GATEWAY
-from holdshort.contracts.kinds.kuma import KumaDocument
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
+from holdshort.contracts.kinds.kuma import KumaDocument, checks
 
 Labels = Mapping[str, str]
 
-POLICY_TYPES = {kind.token: kind.name for kind in kuma_checks.POLICIES}
+POLICY_TYPES = {kind.token: kind.name for kind in checks.POLICIES}
 
 # How much of each kind's document is read, by the kind's token.
 VIEWS: dict[str, type[Struct]] = {
-    kuma_checks.MESH.token: KumaDocument,
-    kuma_checks.DATAPLANE.token: kuma.Dataplane,
+    checks.MESH.token: KumaDocument,
+    checks.DATAPLANE.token: kuma.Dataplane,
     GATEWAY.token: Document,
     SERVICE.token: Service,
-    **{kind.token: kuma.MeshService for kind in kuma_checks.SERVICES},
+    **{kind.token: kuma.MeshService for kind in checks.SERVICES},
     **dict.fromkeys(POLICY_TYPES, kuma.Policy),
 }
 
@@ -84,7 +84,7 @@ class Policy(Resource, frozen=True):
     spec: kuma.PolicySpec
 
 
-def read(token: str, document: Any, site: Site | None) -> Proxy | Destination | Policy:
+def read(token: str, document: Any, site: AdmissionConfig | None) -> Proxy | Destination | Policy:
     """With a site, adds the labels that Kuma adds on admission. Without, takes them as they are."""
     view = msgspec.convert(document, VIEWS[token])
     if isinstance(view, Document):
@@ -106,7 +106,9 @@ def read(token: str, document: Any, site: Site | None) -> Proxy | Destination | 
     return Destination(kind, mesh, name, labels, ports)
 
 
-def _name_and_labels(view: KumaDocument, site: Site | None) -> tuple[str, dict[str, str]]:
+def _name_and_labels(
+    view: KumaDocument, site: AdmissionConfig | None
+) -> tuple[str, dict[str, str]]:
     labels = _shared(view.given_labels)
     name = view.name if view.is_universal else view.metadata.name
     if not view.is_universal:
@@ -128,7 +130,7 @@ def _proxy(
     name: str,
     labels: dict[str, str],
     network: kuma.Networking,
-    site: Site | None,
+    site: AdmissionConfig | None,
 ) -> Proxy:
     tag_sets = [_shared(inbound.tags) for inbound in network.inbound]
     sections = tuple(sys.intern(one.section) for one in (*network.inbound, *network.listeners))
@@ -148,7 +150,7 @@ def _one_copy(service: kuma.ServiceTag) -> kuma.ServiceTag:
     return service
 
 
-def _from_kubernetes(document: Document, site: Site | None) -> Proxy | Destination:
+def _from_kubernetes(document: Document, site: AdmissionConfig | None) -> Proxy | Destination:
     """A Service counts as a MeshService, and a Gateway as a delegated gateway."""
     metadata = document.metadata
     head = KumaDocument(kind=document.kind, metadata=metadata)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import Dependency, Readiness, Role, State, component_key
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.kuma_confs import CONFS
+from holdshort.contracts.kinds.kuma.confs import CONFS
 from holdshort.contracts.reasons.rules import RulesReason
 from holdshort.contracts.records import Acknowledged, Lag
-from holdshort.rules_compiler.core.book import Book
 from holdshort.rules_compiler.core.entries import Compiled
+from holdshort.rules_compiler.core.policy_index import PolicyIndex
 from holdshort.rules_compiler.core.publication import Publication
 from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector
 
@@ -32,7 +32,7 @@ class Verdicts:
     """A revision is in effect once the affected proxies have acknowledged it, and then stays so:
     a proxy that connects later gets its rules with its first configuration."""
 
-    def __init__(self, book: Book, publication: Publication) -> None:
+    def __init__(self, book: PolicyIndex, publication: Publication) -> None:
         self._book = book
         self._publication = publication
         self._in_effect: dict[Key, int] = {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from holdshort.contracts.authz import OUR_HEADERS
-from holdshort.contracts.kinds.httproute import HTTPRoute
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
 
 # Envoy sets these anew, after it has dropped the client's.
 _OWN = ("x-forwarded-for", "x-forwarded-proto")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from holdshort.contracts import regex
-from holdshort.contracts.kinds.httproute import Match, PathMatch, ValueMatch
+from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
 
 ANY_HOST = "*"
 

@@ -107,7 +107,7 @@ class LabelSelector(Strict, frozen=True):
 
 
 @dataclass(frozen=True)
-class Site:
+class AdmissionConfig:
     """What admission needs to know of this installation."""
 
     zone: str = "default"
@@ -115,7 +115,7 @@ class Site:
     producers_by_labels: bool = False
 
 
-def _no_problems(document: Any, site: Site) -> Iterable[Problem]:
+def _no_problems(document: Any, site: AdmissionConfig) -> Iterable[Problem]:
     return ()
 
 
@@ -130,7 +130,7 @@ class Kind:
     group: str
     versions: tuple[str, ...] = ("v1",)
     document: type[Struct] = Document
-    check: Callable[[Any, Site], Iterable[Problem]] = _no_problems
+    check: Callable[[Any, AdmissionConfig], Iterable[Problem]] = _no_problems
     owner: Component = Component.INTAKE
     namespaced: bool = True
     names: object = Name

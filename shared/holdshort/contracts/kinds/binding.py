@@ -9,11 +9,11 @@ from msgspec import Meta
 from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import (
     DNS_NAME,
+    AdmissionConfig,
     Kind,
     KindName,
     LabelSelector,
     LooseName,
-    Site,
     Strict,
     StrictDocument,
 )
@@ -185,11 +185,11 @@ class WorkloadMapping(StrictDocument, frozen=True):
     spec: MappingSpec = MappingSpec()
 
 
-def _check_binding(binding: ServiceBinding, site: Site) -> Iterator[Problem]:
+def _check_binding(binding: ServiceBinding, site: AdmissionConfig) -> Iterator[Problem]:
     return binding.problems()
 
 
-def _check_mapping(mapping: WorkloadMapping, site: Site) -> Iterator[Problem]:
+def _check_mapping(mapping: WorkloadMapping, site: AdmissionConfig) -> Iterator[Problem]:
     versions = [paths.version for paths in mapping.spec.versions]
     for index, version in enumerate(versions):
         if versions.index(version) < index:

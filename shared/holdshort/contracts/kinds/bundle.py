@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from holdshort.contracts import durations
 from holdshort.contracts.components import Component
-from holdshort.contracts.kinds.base import Kind, Name, Site, Strict, StrictDocument
+from holdshort.contracts.kinds.base import AdmissionConfig, Kind, Name, Strict, StrictDocument
 from holdshort.contracts.problems import Problem, check_duration, within
 
 _SHORTEST_INTERVAL = "100ms"
@@ -101,7 +101,7 @@ def _check_source(spec: PolicyBundleSpec) -> Iterator[Problem]:
             )
 
 
-def _check_bundle(bundle: PolicyBundle, site: Site) -> Iterator[Problem]:
+def _check_bundle(bundle: PolicyBundle, site: AdmissionConfig) -> Iterator[Problem]:
     spec = bundle.spec
     yield from within(("spec",), _check_source(spec))
     for field, text in (

@@ -1,7 +1,9 @@
 """All the kinds, and how to find one."""
 
-from holdshort.contracts.kinds import binding, bundle, core, gateway, httproute_checks, kuma_checks
+from holdshort.contracts.kinds import binding, bundle, core
 from holdshort.contracts.kinds.base import Kind, LooseName
+from holdshort.contracts.kinds.gateway_api import gateway, httproute_checks
+from holdshort.contracts.kinds.kuma import checks as kuma_checks
 
 KINDS = {
     kind.token: kind

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from holdshort.contracts import key_pairs
-from holdshort.contracts.kinds.base import DNS_NAME, Document, Kind, Lenient, Port, Site
+from holdshort.contracts.kinds.base import DNS_NAME, AdmissionConfig, Document, Kind, Lenient, Port
 from holdshort.contracts.problems import Problem
 
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
@@ -35,7 +35,7 @@ class Service(Document, frozen=True):
     spec: ServiceSpec
 
 
-def _check_service(service: Service, site: Site) -> Iterator[Problem]:
+def _check_service(service: Service, site: AdmissionConfig) -> Iterator[Problem]:
     spec = service.spec
     host = spec.external_name.removesuffix(".")
     if spec.type == "ExternalName" and not (len(host) <= 253 and re.fullmatch(DNS_NAME, host)):
@@ -70,7 +70,7 @@ class EndpointSlice(Document, frozen=True):
     ports: tuple[EndpointPort, ...] = ()
 
 
-def _check_slice(document: EndpointSlice, site: Site) -> Iterator[Problem]:
+def _check_slice(document: EndpointSlice, site: AdmissionConfig) -> Iterator[Problem]:
     parse = ipaddress.IPv4Address if document.address_type == "IPv4" else ipaddress.IPv6Address
     for index, endpoint in enumerate(document.endpoints):
         for position, address in enumerate(endpoint.addresses):
@@ -99,7 +99,7 @@ def _from_base64(text: str) -> bytes:
     return binascii.a2b_base64("".join(text.split()), strict_mode=True)
 
 
-def _check_secret(secret: Secret, site: Site) -> Iterator[Problem]:
+def _check_secret(secret: Secret, site: AdmissionConfig) -> Iterator[Problem]:
     for field, entries in (("data", secret.data), ("stringData", secret.string_data)):
         for key in entries:
             if not re.fullmatch(r"(?!\.\.|\.\Z)[-._A-Za-z0-9]{1,253}", key):

@@ -1,0 +1,1 @@
+"""The delta ADS protocol: snapshots, subscriptions, ACKs and NACKs."""

@@ -1,0 +1,183 @@
+"""The delta xDS protocol for one proxy's stream: requests in, encoded responses out."""
+
+import itertools
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy.resources import Changes, Resource, ResourceId, Type, salted
+
+_TYPES = {protos.type_url(kind): kind for kind in Type}
+_WHOLESALE = (Type.CLUSTER, Type.SCOPED_ROUTE, Type.LISTENER)
+
+
+@dataclass
+class _Subscription:
+    asked: bool = False
+    names: set[str] = field(default_factory=set)
+    released: dict[str, Resource] = field(default_factory=dict)
+    sent: dict[str, str] = field(default_factory=dict)  # the version it has, or has on the way
+    due: set[str] = field(default_factory=set)
+    singly: set[str] = field(default_factory=set)  # were in a refused response, with others
+    awaited: set[str] = field(default_factory=set)  # need an answer, be it that they are gone
+    owes_answer: bool = False  # Envoy waits for a first response, even an empty one
+    is_open: bool = False
+
+
+class DeltaStream:
+    """A proxy is sent what has been released to it and what it has asked for, and no more."""
+
+    def __init__(self) -> None:
+        self.refusals: dict[ResourceId, str] = {}
+        self._subscriptions = {kind: _Subscription() for kind in Type}
+        self._unanswered: dict[str, list[Resource]] = {}
+        self._nonces = itertools.count(1)
+
+    def receive(self, request: Any) -> None:
+        if (kind := _TYPES.get(request.type_url)) is None:
+            return
+        subscription = self._subscriptions[kind]
+        is_first = not subscription.asked
+        if is_first:
+            subscription.asked = True
+            subscription.sent = dict(request.initial_resource_versions) | subscription.sent
+            subscription.owes_answer = kind in _WHOLESALE
+        for name in request.resource_names_unsubscribe:
+            subscription.names.discard(name)
+            subscription.sent.pop(name, None)
+        for name in request.resource_names_subscribe:
+            subscription.names.add(name)
+            if name not in request.initial_resource_versions:
+                subscription.sent.pop(name, None)
+            if name in subscription.released:
+                subscription.due.add(name)
+        if is_first and kind is Type.ENDPOINTS and not self._subscriptions[Type.CLUSTER].asked:
+            self._finish_warming()
+        answered = self._unanswered.pop(request.response_nonce, None)
+        if answered and request.HasField("error_detail"):
+            self._on_refusal(answered, request.error_detail.message)
+
+    def release(self, kinds: Iterable[Type], changes: Changes) -> None:
+        """Lets the proxy have those of the changes that are of these types."""
+        for kind in kinds:
+            subscription = self._subscriptions[kind]
+            subscription.is_open = True
+            for (its_kind, name), resource in changes.items():
+                if its_kind is kind:
+                    self.refusals.pop((kind, name), None)
+                    subscription.due.add(name)
+                    if resource is None:
+                        subscription.released.pop(name, None)
+                    else:
+                        subscription.released[name] = resource
+
+    def has(self, resource: ResourceId) -> bool:
+        return resource[1] in self._subscriptions[resource[0]].sent
+
+    def strays(self) -> list[ResourceId]:
+        """What the proxy brought from an earlier stream and was never released on this one."""
+        return [
+            (kind, name)
+            for kind in _WHOLESALE
+            for name in self._subscriptions[kind].sent.keys() - self._subscriptions[kind].released
+        ]
+
+    def responses(self) -> Iterator[bytes]:
+        for kind, subscription in self._subscriptions.items():
+            if not (subscription.asked and subscription.is_open):
+                continue
+            resources, removed = self._take_due(kind, subscription)
+            for resource in resources:
+                if resource.name in subscription.singly:
+                    yield self._response(kind, [resource], [])
+            together = [r for r in resources if r.name not in subscription.singly]
+            if together or removed or subscription.owes_answer:
+                yield self._response(kind, together, removed)
+            subscription.singly.clear()
+            subscription.owes_answer = False
+
+    def settled(self, kind: Type, resources: Iterable[Resource]) -> bool:
+        """Whether the proxy has answered for a type, these resources, and all they lead to."""
+        if self._unanswered or not self._subscriptions[kind].asked:
+            return False
+        seen: set[ResourceId] = set()
+        waiting = [resource.id for resource in resources]
+        while waiting:
+            if (key := waiting.pop()) in seen or key in self.refusals:
+                continue
+            seen.add(key)
+            subscription = self._subscriptions[key[0]]
+            if resource := subscription.released.get(key[1]):
+                if subscription.sent.get(key[1]) != resource.version:
+                    return False
+                waiting += resource.leads_to
+        return True
+
+    def _take_due(
+        self, kind: Type, subscription: _Subscription
+    ) -> tuple[list[Resource], list[str]]:
+        resources, removed = [], []
+        for name in sorted(subscription.due):
+            resource = subscription.released.get(name)
+            if resource is None:
+                # The others go when the proxy stops asking for them.
+                if name in subscription.awaited or (
+                    kind in _WHOLESALE and name in subscription.sent
+                ):
+                    subscription.sent.pop(name, None)
+                    removed.append(name)
+            elif subscription.sent.get(name) != resource.version and (
+                kind in _WHOLESALE or name in subscription.names
+            ):
+                subscription.sent[name] = resource.version
+                resources.append(resource)
+                if kind is Type.CLUSTER:
+                    self._send_again(resource.leads_to)
+                elif kind is Type.LISTENER:
+                    scopes = self._subscriptions[Type.SCOPED_ROUTE].released
+                    self._send_again(scope.id for scope in scopes.values())
+        subscription.due.clear()
+        subscription.awaited.clear()
+        return resources, removed
+
+    def _finish_warming(self) -> None:
+        """An earlier stream ended between a cluster and its endpoints. Envoy asks for no clusters
+        until it has an answer for those, and does not say which they are."""
+        subscription = self._subscriptions[Type.ENDPOINTS]
+        subscription.awaited = set(subscription.names)
+        self._send_again((Type.ENDPOINTS, name) for name in subscription.names)
+
+    def _send_again(self, resources: Iterable[ResourceId]) -> None:
+        """A cluster warms until it gets its endpoints, and a listener its scopes. Envoy does
+        not ask for what it has asked for before."""
+        for kind, name in resources:
+            subscription = self._subscriptions[kind]
+            subscription.due.add(name)
+            if subscription.asked:
+                subscription.sent.pop(name, None)
+            else:
+                subscription.sent[name] = "unknown"  # whatever a reconnected proxy goes on to say
+
+    def _response(self, kind: Type, resources: list[Resource], removed: list[str]) -> bytes:
+        nonce = str(next(self._nonces))
+        self._unanswered[nonce] = resources
+        fields = {"type_url": protos.type_url(kind), "nonce": nonce, "removed_resources": removed}
+        rest = protos.encode("service.discovery.v3.DeltaDiscoveryResponse", fields)
+        if kind is Type.SECRET:
+            return b"".join([*(salted(one, secrets.token_hex(8)) for one in resources), rest])
+        return b"".join([*(resource.encoded for resource in resources), rest])
+
+    def _on_refusal(self, resources: list[Resource], message: str) -> None:
+        """A refusal names no resource, so several are sent again one by one."""
+        for resource in resources:
+            subscription = self._subscriptions[resource.type]
+            if subscription.released.get(resource.name) is not resource:
+                continue
+            subscription.sent[resource.name] = "unknown"
+            if len(resources) == 1:
+                self.refusals[resource.id] = message[:1000]
+            else:
+                subscription.due.add(resource.name)
+                subscription.singly.add(resource.name)

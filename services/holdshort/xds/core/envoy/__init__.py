@@ -1,0 +1,1 @@
+"""Stage 3: encodes the IR as Envoy's resources."""

@@ -1,0 +1,174 @@
+"""How Envoy asks a loader for a decision. `contracts.authz` has the protocol.
+
+The filter is on by default and points at a cluster with no endpoints, so a route that says
+nothing answers 503. Public routes turn it off; protected ones point it at their bundle.
+"""
+
+import functools
+
+from msgspec.structs import replace
+
+from holdshort.contracts import authz
+from holdshort.contracts.authz import CheckOptions, Rewritten
+from holdshort.contracts.durations import SECOND
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute, Match, Rule
+from holdshort.xds.core.envoy import protos, shards
+from holdshort.xds.core.envoy.protos import Fields
+from holdshort.xds.core.matching import prefix_of
+from holdshort.xds.core.resolve.backends import Upstream
+
+NOBODY = "authz/nobody"
+
+# Checks pile up at a frozen loader, and are then retried all at once. Envoy's own limits, 1,024
+# checks and three retries, would refuse some that another loader could answer.
+_LIMITS = ("max_connections", "max_pending_requests", "max_requests", "max_retries")
+
+# Fields of the cluster of a bundle's loaders.
+CLUSTER: Fields = {
+    "connect_timeout": protos.duration(SECOND),
+    "circuit_breakers": {"thresholds": [{limit: {"value": 16_384} for limit in _LIMITS}]},
+}
+
+_FILTER = "envoy.filters.http.ext_authz"
+_PACKAGE = "extensions.filters.http.ext_authz.v3"
+_LUA_FILTER = "holdshort.decision"
+_LUA_PACKAGE = "extensions.filters.http.lua.v3"
+_ONE_TRY = (authz.MAX_DECISION_SECONDS + 1) * SECOND
+_TIMEOUT = protos.duration(2 * _ONE_TRY)  # after a frozen loader, the next one gets a whole try
+_EVERY_HEADER = {"patterns": [{"safe_regex": {"regex": ".*"}}]}
+
+# These describe the loader's answer. Copied to the request, its length would corrupt the body.
+_NOT_FOR_THE_BACKEND = (
+    "content-length|transfer-encoding|connection|keep-alive|server|date|x-envoy-.*|"
+    f"{authz.OUR_HEADERS}.*"
+)
+
+_TRY_ANOTHER_LOADER = {
+    "retry_on": "connect-failure,reset,gateway-error",
+    "num_retries": {"value": 2},
+    # Envoy also takes the longest interval as the time-out of each try.
+    "retry_back_off": {
+        "base_interval": protos.duration(SECOND // 200),
+        "max_interval": protos.duration(_ONE_TRY),
+    },
+    "retry_host_predicate": [
+        protos.extension(
+            "envoy.retry_host_predicates.previous_hosts",
+            "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
+            {},
+        )
+    ],
+    "host_selection_retry_max_attempts": 5,
+}
+
+# A chunked or HTTP/2 request need not announce its body in any header that reaches a filter. The
+# loop ends at once only if there is none. Otherwise it waits, and the check goes ahead unmarked.
+_LUA = f"""
+function envoy_on_request(handle)
+  for _ in handle:bodyChunks() do return end
+  handle:streamInfo():dynamicMetadata():set("{_LUA_FILTER}", "bodiless", "yes")
+end
+
+function envoy_on_response(handle)
+  local headers = handle:headers()
+  local status = headers:get("{authz.STATUS_HEADER}")
+  if status then
+    headers:remove("{authz.STATUS_HEADER}")
+    if string.match(status, "^[2-5]%d%d$") then headers:replace(":status", status) end
+  end
+  for index = 0, headers:getNumValues("{authz.RESPONSE_HEADER}") - 1 do
+    local wrapped = headers:getAtIndex("{authz.RESPONSE_HEADER}", index)
+    local name, value = string.match(wrapped, "^([^:%s]+):(.*)$")
+    if name then headers:add(name, value) end
+  end
+  headers:remove("{authz.RESPONSE_HEADER}")
+end
+"""
+
+
+def _server(cluster: str) -> Fields:
+    return {"uri": "http://loader", "cluster": cluster, "timeout": _TIMEOUT}
+
+
+def http_filters() -> list[Fields]:
+    check = {
+        "http_service": {"server_uri": _server(NOBODY)},
+        "status_on_error": {"code": 503},
+        "allowed_headers": _EVERY_HEADER,
+        "disallowed_headers": {
+            "patterns": [{"exact": shards.HEADER}, {"exact": authz.HOPS_HEADER}]
+        },
+        "decoder_header_mutation_rules": {"disallow_expression": {"regex": _NOT_FOR_THE_BACKEND}},
+    }
+    # It has no default script, so only the routes that name this one pay for it.
+    lua = {"source_codes": {_LUA_FILTER: {"inline_string": _LUA}}}
+    return [
+        protos.extension(_LUA_FILTER, f"{_LUA_PACKAGE}.Lua", lua),
+        protos.extension(_FILTER, f"{_PACKAGE}.ExtAuthz", check),
+    ]
+
+
+@functools.cache
+def unchecked() -> Fields:
+    """The `typed_per_filter_config` of a public route."""
+    # Envoy's generic FilterConfig{disabled} is judged before the shard is known, and fails open.
+    return {_FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", {"disabled": True})}
+
+
+def options_of(route: HTTPRoute, rule: Rule, match: Match) -> CheckOptions:
+    options = CheckOptions.from_annotations(route.metadata.annotations)
+    earlier, _ = rule.around_bundle()
+    if (change := next((one.url_rewrite for one in earlier if one.url_rewrite), None)) is None:
+        return options
+    rewritten = Rewritten(change.hostname)
+    if change.path and (prefix := change.path.replace_prefix_match) is not None:
+        rewritten = Rewritten(change.hostname, prefix.rstrip("/"), prefix_of(match.path))
+    elif change.path:
+        rewritten = Rewritten(change.hostname, change.path.replace_full_path or "/")
+    return replace(options, rewritten=rewritten)
+
+
+def checked_by(bundle: Key, options: CheckOptions) -> Fields:
+    """The `typed_per_filter_config` of a protected route."""
+    return _checked_by(bundle, options.to_header(), options.max_body_bytes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _checked_by(bundle: Key, options: str, max_body_bytes: int) -> Fields:
+    # None of these is ever empty: for an empty value Envoy would keep a client's own header.
+    told = {
+        authz.SCHEME_HEADER: "%REQ(X-FORWARDED-PROTO)%",  # an HTTP/2 client chooses its `:scheme`
+        authz.CLIENT_HEADER: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
+        authz.LENGTH_HEADER: "=%REQ(CONTENT-LENGTH)%",
+        authz.BODILESS_HEADER: f"=%DYNAMIC_METADATA({_LUA_FILTER}:bodiless)%",
+        authz.OPTIONS_HEADER: options,
+        authz.CONNECTION_HEADER: (
+            "%PROTOCOL% %DOWNSTREAM_REMOTE_PORT% %DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT% "
+            "%DOWNSTREAM_LOCAL_PORT% %REQUESTED_SERVER_NAME%"
+        ),
+    }
+    settings: Fields = {
+        "http_service": {
+            "server_uri": _server(Upstream(bundle).cluster),
+            "path_prefix": f"/{bundle.namespace}/{bundle.name}",
+            "authorization_request": {
+                "headers_to_add": [{"key": name, "value": value} for name, value in told.items()]
+            },
+            "authorization_response": {
+                "allowed_upstream_headers": _EVERY_HEADER,
+                "allowed_client_headers_on_success": {
+                    "patterns": [{"exact": authz.RESPONSE_HEADER}]
+                },
+            },
+            "retry_policy": _TRY_ANOTHER_LOADER,
+        }
+    }
+    if max_body_bytes:
+        # One byte more shows the loader that there was more. Envoy's own flag can miss that.
+        body = {"max_request_bytes": max_body_bytes + 1, "allow_partial_message": True}
+        settings["with_request_body"] = body
+    return {
+        _FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", {"check_settings": settings}),
+        _LUA_FILTER: protos.packed(f"{_LUA_PACKAGE}.LuaPerRoute", {"name": _LUA_FILTER}),
+    }

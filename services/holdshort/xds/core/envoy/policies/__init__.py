@@ -1,0 +1,98 @@
+"""Kuma's merged confs as Envoy's fields. Kuma's defaults come in here, after the merge.
+
+Confs that are each valid may merge into bounds that cross, which Envoy would refuse. The upper
+bound then gives way.
+"""
+
+from holdshort.contracts.kinds.core import ServicePort
+from holdshort.contracts.kinds.kuma.confs import (
+    CircuitBreaker,
+    HealthCheck,
+    LoadBalancing,
+    Retry,
+    Timeout,
+)
+from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy.policies import balancing, health, retries
+from holdshort.xds.core.envoy.policies.values import Protocol, duration, present, read, wrapped
+from holdshort.xds.core.envoy.protos import Fields
+from holdshort.xds.core.resolve.merged_policies import Confs
+
+__all__ = [
+    "Protocol",
+    "cluster",
+    "connection_manager",
+    "protocol_of",
+    "route_action",
+    "tcp_proxy",
+]
+
+_HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
+_PROTOCOLS = {
+    "http": Protocol.HTTP,
+    "kubernetes.io/ws": Protocol.HTTP,
+    "http2": Protocol.HTTP2,
+    "h2c": Protocol.HTTP2,
+    "kubernetes.io/h2c": Protocol.HTTP2,
+    "grpc": Protocol.GRPC,
+}
+
+
+def protocol_of(port: ServicePort, otherwise: Protocol = Protocol.HTTP) -> Protocol:
+    return _PROTOCOLS.get(port.app_protocol or "", otherwise)
+
+
+def route_action(confs: Confs, protocol: Protocol = Protocol.HTTP) -> Fields:
+    """Fields of a RouteAction. The route's own settings are laid over them."""
+    fields: Fields = {}
+    if timeout := read(confs, Timeout):
+        fields["timeout"] = duration(timeout.http.request_timeout or "15s")
+        fields["idle_timeout"] = duration(timeout.http.stream_idle_timeout or "30m")
+    if retry := read(confs, Retry):
+        fields |= present(retry_policy=retries.policy(retry, protocol))
+    if strategy := read(confs, LoadBalancing):
+        fields["hash_policy"] = balancing.hash_policies(strategy)
+    return fields
+
+
+def connection_manager(confs: Confs) -> Fields:
+    """Fields of an HttpConnectionManager."""
+    timeout = read(confs, Timeout)
+    limit = timeout.http.request_headers_timeout if timeout else None
+    return present(request_headers_timeout=duration(limit))
+
+
+def tcp_proxy(confs: Confs) -> Fields:
+    """Fields of a TcpProxy."""
+    timeout, retry = read(confs, Timeout), read(confs, Retry)
+    return present(
+        idle_timeout=duration(timeout.idle_timeout if timeout else None),
+        max_connect_attempts=wrapped(retry.tcp.max_connect_attempt if retry else None),
+    )
+
+
+def cluster(confs: Confs, protocol: Protocol, host: str) -> Fields:
+    """Fields of a Cluster. `host` is the name that health checks ask for."""
+    timeout = read(confs, Timeout)
+    fields: Fields = {"connect_timeout": duration((timeout and timeout.connection_timeout) or "5s")}
+    if protocol is not Protocol.TCP and (timeout or protocol is not Protocol.HTTP):
+        options = protos.packed(_HTTP_OPTIONS, _http_options(timeout, protocol))
+        fields["typed_extension_protocol_options"] = {f"envoy.{_HTTP_OPTIONS}": options}
+    if strategy := read(confs, LoadBalancing):
+        fields |= balancing.cluster(strategy)
+    breaker, check = read(confs, CircuitBreaker), read(confs, HealthCheck)
+    return fields | health.cluster(breaker, check, protocol, host)
+
+
+def _http_options(timeout: Timeout | None, protocol: Protocol) -> Fields:
+    version = "http_protocol_options" if protocol is Protocol.HTTP else "http2_protocol_options"
+    options: Fields = {"explicit_http_config": {version: {}}}
+    if timeout:
+        # Envoy takes some zeros literally, where Kuma means no limit.
+        longest = duration(timeout.http.max_connection_duration)
+        options["common_http_protocol_options"] = present(
+            idle_timeout=duration(timeout.idle_timeout or "1h"),
+            max_stream_duration=duration(timeout.http.max_stream_duration),
+            max_connection_duration=longest if longest and any(longest.values()) else None,
+        )
+    return options

@@ -1,0 +1,137 @@
+"""Spreads the hosts of a port over several route tables, as Envoy rebuilds a whole table a change.
+
+A Lua filter hashes the request's host into a header, and that header picks a scope. The scope of
+a shard that has no host of its own points at one common table, so that routes without hostnames
+are not copied into every shard. Each shard's table is also held by a standby scope that no
+request can pick: the proxy has then loaded it by the time that the real scope is pointed at it.
+"""
+
+from collections.abc import Collection, Iterable
+from string import Template
+
+from holdshort.contracts.authz import HOPS_HEADER
+from holdshort.xds.core.envoy import protos, resources
+from holdshort.xds.core.envoy.protos import Fields
+from holdshort.xds.core.envoy.resources import PushPhase, Resource, ResourceId, Type
+from holdshort.xds.core.matching import ANY_HOST, covers_host
+
+SHARDS = 64
+HEADER = "x-holdshort-shard"
+# Enough for a gateway behind another, and a backend that passes a request back to it.
+MAX_HOPS = 3
+
+# It must drop the port exactly as Envoy does, or a host could be sought in the wrong table.
+# Servlet backends read `/a/..;/b` as `/b`, which no route could foresee. Envoy merges a path
+# of nothing but slashes into `//`, which would pass by a protected exact `/`.
+_LUA = f"""
+function envoy_on_request(handle)
+  local headers = handle:headers()
+  local hops = (tonumber(string.match(headers:get("{HOPS_HEADER}") or "", "^%d") or "") or 0) + 1
+  if hops > {MAX_HOPS} then return handle:respond({{[":status"] = "508"}}) end
+  headers:replace("{HOPS_HEADER}", hops)
+  local path = headers:get(":path") or ""
+  if string.find(path, "^[^?]*/%.?%.?;") then
+    return handle:respond({{[":status"] = "400"}})
+  end
+  if string.sub(path, 1, 2) == "//" then headers:replace(":path", string.sub(path, 2)) end
+  local host = string.lower(headers:get(":authority") or "")
+  host = string.match(host, "^(.*):[^:%]]*$") or host
+  $misdirected
+  local hash = 0
+  for i = 1, #host do hash = (hash * 31 + string.byte(host, i)) % 65521 end
+  headers:replace("{HEADER}", "$port/" .. hash % {SHARDS})
+end
+"""
+
+
+def shard_of(host: str) -> int:
+    value = 0
+    for byte in host.encode():
+        value = (value * 31 + byte) % 65521
+    return value % SHARDS
+
+
+def table_name(port: int, shard: int | str) -> str:
+    return f"{port}/{shard}"
+
+
+def http_filter(port: int, own: str = ANY_HOST, siblings: Collection[str] = ()) -> Fields:
+    """`own` is the hostname of the listener that SNI picked, among those that share the port."""
+    # A host that belongs to a sibling must come on a connection with that one's certificate.
+    narrower = [_is_host(other) for other in siblings if other != own and covers_host(own, other)]
+    outside = " or ".join(_is_host(other) for other in siblings if not covers_host(own, other))
+    tests = narrower + ([f"(not {_is_host(own)} and ({outside}))"] if outside else [])
+    refusal = f'if {" or ".join(tests)} then return handle:respond({{[":status"] = "421"}}) end'
+    script = Template(_LUA).safe_substitute(port=port, misdirected=refusal if tests else "")
+    source = {"default_source_code": {"inline_string": script}}
+    return protos.extension("holdshort.shard", "extensions.filters.http.lua.v3.Lua", source)
+
+
+def _is_host(pattern: str) -> str:
+    """A Lua expression. Validation leaves nothing in a hostname that would need quoting."""
+    if pattern.startswith("*."):
+        return f'(string.sub(host, {1 - len(pattern)}) == "{pattern[1:]}")'
+    return "true" if pattern == ANY_HOST else f'(host == "{pattern}")'
+
+
+def scoped_routes() -> Fields:
+    extractor = {"name": HEADER, "element_separator": ",", "index": 0}
+    return {
+        "name": "shards",
+        "scope_key_builder": {"fragments": [{"header_value_extractor": extractor}]},
+        "rds_config_source": protos.ADS,
+        "scoped_rds": {"scoped_rds_config_source": protos.ADS},
+    }
+
+
+def scope_ids(port: int) -> list[ResourceId]:
+    names = [table_name(port, shard) for shard in (*range(SHARDS), "probe")]
+    return [(Type.SCOPED_ROUTE, f"{name}/standby") for name in (*names, table_name(port, "common"))]
+
+
+def _scope(name: str, table: str, turn: PushPhase = PushPhase.FIRST) -> Resource:
+    key = {"fragments": [{"string_key": name}]}
+    fields = {"name": name, "route_configuration_name": table, "key": key}
+    return resources.from_bytes(
+        Type.SCOPED_ROUTE,
+        name,
+        protos.encode(Type.SCOPED_ROUTE, fields),
+        [(Type.ROUTE_CONFIG, table)],
+        turn,
+    )
+
+
+def table(name: str, hosts: Iterable[bytes], turn: PushPhase = PushPhase.FIRST) -> Resource:
+    fields = {
+        "name": name,
+        "ignore_port_in_host_matching": True,
+        "request_headers_to_remove": [HEADER],
+    }
+    body = b"".join([protos.encode(Type.ROUTE_CONFIG, fields), *hosts])
+    return resources.from_bytes(Type.ROUTE_CONFIG, name, body, turn=turn)
+
+
+def virtual_host(domain: str, routes: Iterable[bytes]) -> bytes:
+    """As a field of a RouteConfiguration."""
+    head = protos.encode("config.route.v3.VirtualHost", {"name": domain, "domains": [domain]})
+    return protos.as_field(2, b"".join([head, *routes]))
+
+
+def standing(port: int) -> list[Resource]:
+    """The standby scopes, and the empty table in which a refused route is sought."""
+    scopes = [_scope(name, name.removesuffix("/standby")) for _, name in scope_ids(port)]
+    return [*scopes, table(table_name(port, "probe"), [])]
+
+
+def common(port: int, wildcards: list[bytes]) -> Resource:
+    return table(table_name(port, "common"), wildcards, PushPhase.FALLBACK)
+
+
+def shard(port: int, number: int, own: list[bytes], wildcards: list[bytes]) -> list[Resource]:
+    name = table_name(port, number)
+    if own:
+        return [table(name, own + wildcards), _scope(name, name)]
+    return [
+        table(name, [], PushPhase.LAST),
+        _scope(name, table_name(port, "common"), PushPhase.FALLING_BACK),
+    ]

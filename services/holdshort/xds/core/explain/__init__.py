@@ -1,0 +1,1 @@
+"""Answers `holdshort explain` and `holdshort plan` from the IR."""

@@ -1,0 +1,192 @@
+"""All that configuration is made from. It stands still while a batch is planned."""
+
+import ipaddress
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from holdshort.contracts.keys import CLUSTER_SCOPE, Instance, Key, ReportKey
+from holdshort.contracts.kinds.base import Document, Kind
+from holdshort.contracts.kinds.core import (
+    NAMESPACE,
+    SERVICE,
+    SERVICE_NAME_LABEL,
+    EndpointSlice,
+    Secret,
+    Service,
+    ServicePort,
+)
+from holdshort.contracts.kinds.gateway_api.gateway import (
+    GATEWAY,
+    REFERENCE_GRANT,
+    Gateway,
+    ReferenceGrant,
+)
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.records import (
+    Accepted,
+    BindingAddress,
+    Rejection,
+    ServingBundle,
+    Unenforced,
+    Unread,
+)
+from holdshort.xds.core.resolve.merged_policies import MergedPolicies
+
+G = TypeVar("G")
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def grants_key(namespace: str) -> Key:
+    """Stands for all the ReferenceGrants of a namespace."""
+    return REFERENCE_GRANT.key(namespace, "*")
+
+
+def namespace_key(namespace: str) -> Key:
+    return NAMESPACE.key(CLUSTER_SCOPE, namespace)
+
+
+@dataclass
+class Inputs:
+    default_gateway: Key
+    implied: Gateway
+    mutual_tls: bool = False  # between proxies and loaders
+    reserved_ports: set[int] = field(default_factory=set)
+    routes: dict[Key, Accepted[HTTPRoute]] = field(default_factory=dict)
+    closures: dict[Key, Rejection] = field(default_factory=dict)  # of the routes that have one
+    gateways: dict[Key, Accepted[Gateway]] = field(default_factory=dict)
+    services: dict[Key, Accepted[Service]] = field(default_factory=dict)
+    namespaces: dict[Key, Accepted[Document]] = field(default_factory=dict)
+    bundles: dict[Key, Accepted[Unread]] = field(default_factory=dict)
+    bindings: dict[Key, BindingAddress] = field(default_factory=dict)
+    certificates: dict[Key, Secret] = field(default_factory=dict)
+    rulebook: MergedPolicies = field(default_factory=MergedPolicies)
+
+    def __post_init__(self) -> None:
+        # By namespace, and only those with targets.
+        self.unenforced: dict[str, dict[Key, Unenforced]] = defaultdict(dict)
+        self._slices: dict[Key, dict[Key, EndpointSlice]] = defaultdict(dict)
+        self._service_of_slice: dict[Key, Key] = {}
+        self._grants: dict[str, dict[Key, ReferenceGrant]] = defaultdict(dict)
+        self._loaders: dict[Key, dict[Instance, ServingBundle]] = defaultdict(dict)
+
+    def gateway(self, key: Key) -> Gateway | None:
+        """A new Gateway does not count until its rules have been compiled."""
+        record = self.gateways.get(key)
+        if record and not self.awaits_rules(key):
+            return record.document
+        return self.implied if key == self.default_gateway else None
+
+    def awaits_rules(self, key: Key) -> bool:
+        """Whether a Gateway or Service is so new that its rules may still be missing."""
+        record = (self.gateways if key.kind == GATEWAY.token else self.services).get(key)
+        return record is not None and record.rules_revision > self.rulebook.watermark
+
+    def namespace_labels(self, namespace: str) -> dict[str, str]:
+        record = self.namespaces.get(namespace_key(namespace))
+        labels = record.document.metadata.labels if record else {}
+        return labels | {"kubernetes.io/metadata.name": namespace}
+
+    def endpoints(self, service: Key, port: ServicePort) -> list[tuple[str, int]]:
+        """The ready ones. An endpoint's further addresses are the same host's, and unused."""
+        return sorted(
+            {
+                (endpoint.addresses[0], target.port)
+                for part in self._slices.get(service, {}).values()
+                for target in part.ports
+                if target.name == port.name and target.port
+                for endpoint in part.endpoints
+                if endpoint.addresses and endpoint.conditions.ready is not False
+            }
+        )
+
+    def is_reserved(self, host: str, port: int) -> bool:
+        """Whether it may be one of our own ports. Nobody can tell what a name will resolve to."""
+        if port not in self.reserved_ports:
+            return False
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return True
+        address = getattr(address, "ipv4_mapped", None) or address
+        return address.is_loopback or address.is_unspecified
+
+    def sorts_of_endpoints(self, service: Key) -> set[tuple[int, bool]]:
+        """For each port, whether it has endpoints that are reserved, and others."""
+        record = self.services.get(service)
+        return {
+            (port.port, self.is_reserved(*endpoint))
+            for port in (record.document.spec.ports if record else ())
+            for endpoint in self.endpoints(service, port)
+        }
+
+    def labels(self, key: Key) -> dict[str, str]:
+        """Of a route, a Gateway or a Service."""
+        record = self.routes.get(key) or self.gateways.get(key) or self.services.get(key)
+        return record.document.metadata.labels if record else {}
+
+    def loaders(self, bundle: Key) -> list[ServingBundle]:
+        """The word of each loader that answers for the bundle."""
+        return [word for _, word in sorted(self._loaders.get(bundle, {}).items())]
+
+    def is_updating(self, bundle: Key) -> bool:
+        """Whether a loader runs an older revision, or could start with one from its cache."""
+        if (record := self.bundles.get(bundle)) is None:
+            return False
+        running = (word.revision for word in self.loaders(bundle))
+        return min(running, default=record.created) < record.revision
+
+    def permits(self, source: Kind, namespace: str, target: Kind, key: Key) -> bool:
+        """Whether a resource of that kind and namespace may refer to the key."""
+        return key.namespace == namespace or any(
+            any(
+                (f.group, f.kind, f.namespace) == (source.group, source.name, namespace)
+                for f in grant.spec.from_
+            )
+            and any(
+                (to.group, to.kind) == (target.group, target.name) and to.name in (None, key.name)
+                for to in grant.spec.to
+            )
+            for grant in self._grants.get(key.namespace, {}).values()
+        )
+
+    def services_of_slice(self, key: Key, part: EndpointSlice | None) -> set[Key]:
+        """The Services that this change of a slice would touch."""
+        return {k for k in (self._service_of_slice.get(key), _service_of(key, part)) if k}
+
+    def set_slice(self, key: Key, part: EndpointSlice | None) -> None:
+        if before := self._service_of_slice.pop(key, None):
+            _set_member(self._slices, before, key, None)
+        if service := _service_of(key, part):
+            self._service_of_slice[key] = service
+            _set_member(self._slices, service, key, part)
+
+    def set_grant(self, key: Key, grant: ReferenceGrant | None) -> None:
+        _set_member(self._grants, key.namespace, key, grant)
+
+    def set_unenforced(self, key: Key, notice: Unenforced | None) -> None:
+        _set_member(
+            self.unenforced, key.namespace, key, notice if notice and notice.targets else None
+        )
+
+    def set_loader(self, claim: ReportKey, word: ServingBundle | None) -> None:
+        _set_member(self._loaders, claim.resource, claim.instance, word)
+
+
+def _service_of(key: Key, part: EndpointSlice | None) -> Key | None:
+    name = part.metadata.labels.get(SERVICE_NAME_LABEL) if part else None
+    return SERVICE.key(key.namespace, name) if name else None
+
+
+def set_or_drop(mapping: dict[K, V], key: K, value: V | None) -> None:
+    if value is None:
+        mapping.pop(key, None)
+    else:
+        mapping[key] = value
+
+
+def _set_member(groups: dict[G, dict[K, V]], group: G, key: K, value: V | None) -> None:
+    set_or_drop(groups[group], key, value)
+    if not groups[group]:
+        del groups[group]

@@ -1,0 +1,31 @@
+"""The rules-compiler's outputs, as xds looks them up."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from holdshort.contracts.keys import CLUSTER_SCOPE, Key
+from holdshort.contracts.kinds.kuma.checks import MESH
+from holdshort.contracts.records import MergedConf, ProxyClass
+from holdshort.contracts.tables import ALL_PORTS, RulesKey
+
+Confs = dict[str, dict[str, Any]]
+
+
+@dataclass
+class MergedPolicies:
+    classes: dict[Key, ProxyClass] = field(default_factory=dict)
+    rules: dict[RulesKey, MergedConf] = field(default_factory=dict)
+    watermark: int = 0
+
+    def class_name(self, proxy: Key) -> str:
+        """Empty for a proxy that has none."""
+        return found.name if (found := self.classes.get(proxy)) else ""
+
+    def confs(self, proxy: Key, destination: Key | None = None, section: str = ALL_PORTS) -> Confs:
+        """Each record is already merged with the broader ones, so the first found is the answer."""
+        if proxy_class := self.classes.get(proxy):
+            mesh = MESH.key(CLUSTER_SCOPE, proxy_class.mesh)
+            for port, key in ((section, destination), (ALL_PORTS, destination), (ALL_PORTS, mesh)):
+                if key and (found := self.rules.get(RulesKey(proxy_class.name, port, key))):
+                    return found.confs
+        return {}

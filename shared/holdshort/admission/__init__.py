@@ -1,0 +1,1 @@
+"""Parsing and admission of documents, shared by intake and the commands. It does no I/O."""

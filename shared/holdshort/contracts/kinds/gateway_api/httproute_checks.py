@@ -1,0 +1,186 @@
+"""Gateway API: the rules for an HTTPRoute that its field types cannot state."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from holdshort.contracts import durations, regex
+from holdshort.contracts.authz import HOPS_HEADER, OUR_HEADERS, check_annotations, is_reserved
+from holdshort.contracts.components import Component
+from holdshort.contracts.kinds.base import AdmissionConfig, Kind
+from holdshort.contracts.kinds.gateway_api.filters import (
+    BackendObject,
+    Cors,
+    Filter,
+    HeaderModifier,
+    Mirror,
+    PathModifier,
+)
+from holdshort.contracts.kinds.gateway_api.gateway import GROUP, VERSIONS
+from holdshort.contracts.kinds.gateway_api.httproute import (
+    HTTPRoute,
+    HTTPRouteSpec,
+    Match,
+    Rule,
+    Timeouts,
+)
+from holdshort.contracts.problems import Problem, within
+
+MAX_MATCHES = 128
+
+_PATH = re.compile(r"/(?:[-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*")
+_NOT_A_PATH = "must begin with '/' and hold only URL path characters"
+_RESERVED = f"{OUR_HEADERS}* headers and {HOPS_HEADER} are reserved"
+_NEVER_IN_A_NORMAL_PATH = re.compile(
+    # The escapes are those of a slash and of the characters that need none.
+    r"//|/\.\.?(?:/|\Z)|/\.{0,2};|(?i:%(?:2[d-f]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e))"
+)
+_FILTER_FIELDS = [field for field in msgspec.structs.fields(Filter) if field.name != "type"]
+_NO_REDIRECT = {"URLRewrite", "CORS"}  # Envoy skips both on a redirect
+_BACKEND_FILTERS = ("RequestHeaderModifier", "ResponseHeaderModifier")
+
+
+def check_match(match: Match) -> Iterator[Problem]:
+    if match.path.type == "RegularExpression":
+        yield from regex.check(("path", "value"), match.path.value)
+    elif not _PATH.fullmatch(match.path.value):
+        yield Problem(("path", "value"), _NOT_A_PATH)
+    elif found := _NEVER_IN_A_NORMAL_PATH.search(match.path.value):
+        yield Problem(("path", "value"), f"cannot match: no normalised path holds {found[0]!r}")
+    for field, entries in (("headers", match.headers), ("queryParams", match.query_params)):
+        names = [entry.name.lower() if field == "headers" else entry.name for entry in entries]
+        for index, (name, entry) in enumerate(zip(names, entries, strict=True)):
+            if name in names[:index]:
+                yield Problem((field, index, "name"), f"{name} is matched twice")
+            elif field == "headers" and is_reserved(name):
+                yield Problem((field, index, "name"), _RESERVED)
+            if entry.type == "RegularExpression":
+                yield from regex.check((field, index, "value"), entry.value)
+
+
+def _check_headers(modifier: HeaderModifier) -> Iterator[Problem]:
+    for field, names in (
+        ("set", [header.name.lower() for header in modifier.set]),
+        ("add", [header.name.lower() for header in modifier.add]),
+        ("remove", [name.lower() for name in modifier.remove]),
+    ):
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                yield Problem((field, index), f"{name} is given twice")
+            elif name == "host":
+                yield Problem((field, index), "use a URLRewrite filter to change the host")
+            elif is_reserved(name):
+                yield Problem((field, index), _RESERVED)
+
+
+def _check_new_path(path: PathModifier, rule: Rule) -> Iterator[Problem]:
+    for field, kind, value in (
+        ("replaceFullPath", "ReplaceFullPath", path.replace_full_path),
+        ("replacePrefixMatch", "ReplacePrefixMatch", path.replace_prefix_match),
+    ):
+        if (value is None) == (path.type == kind):
+            yield Problem((field,), f"must be given if, and only if, type is {kind}")
+        elif value and not _PATH.fullmatch(value):
+            yield Problem((field,), _NOT_A_PATH)
+    one_prefix = [match.path.type for match in rule.matches] in ([], ["PathPrefix"])
+    if path.type == "ReplacePrefixMatch" and not one_prefix:
+        yield Problem(("type",), "needs a rule with exactly one match, of type PathPrefix")
+
+
+def _check_backend(backend: BackendObject) -> Iterator[Problem]:
+    if backend.is_service and backend.port is None:
+        yield Problem(("port",), "is required for a Service")
+
+
+def _check_mirror(mirror: Mirror) -> Iterator[Problem]:
+    yield from within(("backendRef",), _check_backend(mirror.backend_ref))
+    if mirror.fraction and mirror.percent is not None:
+        yield Problem(("fraction",), "cannot be given together with percent")
+    elif mirror.fraction and mirror.fraction.numerator > mirror.fraction.denominator:
+        yield Problem(("fraction", "numerator"), "must not be above the denominator")
+
+
+def _check_cors(cors: Cors) -> Iterator[Problem]:
+    for field, values in (
+        ("allowOrigins", cors.allow_origins),
+        ("allowMethods", cors.allow_methods),
+        ("allowHeaders", cors.allow_headers),
+    ):
+        if "*" in values and len(values) > 1:
+            yield Problem((field,), "cannot hold '*' beside other values")
+
+
+def _check_filter(candidate: Filter, rule: Rule) -> Iterator[Problem]:
+    for field in _FILTER_FIELDS:
+        value, path = getattr(candidate, field.name), (field.encode_name,)
+        if field.encode_name.lower() != candidate.type.lower():
+            if value is not None:
+                yield Problem(path, f"does not belong to a filter of type {candidate.type}")
+        elif value is None:
+            yield Problem(path, f"is required for a filter of type {candidate.type}")
+        elif isinstance(value, HeaderModifier):
+            yield from within(path, _check_headers(value))
+        elif isinstance(value, Mirror):
+            yield from within(path, _check_mirror(value))
+        elif isinstance(value, Cors):
+            yield from within(path, _check_cors(value))
+        elif new_path := getattr(value, "path", None):
+            yield from within((*path, "path"), _check_new_path(new_path, rule))
+
+
+def _check_filters(filters: tuple[Filter, ...], rule: Rule) -> Iterator[Problem]:
+    types = [candidate.type for candidate in filters]
+    for index, candidate in enumerate(filters):
+        yield from within(("filters", index), _check_filter(candidate, rule))
+        if candidate.type in types[:index] and candidate.type != "RequestMirror":
+            yield Problem(("filters", index), f"only one {candidate.type} filter is allowed")
+        if candidate.type == "RequestRedirect" and (rule.backend_refs or _NO_REDIRECT & {*types}):
+            yield Problem(
+                ("filters", index), "a redirect goes with no backendRefs, URLRewrite or CORS"
+            )
+
+
+def _check_timeouts(timeouts: Timeouts) -> Iterator[Problem]:
+    if timeouts.request and timeouts.backend_request:
+        whole, part = map(durations.nanoseconds, (timeouts.request, timeouts.backend_request))
+        if 0 < whole < part:
+            yield Problem(("backendRequest",), "must not be longer than request")
+
+
+def _check_rule(rule: Rule) -> Iterator[Problem]:
+    for index, match in enumerate(rule.matches):
+        yield from within(("matches", index), check_match(match))
+    yield from _check_filters(rule.filters, rule)
+    for index, backend in enumerate(rule.backend_refs):
+        yield from within(("backendRefs", index), _check_backend(backend))
+        yield from within(("backendRefs", index), _check_filters(backend.filters, rule))
+        for position, candidate in enumerate(backend.filters):
+            if candidate.type not in _BACKEND_FILTERS:
+                path = ("backendRefs", index, "filters", position, "type")
+                yield Problem(path, f"a backend takes only {' and '.join(_BACKEND_FILTERS)}")
+    yield from within(("timeouts",), _check_timeouts(rule.timeouts))
+
+
+def _check_parents(spec: HTTPRouteSpec) -> Iterator[Problem]:
+    for index, parent in enumerate(spec.parent_refs):
+        if parent in spec.parent_refs[:index]:
+            yield Problem(("parentRefs", index), "repeats an earlier parent")
+
+
+def _check_route(route: HTTPRoute, site: AdmissionConfig) -> Iterator[Problem]:
+    yield from within(("metadata", "annotations"), check_annotations(route.metadata.annotations))
+    yield from within(("spec",), _check_parents(route.spec))
+    names: set[str | None] = set()
+    for index, rule in enumerate(route.spec.rules):
+        yield from within(("spec", "rules", index), _check_rule(rule))
+        if rule.name and rule.name in names:
+            yield Problem(("spec", "rules", index, "name"), "another rule has this name")
+        names.add(rule.name)
+    if (matches := sum(len(rule.matches) for rule in route.spec.rules)) > MAX_MATCHES:
+        yield Problem(("spec", "rules"), f"have {matches} matches and may have {MAX_MATCHES}")
+
+
+HTTP_ROUTE = Kind("HTTPRoute", GROUP, VERSIONS, HTTPRoute, _check_route, Component.XDS)
+
+KINDS = (HTTP_ROUTE,)
