@@ -1,1 +1,1 @@
-"""Folds reports and readiness events into verdicts."""
+"""The health aggregator: folds heartbeats and readiness reports into verdicts."""

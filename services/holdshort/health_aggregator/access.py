@@ -1,4 +1,4 @@
-"""Asks for a token on every page but the probes."""
+"""Token authentication for every page but the probes."""
 
 import base64
 import binascii
@@ -25,7 +25,7 @@ def read_token(path: Path) -> bytes:
     return token
 
 
-def guard(token: bytes, open_routes: set[web.AbstractRoute]) -> Middleware:
+def require_token(token: bytes, open_routes: set[web.AbstractRoute]) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.match_info.route in open_routes or hmac.compare_digest(_given(request), token):

@@ -12,7 +12,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.health_aggregator.core import browsing
-from holdshort.health_aggregator.core.view import Demands, View
+from holdshort.health_aggregator.core.view import HealthOptions, View
 from holdshort.runtime.reporter import Reporter
 from holdshort.runtime.web import json_response
 
@@ -47,29 +47,31 @@ class Endpoints:
 
     async def _health(self, request: web.Request) -> web.Response:
         query = request.query
-        demands = Demands(
+        options = HealthOptions(
             bundles=_is_on(query.get("bundles", query.get("bundle"))),
             plugins=_is_on(query.get("plugins")),
             excluded=query.getall("exclude-plugin", ()),
         )
         group = query.get("group")
-        verdict = self._blindness() or (
-            self._view.overall(time.time(), demands)
+        verdict = self._unavailable() or (
+            self._view.overall(time.time(), options)
             if group is None
-            else self._view.group(group, time.time(), demands)
+            else self._view.group(group, time.time(), options)
         )
         return _json(verdict, 200 if verdict.ready else 503)
 
     async def _summary(self, _: web.Request) -> web.Response:
-        if blindness := self._blindness():
-            return _json(blindness, 503)
+        if unavailable := self._unavailable():
+            return _json(unavailable, 503)
         view, now = self._view, time.time()
         overall, causes = view.overall_with_roots(now)
         return _json(
             {
                 "overall": overall,
                 "cause_keys": [str(key) for key in causes],
-                "components": [view.component(name, now) for name in sorted(view.roster.members)],
+                "components": [
+                    view.component(name, now) for name in sorted(view.registry.components)
+                ],
                 "groups": [view.group(name, now) for name in view.groups],
                 # The page asks for resources again only when this differs.
                 "generation": f"{self._own_health.boot}.{view.resources.generation}",
@@ -92,7 +94,7 @@ class Endpoints:
             raise web.HTTPBadRequest(text=str(error)) from None
         return _json(browsing.detail(self._view.resources, key, time.time()))
 
-    def _blindness(self) -> OverallVerdict | None:
+    def _unavailable(self) -> OverallVerdict | None:
         if self._current.is_set():
             return None
         own = self._own_health.current

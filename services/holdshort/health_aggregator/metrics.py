@@ -1,4 +1,4 @@
-"""The view as metrics. No label names a resource."""
+"""Health and propagation metrics. No label names a resource."""
 
 from collections import OrderedDict
 
@@ -8,7 +8,7 @@ from holdshort.health_aggregator.core.resources import Transition
 from holdshort.health_aggregator.core.view import View
 from holdshort.runtime import telemetry
 
-_MOST_TIMED = 20_000
+_MAX_TIMED = 20_000
 
 _propagation = telemetry.meter.create_histogram(
     "holdshort.propagation",
@@ -30,34 +30,37 @@ def expose(view: View) -> None:
         "holdshort.health.component.ready",
         "1 while the component is ready",
         "component",
-        lambda: {name: int(member.status.ready) for name, member in view.roster.members.items()},
+        lambda: {
+            name: int(component.status.ready)
+            for name, component in view.registry.components.items()
+        },
     )
 
 
 class PropagationTimer:
     def __init__(self, view: View) -> None:
         self._records = view.resources.records
-        self._under_way: OrderedDict[Key, tuple[int, str, float]] = OrderedDict()
+        self._in_flight: OrderedDict[Key, tuple[int, str, float]] = OrderedDict()
 
-    def note(self, claim: ReportKey, said: Readiness, at: float) -> None:
+    def note(self, report_key: ReportKey, readiness: Readiness, at: float) -> None:
         """Starts timing when a registration hands its owner a revision that is not in effect."""
-        accepted, owner = said.active_revision, said.owner
-        if not (accepted and owner) or owner == claim.instance.component:
+        accepted, owner = readiness.active_revision, readiness.owner
+        if not (accepted and owner) or owner == report_key.instance.component:
             return
-        record = self._records.get(claim.resource)
-        in_effect = record and record.judgement and record.judgement.active_revision
-        if accepted > (in_effect or 0) and accepted == said.revision:
-            self._under_way[claim.resource] = accepted, owner, at
-            if len(self._under_way) > _MOST_TIMED:
-                self._under_way.popitem(last=False)
+        record = self._records.get(report_key.resource)
+        in_effect = record and record.evaluation and record.evaluation.active_revision
+        if accepted > (in_effect or 0) and accepted == readiness.revision:
+            self._in_flight[report_key.resource] = accepted, owner, at
+            if len(self._in_flight) > _MAX_TIMED:
+                self._in_flight.popitem(last=False)
 
     def observe(self, transition: Transition) -> None:
-        key, judgement, at = transition
-        if (timed := self._under_way.get(key)) is None:
+        key, evaluation, at = transition
+        if (timed := self._in_flight.get(key)) is None:
             return
         accepted, owner, since = timed
-        if judgement.status.ready and (judgement.active_revision or 0) >= accepted:
+        if evaluation.status.ready and (evaluation.active_revision or 0) >= accepted:
             _propagation.record(max(at - since, 0), {"owner": owner})
-            del self._under_way[key]
-        elif judgement.status.state is State.GONE:
-            del self._under_way[key]
+            del self._in_flight[key]
+        elif evaluation.status.state is State.GONE:
+            del self._in_flight[key]

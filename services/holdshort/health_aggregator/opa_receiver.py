@@ -1,4 +1,4 @@
-"""Receives OPA's Status API, and speaks on the bus for each OPA that calls."""
+"""Receives OPA's Status API, and publishes each OPA's heartbeat and readiness on the bus."""
 
 import hmac
 import logging
@@ -33,7 +33,7 @@ class OpaReceiver:
         given = _octets(request.headers.get("Authorization", ""))
         if not hmac.compare_digest(given, self._authorization):
             raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
-        # Always under this name, so that the token cannot speak for any other component.
+        # The prefix is fixed, so that the token cannot report as any other component.
         component = "-".join(["opa", *request.match_info.values()])
         try:
             update = msgspec.json.decode(await request.read(), type=opa_status.Update)
@@ -54,16 +54,16 @@ class OpaReceiver:
     def _messages(
         self, instance: Instance, update: opa_status.Update
     ) -> list[tuple[str, bytes, Headers | None]]:
-        said = opa_status.words(update, instance.component)
-        report = opa_status.report(said, self._ttl)
-        dropped = set(self._resources.spoken_of(instance)) - said.keys()
+        parts = opa_status.readiness_by_key(update, instance.component)
+        report = opa_status.report(parts, self._ttl)
+        dropped = set(self._resources.reported_by(instance)) - parts.keys()
         encode, subject = msgspec.json.encode, tables.READINESS.subject
         tombstone = {jetstream.TOMBSTONE_HEADER: "true"}
         return [
             (tables.REPORTS.subject(instance), encode(report), None),
             *(
-                (subject(ReportKey(instance, key)), encode(word), None)
-                for key, word in said.items()
+                (subject(ReportKey(instance, key)), encode(readiness), None)
+                for key, readiness in parts.items()
             ),
             *((subject(ReportKey(instance, key)), b"", tombstone) for key in dropped),
         ]

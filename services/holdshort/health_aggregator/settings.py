@@ -1,3 +1,5 @@
+"""The health aggregator's settings."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -23,7 +23,7 @@ class Change(NamedTuple, Generic[K, V]):
     key: K
     value: V | None  # None when the key is gone
     stored_at: float = 0
-    farewell: V | None = None  # what a tombstone had to say
+    tombstone_value: V | None = None  # what a tombstone had to say
 
 
 class Follower(Generic[K, V]):

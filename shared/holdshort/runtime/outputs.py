@@ -21,10 +21,12 @@ class Outputs(Generic[K, V]):
     stream that was lost.
     """
 
-    def __init__(self, table: Table[K, V], writer: Writer, farewell: V | None = None) -> None:
+    def __init__(
+        self, table: Table[K, V], writer: Writer, tombstone_value: V | None = None
+    ) -> None:
         self.table = table
         self._writer = writer
-        self._farewell = farewell
+        self._tombstone_value = tombstone_value
         self._wanted: dict[str, bytes] = {}
         self._open = asyncio.Event()
 
@@ -35,12 +37,12 @@ class Outputs(Generic[K, V]):
             if self._open.is_set():
                 self._writer.write(subject, data)
 
-    def delete(self, key: K, farewell: V | None = None) -> None:
-        """A farewell is the tombstone's body, and is written even if the key held nothing."""
+    def delete(self, key: K, tombstone_value: V | None = None) -> None:
+        """A `tombstone_value` is written even if the key held nothing."""
         subject = self.table.subject(key)
         held = self._wanted.pop(subject, None) is not None
-        if self._open.is_set() and (held or farewell is not None):
-            self._bury(subject, farewell)
+        if self._open.is_set() and (held or tombstone_value is not None):
+            self._bury(subject, tombstone_value)
 
     def repeat(self, key: K) -> None:
         """Writes a value again, which somebody else has removed."""
@@ -63,7 +65,7 @@ class Outputs(Generic[K, V]):
         self._open.set()
         await self._writer.flush()
 
-    def _bury(self, subject: str, farewell: V | None) -> None:
-        body = self._farewell if farewell is None else farewell
+    def _bury(self, subject: str, tombstone_value: V | None) -> None:
+        body = self._tombstone_value if tombstone_value is None else tombstone_value
         data = b"" if body is None else msgspec.json.encode(body)
         self._writer.write(subject, data, tombstone=True)

@@ -158,9 +158,9 @@ class Runtime:
 
     # Outputs
 
-    def outputs(self, table: Table[K, V], farewell: V | None = None) -> Outputs[K, V]:
-        """A table that this service derives anew on each run. `farewell` fills its tombstones."""
-        outputs = Outputs(table, self.writer(table.stream), farewell)
+    def outputs(self, table: Table[K, V], tombstone_value: V | None = None) -> Outputs[K, V]:
+        """A table that this service derives anew on each run, and the body of its tombstones."""
+        outputs = Outputs(table, self.writer(table.stream), tombstone_value)
         self._outputs.append(outputs)
         return outputs
 
@@ -176,8 +176,8 @@ class Runtime:
     def set_readiness(self, resource: Key, readiness: Readiness) -> None:
         self._readiness.put(ReportKey(self.instance, resource), readiness)
 
-    def clear_readiness(self, resource: Key, farewell: Readiness | None = None) -> None:
-        self._readiness.delete(ReportKey(self.instance, resource), farewell)
+    def clear_readiness(self, resource: Key, tombstone_value: Readiness | None = None) -> None:
+        self._readiness.delete(ReportKey(self.instance, resource), tombstone_value)
 
     # Life cycle
 

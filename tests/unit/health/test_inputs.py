@@ -10,11 +10,11 @@ from holdshort.health_aggregator.metrics import PropagationTimer
 from tests.support.waiting import eventually
 
 
-async def test_reports_expire_while_a_forgotten_instance_is_being_erased():
-    erasing = asyncio.Event()
+async def test_reports_expire_while_a_forgotten_instance_is_being_purged():
+    purging = asyncio.Event()
 
     async def purge_forever(connection, pattern):
-        erasing.set()
+        purging.set()
         await asyncio.Future()
 
     follower = SimpleNamespace(absent=set(), purge=purge_forever)
@@ -22,12 +22,12 @@ async def test_reports_expire_while_a_forgotten_instance_is_being_erased():
     view = View(Declarations.parse(["db"]), forget_after=0)
     inputs = Inputs(runtime, view, PropagationTimer(view), lambda: None)
 
-    def hear(component, report):
-        view.roster.take(Instance(component, "a"), report, inputs.now(), inputs.now())
+    def report_as(component, report):
+        view.registry.record(Instance(component, "a"), report, inputs.now(), inputs.now())
 
-    hear("job", Report(State.GONE))
-    keeping_time = asyncio.create_task(inputs.keep_time(None))
-    await erasing.wait()
-    hear("db", Report(State.OK, ttl=0.1))
-    await eventually(lambda: view.roster.status("db").reason == "Stale")
-    keeping_time.cancel()
+    report_as("job", Report(State.GONE))
+    timers = asyncio.create_task(inputs.run_timers(None))
+    await purging.wait()
+    report_as("db", Report(State.OK, ttl=0.1))
+    await eventually(lambda: view.registry.status("db").reason == "Stale")
+    timers.cancel()

@@ -6,21 +6,21 @@ import pytest
 from holdshort.contracts.health import MAX_MESSAGE_LENGTH, Readiness, Report
 from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.health_aggregator.core import browsing
-from holdshort.health_aggregator.core.causes import judge
+from holdshort.health_aggregator.core.causes import evaluate
 from holdshort.health_aggregator.core.declarations import Declarations
-from holdshort.health_aggregator.core.roster import (
+from holdshort.health_aggregator.core.registry import (
     MAX_COMPONENTS,
     MAX_INSTANCES,
-    RefusedReportError,
+    IgnoredReportError,
 )
-from holdshort.health_aggregator.core.view import Demands, View, resource_verdict
+from holdshort.health_aggregator.core.view import HealthOptions, View, resource_verdict
 from tests.support.speaking import on
 
 ROUTE, BUNDLE, SECRET = "httproute.shop.web", "policybundle.shop.b", "secret.shop.s"
 
 
-def instance(speaker):
-    return Instance.parse(speaker if "." in speaker else f"{speaker}.a")
+def instance(reporter):
+    return Instance.parse(reporter if "." in reporter else f"{reporter}.a")
 
 
 class World:
@@ -30,40 +30,46 @@ class World:
         self.view = View(Declarations.parse(**declared), hold, forget_after=60)
         self.now = 1000.0
         self.published = {}
-        for speaker in ready:
-            self.report(speaker)
+        for reporter in ready:
+            self.report(reporter)
 
-    def report(self, speaker, state="ok", age=0, ttl=0, **fields):
+    def report(self, reporter, state="ok", age=0, ttl=0, **fields):
         report = msgspec.convert({"state": state, "ttl": ttl, **fields}, Report)
-        self.view.roster.take(instance(speaker), report, self.now - age, self.now)
+        self.view.registry.record(instance(reporter), report, self.now - age, self.now)
 
-    def say(self, speaker, key, state="ok", revision=None, active=None, *needs, **fields):
-        said = {"state": state, "revision": revision, "active_revision": active, **fields}
-        claim = ReportKey(instance(speaker), Key.parse(key))
-        self.view.resources.hear(claim, msgspec.convert({**said, "depends_on": needs}, Readiness))
+    def set_readiness(
+        self, reporter, key, state="ok", revision=None, active=None, *needs, **fields
+    ):
+        readiness = {"state": state, "revision": revision, "active_revision": active, **fields}
+        report_key = ReportKey(instance(reporter), Key.parse(key))
+        self.view.resources.set_readiness(
+            report_key, msgspec.convert({**readiness, "depends_on": needs}, Readiness)
+        )
 
     def register(self, key, revision, owner="xds"):
-        self.say("intake", key, "ok", revision, revision, owner=owner)
+        self.set_readiness("intake", key, "ok", revision, revision, owner=owner)
 
     def reject(self, key, revision, accepted):
         fields = {"reason": "Invalid", "message": "spec.x: unknown", "owner": "xds"}
-        self.say("intake", key, "warn" if accepted else "error", revision, accepted, **fields)
+        self.set_readiness(
+            "intake", key, "warn" if accepted else "error", revision, accepted, **fields
+        )
 
-    def bury(self, key, revision):
-        self.say("intake", key, "gone", revision, reason="Deleted", owner="xds")
+    def delete(self, key, revision):
+        self.set_readiness("intake", key, "gone", revision, reason="Deleted", owner="xds")
 
     def wait(self, seconds):
         self.now += seconds
-        for forgotten in self.view.roster.tick(self.now):
+        for forgotten in self.view.registry.tick(self.now):
             self.view.resources.forget(forgotten)
 
-    def settle(self):
-        changes = [change for change, _ in self.view.resources.settle(self.now, 10**6)]
+    def reconcile(self):
+        changes = [change for change, _ in self.view.resources.reconcile(self.now, 10**6)]
         self.published |= {str(change.key): resource_verdict(change) for change in changes}
         return [str(change.key) for change in changes]
 
     def verdict(self, key=ROUTE):
-        self.settle()
+        self.reconcile()
         return self.published[key]
 
     def brief(self, key=ROUTE):
@@ -78,9 +84,9 @@ class World:
         verdict = self.view.component(name, self.now)
         return verdict.state, verdict.reason
 
-    def overall(self, **demands):
-        self.settle()
-        return self.view.overall(self.now, Demands(**demands))
+    def overall(self, **options):
+        self.reconcile()
+        return self.view.overall(self.now, HealthOptions(**options))
 
 
 @pytest.fixture
@@ -149,25 +155,25 @@ class TestComponents:
         world = World()
         world.report("db", boot="old", counter=8)
         world.report("db", "error", boot="new", counter=2)
-        with pytest.raises(RefusedReportError):
+        with pytest.raises(IgnoredReportError):
             world.report("db", boot=boot, counter=counter)
         assert world.component("db")[0] == "error"
 
-    def test_an_outage_of_our_own_excuses_a_report_once(self):
+    def test_an_outage_of_our_own_gives_a_report_grace_once(self):
         world = World()
         world.report("db", ttl=6, age=5)
         for expected in ("ok", "error"):
-            world.view.roster.excuse(world.now, longest=30)
+            world.view.registry.grant_grace(world.now, longest=30)
             world.wait(4)
             assert world.component("db")[0] == expected
 
     def test_limits_hold_and_never_shut_out_a_declared_component(self):
         world = World(*(f"c{number}" for number in range(MAX_COMPONENTS - 1)), required=["db"])
-        with pytest.raises(RefusedReportError):
+        with pytest.raises(IgnoredReportError):
             world.report("more")
         for number in range(MAX_INSTANCES):
             world.report(f"db.{number}", message="\0" * 60_000, reason="\0" * 1000)
-        with pytest.raises(RefusedReportError):
+        with pytest.raises(IgnoredReportError):
             world.report("db.more")
         world.report("db.0", "gone")
         world.report("db.more")
@@ -188,12 +194,12 @@ class TestComponents:
 
     def test_callers_may_demand_more_or_less(self, world):
         world.report("cache", "warn")
-        world.say("loader", BUNDLE, "not_ready", tags=["bundles"])
+        world.set_readiness("loader", BUNDLE, "not_ready", tags=["bundles"])
         assert world.overall().ready
         assert world.overall(plugins=True).reason == "PluginsNotOk"
         assert world.overall(plugins=True, excluded=["cache"]).ready
         assert world.overall(bundles=True).message == "not activated: shop/b"
-        world.say("loader", BUNDLE, "warn", tags=["bundles"])
+        world.set_readiness("loader", BUNDLE, "warn", tags=["bundles"])
         assert world.overall(bundles=True).ready
 
 
@@ -201,17 +207,17 @@ class TestOneResource:
     def test_an_owner_that_is_behind_is_never_ok(self, world):
         world.register(ROUTE, 1)
         assert world.brief() == ("not_ready", "Pending", 1, None)
-        world.say("xds", ROUTE, "ok", 1, 1)
+        world.set_readiness("xds", ROUTE, "ok", 1, 1)
         world.register(ROUTE, 2)
         assert world.brief() == ("warn", "Pending", 2, 1)
-        world.say("xds", ROUTE, "error", 1, 1)
+        world.set_readiness("xds", ROUTE, "error", 1, 1)
         assert world.brief() == ("not_ready", "Pending", 2, 1)
 
     def test_the_lowest_of_the_live_instances_is_in_effect(self, world):
         world.report("xds.b", ttl=6)
         world.register(ROUTE, 2)
-        world.say("xds", ROUTE, "ok", 2, 2)
-        world.say("xds.b", ROUTE, "warn", 2, 1, reason="Held")
+        world.set_readiness("xds", ROUTE, "ok", 2, 2)
+        world.set_readiness("xds.b", ROUTE, "warn", 2, 1, reason="Held")
         assert world.brief() == ("warn", "Held", 2, 1)
         world.wait(6)
         assert world.brief() == ("ok", None, 2, 2)
@@ -221,7 +227,7 @@ class TestOneResource:
         [("ok", 1, "warn"), ("not_ready", 1, "not_ready"), ("not_ready", None, "error")],
     )
     def test_a_rejection_shows_over_the_owners_state(self, world, owner, active, state):
-        world.say("xds", ROUTE, owner, 1, active)
+        world.set_readiness("xds", ROUTE, owner, 1, active)
         world.reject(ROUTE, 2, accepted=1)
         assert world.brief() == (state, "Invalid", 2, active)
         assert (world.verdict().message, world.cause()) == ("spec.x: unknown", None)
@@ -230,36 +236,36 @@ class TestOneResource:
         world.reject(ROUTE, 2, accepted=None)
         assert world.brief() == ("error", "Invalid", 2, None)
 
-    def test_a_late_word_does_not_bring_a_deleted_resource_back(self, world):
-        world.bury(ROUTE, 2)
+    def test_a_late_report_does_not_bring_a_deleted_resource_back(self, world):
+        world.delete(ROUTE, 2)
         assert world.brief() == ("gone", "Deleted", 2, None)
-        world.say("xds", ROUTE, "ok", 1, 1)
+        world.set_readiness("xds", ROUTE, "ok", 1, 1)
         assert world.brief() == ("not_ready", "Deleting", 2, 1)
-        world.say("xds", ROUTE, "gone")
+        world.set_readiness("xds", ROUTE, "gone")
         assert world.brief() == ("gone", "Deleted", 2, None)
         assert not world.view.resources.records
 
     def test_what_settings_imply_outlives_the_deletion_of_its_override(self, world):
-        world.bury(ROUTE, 2)
-        world.say("xds", ROUTE, "ok", 0, 0)
+        world.delete(ROUTE, 2)
+        world.set_readiness("xds", ROUTE, "ok", 0, 0)
         assert world.verdict().state == "ok"
 
     def test_revisions_may_begin_again(self, world):
-        world.bury(ROUTE, 90)
+        world.delete(ROUTE, 90)
         world.register(ROUTE, 1)
-        world.say("xds", ROUTE, "ok", 1, 1)
+        world.set_readiness("xds", ROUTE, "ok", 1, 1)
         assert world.brief() == ("ok", None, 1, 1)
 
     @pytest.mark.parametrize("state", ["not_ready", "error", "gone"])
-    def test_a_ready_word_is_only_as_good_as_its_speaker(self, world, state):
-        world.say("xds", ROUTE, "ok", 1, 1)
+    def test_a_ready_report_is_only_as_good_as_its_reporter(self, world, state):
+        world.set_readiness("xds", ROUTE, "ok", 1, 1)
         world.report("xds", state, reason="Down")
         assert world.brief() == ("not_ready", "ComponentNotReady", 1, 1)
         assert world.cause() == ("Component", "xds", "Down")
 
-    def test_bad_news_counts_while_its_speaker_lives(self, world):
+    def test_bad_news_counts_while_its_reporter_lives(self, world):
         world.report("xds", "not_ready", ttl=6)
-        world.say("xds", ROUTE, "error", reason="Broken")
+        world.set_readiness("xds", ROUTE, "error", reason="Broken")
         assert (world.verdict().reason, world.cause()) == ("Broken", None)
         world.wait(6)
         assert world.cause() == ("Component", "xds", "Stale")
@@ -269,13 +275,13 @@ class TestOneResource:
         world.report("intake", "gone")
         world.report("intake.b")
         assert world.verdict(SECRET).state == "not_ready"
-        world.say("intake.b", SECRET, "ok", 1, 1, owner="intake")
+        world.set_readiness("intake.b", SECRET, "ok", 1, 1, owner="intake")
         assert world.verdict(SECRET).state == "ok"
 
     def test_a_replaced_owner_does_not_hold_up_a_deletion(self, world):
-        world.say("xds", ROUTE, "ok", 1, 1)
+        world.set_readiness("xds", ROUTE, "ok", 1, 1)
         world.report("xds", "gone")
-        world.bury(ROUTE, 2)
+        world.delete(ROUTE, 2)
         assert world.verdict().reason == "Deleting"
         world.report("xds.b")
         assert world.verdict().state == "gone"
@@ -283,9 +289,9 @@ class TestOneResource:
 
 class TestCauses:
     def test_one_cause_behind_many_routes_is_listed_once(self, world):
-        world.say("loader", BUNDLE, "not_ready", 1, None, on(SECRET))
+        world.set_readiness("loader", BUNDLE, "not_ready", 1, None, on(SECRET))
         for number in range(500):
-            world.say("xds", f"{ROUTE}{number}", "not_ready", 1, None, on(BUNDLE))
+            world.set_readiness("xds", f"{ROUTE}{number}", "not_ready", 1, None, on(BUNDLE))
         (cause,) = world.overall().causes
         assert (cause.kind, cause.name, cause.reason, cause.count) == (
             "Secret",
@@ -300,9 +306,9 @@ class TestCauses:
         assert world.cause(BUNDLE) is None
 
     def test_needs_spreads_and_uses_does_not(self, world):
-        world.say("xds", ROUTE, "ok", 1, 1, on(BUNDLE, "needs"))
-        world.say("xds", f"{ROUTE}2", "ok", 1, 1, on(BUNDLE, "uses"))
-        world.say("loader", BUNDLE, "ok", 1, 1)
+        world.set_readiness("xds", ROUTE, "ok", 1, 1, on(BUNDLE, "needs"))
+        world.set_readiness("xds", f"{ROUTE}2", "ok", 1, 1, on(BUNDLE, "uses"))
+        world.set_readiness("loader", BUNDLE, "ok", 1, 1)
         assert world.verdict().state == "ok"
         world.report("loader", "error", reason="Down")
         assert world.brief() == ("not_ready", "DependencyNotReady", 1, 1)
@@ -310,24 +316,26 @@ class TestCauses:
         assert world.verdict(f"{ROUTE}2").state == "ok"
 
     def test_a_cycle_does_not_keep_itself_broken(self, world):
-        world.say("xds", ROUTE, "ok", 1, 1, on(BUNDLE, "needs"))
-        world.say("loader", BUNDLE, "ok", 1, 1, on(ROUTE, "needs"), on(SECRET, "needs"))
+        world.set_readiness("xds", ROUTE, "ok", 1, 1, on(BUNDLE, "needs"))
+        world.set_readiness("loader", BUNDLE, "ok", 1, 1, on(ROUTE, "needs"), on(SECRET, "needs"))
         assert world.cause() == ("Secret", "s", "NotFound")
         world.register(SECRET, 2, owner="intake")
         assert world.overall().resources == {"ok": 3, "warn": 0, "not_ready": 0, "error": 0}
 
-    def test_a_change_looks_only_at_what_it_touches(self, world):
+    def test_a_change_reconciles_only_what_it_touches(self, world):
         for number in range(100):
-            world.say("xds", f"{ROUTE}{number}", "ok", 1, 1, on(f"{BUNDLE}{number}", "needs"))
-        world.settle()
+            world.set_readiness(
+                "xds", f"{ROUTE}{number}", "ok", 1, 1, on(f"{BUNDLE}{number}", "needs")
+            )
+        world.reconcile()
         world.report("xds")
-        world.say("loader", f"{BUNDLE}7")
-        assert set(map(str, world.view.resources.unsettled)) == {f"{ROUTE}7", f"{BUNDLE}7"}
+        world.set_readiness("loader", f"{BUNDLE}7")
+        assert set(map(str, world.view.resources.dirty)) == {f"{ROUTE}7", f"{BUNDLE}7"}
 
     def test_the_picture_marks_the_way_to_the_root_however_wide_the_chain(self, world):
         wide = [on(f"service.shop.s{number}", "uses") for number in range(100)]
-        world.say("xds", ROUTE, "not_ready", 1, None, *wide, on(BUNDLE))
-        world.say("loader", BUNDLE, "not_ready", 1, None, on(SECRET))
+        world.set_readiness("xds", ROUTE, "not_ready", 1, None, *wide, on(BUNDLE))
+        world.set_readiness("loader", BUNDLE, "not_ready", 1, None, on(SECRET))
         top = browsing.detail(world.view.resources, Key.parse(ROUTE), 0).chain
 
         (bundle,) = [link for link in top.links if link.broken]
@@ -338,29 +346,31 @@ class TestCauses:
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_whatever_the_order_of_events_the_verdicts_are_those_of_a_fresh_look(seed):
+def test_whatever_the_order_of_events_the_verdicts_are_those_of_a_fresh_evaluation(seed):
     chance, world = random.Random(seed), World(hold=1)
     keys = [f"thing.shop.n{number}" for number in range(6)]
-    speakers = ["intake.a", "intake.b", "xds.a", "xds.b", "loader.a"]
+    reporters = ["intake.a", "intake.b", "xds.a", "xds.b", "loader.a"]
     states = ["ok", "ok", "ok", "warn", "not_ready", "error", "gone"]
     for _ in range(300):
-        speaker, state = chance.choice(speakers), chance.choice(states)
+        reporter, state = chance.choice(reporters), chance.choice(states)
         if chance.random() < 0.3:
-            world.report(speaker, state, ttl=chance.choice([0, 6]))
+            world.report(reporter, state, ttl=chance.choice([0, 6]))
             world.wait(chance.choice([0, 0, 4, 70]))
         else:
             targets = chance.sample([*keys, "component._.loader"], chance.randrange(3))
             needs = [on(key, chance.choice(["waits", "needs", "uses"])) for key in targets]
-            owner = chance.choice(["xds", "intake"]) if speaker.startswith("intake") else None
+            owner = chance.choice(["xds", "intake"]) if reporter.startswith("intake") else None
             revisions = chance.choices([None, 1, 2, 3], k=2)
-            world.say(speaker, chance.choice(keys), state, *revisions, *needs, owner=owner)
+            world.set_readiness(
+                reporter, chance.choice(keys), state, *revisions, *needs, owner=owner
+            )
         if chance.random() < 0.5:
             continue
         counts = world.overall().resources
         find = world.view.resources.lookup()
-        fresh = {key: judge(Key.parse(key), find) for key in keys}
-        for key, judgement in fresh.items():
+        fresh = {key: evaluate(Key.parse(key), find) for key in keys}
+        for key, evaluation in fresh.items():
             last = world.published.get(key)
-            assert (last.state if last else "gone") == judgement.status.state
-            assert (last and last.cause) == judgement.cause
+            assert (last.state if last else "gone") == evaluation.status.state
+            assert (last and last.cause) == evaluation.cause
         assert counts == {s: sum(j.status.state == s for j in fresh.values()) for s in counts}

@@ -1,1 +1,1 @@
-"""Folds reports and readiness events into verdicts. It knows no kind or service by name."""
+"""The pure logic of health aggregation. It knows no kind or service by name."""

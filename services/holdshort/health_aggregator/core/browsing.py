@@ -1,4 +1,4 @@
-"""What the dashboard shows of resources: a page of them, and one with its chain."""
+"""The dashboard's queries: a page of resources, and one resource's dependency chain."""
 
 import heapq
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from holdshort.contracts.health import ResourceVerdict, Role, State
 from holdshort.contracts.keys import Key
-from holdshort.health_aggregator.core.causes import Lookup, judge
+from holdshort.health_aggregator.core.causes import Lookup, evaluate
 from holdshort.health_aggregator.core.resources import Resources, Transition
 from holdshort.health_aggregator.core.view import resource_verdict
 
@@ -30,47 +30,47 @@ class Page(Struct, frozen=True):
     rows: list[Row]
 
 
-class Link(Struct):
-    """A resource or component in a chain, and what hangs from it."""
+class ChainNode(Struct):
+    """A resource or component in a chain, and its dependencies."""
 
     key: str
     verdict: ResourceVerdict
-    role: Role | None  # what it means to the link above
-    broken: bool = False  # the trouble comes this way
+    role: Role | None  # how its parent depends on it
+    broken: bool = False  # it is on the path to the root cause
     at_fault: bool = False
-    links: list["Link"] = []
+    links: list["ChainNode"] = []
     left_out: int = 0
 
 
 class Detail(Struct, frozen=True):
-    chain: Link
+    chain: ChainNode
     transitions: list[ResourceVerdict]  # newest first
 
 
 def page(resources: Resources, search: str, state: str, offset: int) -> Page:
-    """In the order of namespaces. `search` is words, each found in `kind namespace/name`."""
-    words = search.lower().split()
+    """Sorts by namespace. Each term of `search` must occur in `kind namespace/name`."""
+    terms = search.lower().split()
     found = [
         record
         for key, record in resources.records.items()
-        if record.judgement
-        and state in ("", record.judgement.status.state)
-        and (not words or _has_all(f"{record.judgement.kind} {key.path}".lower(), words))
+        if record.evaluation
+        and state in ("", record.evaluation.status.state)
+        and (not terms or _has_all(f"{record.evaluation.kind} {key.path}".lower(), terms))
     ]
     offset = max(0, min(offset, (len(found) - 1) // PAGE_SIZE * PAGE_SIZE))
     first = heapq.nsmallest(
         offset + PAGE_SIZE, found, key=lambda r: (r.key.namespace, r.key.kind, r.key.name)
     )
     rows = [
-        Row(str(r.key), resource_verdict(Transition(r.key, r.judgement, r.since)))
+        Row(str(r.key), resource_verdict(Transition(r.key, r.evaluation, r.since)))
         for r in first[offset:]
-        if r.judgement
+        if r.evaluation
     ]
     return Page(len(found), offset, PAGE_SIZE, rows)
 
 
-def _has_all(text: str, words: list[str]) -> bool:
-    return all(word in text for word in words)
+def _has_all(text: str, terms: list[str]) -> bool:
+    return all(term in text for term in terms)
 
 
 def detail(resources: Resources, key: Key, now: float) -> Detail:
@@ -79,32 +79,32 @@ def detail(resources: Resources, key: Key, now: float) -> Detail:
     return Detail(_chain(resources, key, now), transitions)
 
 
-def _chain(resources: Resources, start: Key, now: float) -> Link:
+def _chain(resources: Resources, start: Key, now: float) -> ChainNode:
     find = resources.lookup()
     current = resources.current(start, now)
-    root = current.judgement.root or start
-    links = {start: Link(str(start), resource_verdict(current), None)}
+    root = current.evaluation.root or start
+    links = {start: ChainNode(str(start), resource_verdict(current), None)}
 
-    def hang(parent: Key, key: Key, role: Role) -> None:
-        verdict = resource_verdict(Transition(key, judge(key, find), now))
-        links[key] = Link(str(key), verdict, role)
+    def attach(parent: Key, key: Key, role: Role) -> None:
+        verdict = resource_verdict(Transition(key, evaluate(key, find), now))
+        links[key] = ChainNode(str(key), verdict, role)
         links[parent].links.append(links[key])
 
-    # The way to the root cause is drawn first, so that the limit never cuts it off.
+    # The path to the root cause is drawn first, so that the limit never cuts it off.
     above = {key: (parent, role) for parent, key, role in _edges(start, find, _CAUSAL)}
-    way = [root]
-    while way[-1] in above:
-        way.append(above[way[-1]][0])
-    for key in reversed(way[:-1][-MAX_LINKS:]):
-        hang(above[key][0], key, above[key][1])
+    path = [root]
+    while path[-1] in above:
+        path.append(above[path[-1]][0])
+    for key in reversed(path[:-1][-MAX_LINKS:]):
+        attach(above[key][0], key, above[key][1])
         links[key].broken = True
     if root in links:
-        links[root].at_fault = current.judgement.status.state is not State.OK
+        links[root].at_fault = current.evaluation.status.state is not State.OK
 
     for parent, key, role in _edges(start, find, set(Role)):
         if parent in links and key not in links:
             if len(links) < MAX_LINKS:
-                hang(parent, key, role)
+                attach(parent, key, role)
             else:
                 links[parent].left_out += 1
     return links[start]

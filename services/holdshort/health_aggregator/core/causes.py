@@ -1,6 +1,6 @@
-"""Follows a resource's dependencies to the root of its trouble.
+"""Root-cause analysis: follows a resource's dependencies to the one at fault.
 
-Each walk starts afresh from what the speakers said and never from another verdict, so a cycle
+Each walk starts afresh from the readiness reports and never from another verdict, so a cycle
 cannot keep itself broken.
 """
 
@@ -21,7 +21,7 @@ Lookup = Callable[[Key], Finding]
 _COMPONENT = component_key("").kind
 
 
-class Judgement(Struct, frozen=True, gc=False):
+class Evaluation(Struct, frozen=True, gc=False):
     """A resource's verdict, in the compact form in which it is kept."""
 
     status: Status
@@ -47,7 +47,7 @@ def describe(key: Key, finding: Finding) -> Cause:
     return Cause(kind_of(key, finding), namespace, key.name, status.reason, status.message)
 
 
-def judge(key: Key, find: Lookup) -> Judgement:
+def evaluate(key: Key, find: Lookup) -> Evaluation:
     finding = find(key)
     status, root = finding.status, None
     if finding.depends_on:
@@ -57,7 +57,7 @@ def judge(key: Key, find: Lookup) -> Judgement:
             root = _deepest(broken, find, {key})
         elif status.state is not State.OK:
             root = _deepest(key, find, set())
-    judgement = Judgement(
+    evaluation = Evaluation(
         status,
         kind_of(key, finding),
         finding.revision,
@@ -67,8 +67,8 @@ def judge(key: Key, find: Lookup) -> Judgement:
         finding.tags,
     )
     if root is None or root == key:
-        return judgement
-    return replace(judgement, root=root, cause=describe(root, find(root)))
+        return evaluation
+    return replace(evaluation, root=root, cause=describe(root, find(root)))
 
 
 def _broken_need(start: Key, find: Lookup) -> Key | None:

@@ -1,4 +1,4 @@
-"""What the operator expects to be running."""
+"""The components and groups that the operator declares as required or optional."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

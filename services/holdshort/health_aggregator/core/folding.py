@@ -1,4 +1,4 @@
-"""What the words on one resource come to, before its dependencies are looked at."""
+"""Folds the readiness reports on one resource into one finding, ignoring its dependencies."""
 
 from collections.abc import Sequence
 
@@ -8,28 +8,30 @@ from msgspec.structs import replace
 from holdshort.contracts.health import Dependency, Readiness, Role, State, component_key
 from holdshort.contracts.keys import Instance, Key
 from holdshort.contracts.reasons.health import HealthReason
-from holdshort.health_aggregator.core.roster import Roster, Standing
+from holdshort.health_aggregator.core.registry import ComponentRegistry, Liveness
 from holdshort.health_aggregator.core.status import SEVERITY, Status
 
 
-class Word(Struct, frozen=True, gc=False):
-    """What one instance says of a resource. One that names an owner is a registration.
+class ReadinessReport(Struct, frozen=True, gc=False):
+    """One instance's report on a resource. One that names an owner is a registration.
 
-    The revisions are kept apart, since without them many resources share one `said`.
+    The revisions are kept apart, since without them many resources share one `readiness`.
     """
 
-    speaker: Instance
+    reporter: Instance
     revision: int | None
     active_revision: int | None
-    said: Readiness
+    readiness: Readiness
 
     @property
-    def seen(self) -> int:
+    def observed_revision(self) -> int:
         return self.revision or 0
 
     @property
     def status(self) -> Status:
-        return Status.said(self.speaker, self.said.state, self.said.reason, self.said.message)
+        return Status.reported(
+            self.reporter, self.readiness.state, self.readiness.reason, self.readiness.message
+        )
 
 
 class Finding(Struct, frozen=True, gc=False):
@@ -47,94 +49,117 @@ class Finding(Struct, frozen=True, gc=False):
 NOT_FOUND = Finding(Status(State.GONE, HealthReason.NOT_FOUND, "it does not exist; apply it"))
 
 
-def fold(words: Sequence[Word], grave: Word | None, roster: Roster) -> Finding:
-    """`grave` is the registrar's farewell, if the resource was deleted lately."""
-    current = [word for word in words if roster.standing(word.speaker) is not Standing.REPLACED]
-    # A replaced instance still shows that the resource exists, until its successor has spoken.
+def fold(
+    reports: Sequence[ReadinessReport],
+    tombstone: ReadinessReport | None,
+    registry: ComponentRegistry,
+) -> Finding:
+    """`tombstone` is the registrar's last report, if the resource was recently deleted."""
+    current = [
+        report for report in reports if registry.liveness(report.reporter) is not Liveness.REPLACED
+    ]
+    # A replaced instance still shows that the resource exists, until its successor reports.
     registration = max(
-        (word for word in words if word.said.owner),
-        key=lambda word: (word in current, word.seen, _counts(word, roster)),
+        (report for report in reports if report.readiness.owner),
+        key=lambda report: (report in current, report.observed_revision, _counts(report, registry)),
         default=None,
     )
-    others = [word for word in current if not word.said.owner]
-    if registration and not (grave and grave.seen > registration.seen):
-        return _registered(registration, others, roster)
-    if grave and all(0 < word.seen <= grave.seen for word in others):
-        return _deleted(grave, others, roster)
-    return _agree(others or words, roster) if words else NOT_FOUND
+    others = [report for report in current if not report.readiness.owner]
+    if registration and not (
+        tombstone and tombstone.observed_revision > registration.observed_revision
+    ):
+        return _registered(registration, others, registry)
+    if tombstone and all(
+        0 < report.observed_revision <= tombstone.observed_revision for report in others
+    ):
+        return _deleted(tombstone, others, registry)
+    return _combine(others or reports, registry) if reports else NOT_FOUND
 
 
-def _agree(words: Sequence[Word], roster: Roster) -> Finding:
-    """The worst word that counts, at the lowest revisions."""
-    counted = [word for word in words if _counts(word, roster)]
+def _combine(reports: Sequence[ReadinessReport], registry: ComponentRegistry) -> Finding:
+    """Takes the worst report that counts, with the lowest revisions of all."""
+    counted = [report for report in reports if _counts(report, registry)]
     if len(counted) > 1:
-        counted = _pooled(counted)
-    heard = {word.speaker.component for word in counted}
-    unheard = [word for word in words if word.speaker.component not in heard]
-    relevant = counted + unheard
-    worst = max(counted or unheard, key=lambda word: SEVERITY[word.said.state])
-    said = worst.said
+        counted = _pool_visibility(counted)
+    counted_components = {report.reporter.component for report in counted}
+    discounted = [
+        report for report in reports if report.reporter.component not in counted_components
+    ]
+    relevant = counted + discounted
+    worst = max(counted or discounted, key=lambda report: SEVERITY[report.readiness.state])
+    readiness = worst.readiness
     finding = Finding(
-        worst.status, said.kind, worst.revision, worst.active_revision, said.depends_on, said.tags
+        worst.status,
+        readiness.kind,
+        worst.revision,
+        worst.active_revision,
+        readiness.depends_on,
+        readiness.tags,
     )
     if len(relevant) > 1:
         finding = replace(
             finding,
-            revision=_lowest([word.revision for word in relevant]),
-            active_revision=_lowest([word.active_revision for word in relevant]),
-            tags=tuple(sorted({tag for word in relevant for tag in word.said.tags})),
+            revision=_lowest([report.revision for report in relevant]),
+            active_revision=_lowest([report.active_revision for report in relevant]),
+            tags=tuple(sorted({tag for report in relevant for tag in report.readiness.tags})),
         )
-    if unheard and (finding.status.ready or not counted):
-        speaker = unheard[0].speaker
-        message = f"{speaker}, which vouches for it, is not ready"
+    if discounted and (finding.status.ready or not counted):
+        reporter = discounted[0].reporter
+        message = f"{reporter}, which vouches for it, is not ready"
         status = Status(State.NOT_READY, HealthReason.COMPONENT_NOT_READY, message)
-        return _overruled(finding, status, waits_for=speaker.component)
+        return _with_status(finding, status, waits_for=reporter.component)
     return finding
 
 
-def _pooled(words: list[Word]) -> list[Word]:
-    """What one replica cannot see, another may."""
-    words = [word for word in words if not word.said.abstains] or words
-    if set.intersection(*(set(word.said.unseen) for word in words)):
-        return words
+def _pool_visibility(reports: list[ReadinessReport]) -> list[ReadinessReport]:
+    """Drops a replica's warning about what it cannot see, if another replica sees it."""
+    reports = [report for report in reports if not report.readiness.abstains] or reports
+    if set.intersection(*(set(report.readiness.unseen) for report in reports)):
+        return reports
     return [
-        replace(word, said=replace(word.said, state=State.OK, reason=None, message=None))
-        if word.said.unseen and word.said.state is State.WARN
-        else word
-        for word in words
+        replace(
+            report, readiness=replace(report.readiness, state=State.OK, reason=None, message=None)
+        )
+        if report.readiness.unseen and report.readiness.state is State.WARN
+        else report
+        for report in reports
     ]
 
 
-def _counts(word: Word, roster: Roster) -> bool:
-    standing = roster.standing(word.speaker)
-    return standing is Standing.READY or (
-        standing is Standing.UNREADY and not word.said.state.ready
+def _counts(report: ReadinessReport, registry: ComponentRegistry) -> bool:
+    liveness = registry.liveness(report.reporter)
+    return liveness is Liveness.READY or (
+        liveness is Liveness.UNREADY and not report.readiness.state.ready
     )
 
 
-def _registered(registration: Word, others: Sequence[Word], roster: Roster) -> Finding:
-    said = registration.said
-    owner = said.owner or ""
-    if owner == registration.speaker.component:
-        return _agree([registration], roster)
+def _registered(
+    registration: ReadinessReport, others: Sequence[ReadinessReport], registry: ComponentRegistry
+) -> Finding:
+    readiness = registration.readiness
+    owner = readiness.owner or ""
+    if owner == registration.reporter.component:
+        return _combine([registration], registry)
 
-    words = [word for word in others if word.speaker.component == owner]
-    finding = _agree(words, roster) if words else Finding(Status(State.NOT_READY))
+    reports = [report for report in others if report.reporter.component == owner]
+    finding = _combine(reports, registry) if reports else Finding(Status(State.NOT_READY))
     seen = finding.revision or 0
-    if not words or seen < (registration.active_revision or 0):
-        finding = _pending(finding, owner, registration.active_revision, roster)
-    # The owner may hear of a newer revision before we do, and that one mends the rejection.
-    if said.state is not State.OK and seen <= registration.seen:
+    if not reports or seen < (registration.active_revision or 0):
+        finding = _pending(finding, owner, registration.active_revision, registry)
+    # The owner may see a newer revision before we do, which supersedes the rejection.
+    if readiness.state is not State.OK and seen <= registration.observed_revision:
         finding = _rejected(finding, registration.status)
-    revision = max(seen, registration.seen) or None
-    return replace(finding, kind=said.kind or finding.kind, revision=revision)
+    revision = max(seen, registration.observed_revision) or None
+    return replace(finding, kind=readiness.kind or finding.kind, revision=revision)
 
 
-def _pending(finding: Finding, owner: str, accepted: int | None, roster: Roster) -> Finding:
+def _pending(
+    finding: Finding, owner: str, accepted: int | None, registry: ComponentRegistry
+) -> Finding:
     serving = finding.status.ready and finding.active_revision is not None
     message = f"waiting for {owner} to take up revision {accepted}"
     status = Status(State.WARN if serving else State.NOT_READY, HealthReason.PENDING, message)
-    return _overruled(finding, status, waits_for=None if roster.status(owner).ready else owner)
+    return _with_status(finding, status, waits_for=None if registry.status(owner).ready else owner)
 
 
 def _rejected(finding: Finding, rejection: Status) -> Finding:
@@ -143,26 +168,31 @@ def _rejected(finding: Finding, rejection: Status) -> Finding:
     else:
         state = State.WARN if finding.status.ready else finding.status.state
     status = replace(rejection, state=state)
-    # What keeps the earlier revision from working is still worth following.
+    # If the earlier revision is broken too, its dependencies still lead to the cause.
     is_broken = state is not State.WARN and finding.active_revision is not None
-    return replace(finding, status=status) if is_broken else _overruled(finding, status)
+    return replace(finding, status=status) if is_broken else _with_status(finding, status)
 
 
-def _deleted(grave: Word, others: Sequence[Word], roster: Roster) -> Finding:
-    owner = grave.said.owner or ""
-    words = [word for word in others if word.speaker.component == owner]
-    if not words:
-        return Finding(grave.status, grave.said.kind, grave.revision)
-    finding = _agree(words, roster)
+def _deleted(
+    tombstone: ReadinessReport, others: Sequence[ReadinessReport], registry: ComponentRegistry
+) -> Finding:
+    owner = tombstone.readiness.owner or ""
+    reports = [report for report in others if report.reporter.component == owner]
+    if not reports:
+        return Finding(tombstone.status, tombstone.readiness.kind, tombstone.revision)
+    finding = _combine(reports, registry)
     status = Status(State.NOT_READY, HealthReason.DELETING, f"waiting for {owner} to let go of it")
     finding = Finding(
-        status, grave.said.kind or finding.kind, grave.revision, finding.active_revision
+        status,
+        tombstone.readiness.kind or finding.kind,
+        tombstone.revision,
+        finding.active_revision,
     )
-    return _overruled(finding, status, waits_for=None if roster.status(owner).ready else owner)
+    return _with_status(finding, status, waits_for=None if registry.status(owner).ready else owner)
 
 
-def _overruled(finding: Finding, status: Status, waits_for: str | None = None) -> Finding:
-    """Gives a finding another status, which its old reasons no longer explain."""
+def _with_status(finding: Finding, status: Status, waits_for: str | None = None) -> Finding:
+    """Replaces the status. What the finding waited for is then no longer its cause."""
     depends_on = [
         replace(dependency, role=Role.USES) if dependency.role is Role.WAITS else dependency
         for dependency in finding.depends_on

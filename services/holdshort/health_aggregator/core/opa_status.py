@@ -1,4 +1,4 @@
-"""Turns an update of OPA's Status API into a report, and a word on each plugin and bundle."""
+"""Turns an update of OPA's Status API into a heartbeat and readiness reports."""
 
 import re
 from typing import Annotated
@@ -50,22 +50,24 @@ class Update(Struct):
     bundles: Annotated[dict[_Name, _Bundle], Meta(max_length=MAX_PARTS)] | None = None
 
 
-def words(update: Update, component: str) -> dict[Key, Readiness]:
-    said = {
+def readiness_by_key(update: Update, component: str) -> dict[Key, Readiness]:
+    parts = {
         _key("plugin", component, name): _plugin(plugin or _Plugin(State.NOT_READY))
         for name, plugin in (update.plugins or {}).items()
     }
     for name, bundle in (update.bundles or {}).items():
-        said[_key("bundle", component, name)] = _bundle(bundle)
-    return said
+        parts[_key("bundle", component, name)] = _bundle(bundle)
+    return parts
 
 
-def report(said: dict[Key, Readiness], ttl: float) -> Report:
-    """An OPA is as ready as its worst part. Of equals the last, a bundle, explains most."""
-    troubled = [(key, word) for key, word in said.items() if word.state is not State.OK]
-    if not troubled:
+def report(parts: dict[Key, Readiness], ttl: float) -> Report:
+    """An OPA is as ready as its worst part. On a tie a bundle wins: it explains more."""
+    unhealthy = [
+        (key, readiness) for key, readiness in parts.items() if readiness.state is not State.OK
+    ]
+    if not unhealthy:
         return Report(State.OK, ttl=ttl)
-    key, worst = max(reversed(troubled), key=lambda part: SEVERITY[part[1].state])
+    key, worst = max(reversed(unhealthy), key=lambda part: SEVERITY[part[1].state])
     message = f"{worst.kind} {key.name}: {worst.message or worst.state}"
     return Report(worst.state, worst.reason, message, ttl)
 

@@ -1,4 +1,4 @@
-"""A state with its explanation."""
+"""A health state with its reason and message."""
 
 from typing import Self
 
@@ -16,11 +16,13 @@ class Status(Struct, frozen=True, gc=False):
     message: str | None = None
 
     @classmethod
-    def said(cls, speaker: object, state: State, reason: str | None, message: str | None) -> Self:
-        """What a speaker said, cut to size. Every state but `ok` gets a reason and a message."""
+    def reported(
+        cls, reporter: object, state: State, reason: str | None, message: str | None
+    ) -> Self:
+        """Clips a reported status. Every state but `ok` gets a reason and a message."""
         if state is not State.OK:
             reason = reason or HealthReason.REPORTED
-            message = message or f"{speaker} says {state} and gives no message; see its log"
+            message = message or f"{reporter} says {state} and gives no message; see its log"
         return cls(state, clip(reason, MAX_REASON_LENGTH), clip(message, MAX_MESSAGE_LENGTH))
 
     @property

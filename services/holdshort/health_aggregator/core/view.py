@@ -1,4 +1,4 @@
-"""The one health view: components and resources together, as the verdicts of the contract."""
+"""The health view: builds the component, group, resource and overall verdicts."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -24,8 +24,8 @@ from holdshort.contracts.reasons.health import HealthReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.health_aggregator.core.causes import describe
 from holdshort.health_aggregator.core.declarations import Declarations, Expectation
+from holdshort.health_aggregator.core.registry import ComponentRecord, ComponentRegistry
 from holdshort.health_aggregator.core.resources import Resources, Transition
-from holdshort.health_aggregator.core.roster import Member, Roster
 from holdshort.health_aggregator.core.status import OK, SEVERITY, Status
 
 MAX_CAUSES = 20
@@ -34,8 +34,8 @@ _SUMMARY_LENGTH = 256
 _COUNTED = (State.OK, State.WARN, State.NOT_READY, State.ERROR)
 
 
-class Demands(Struct, frozen=True):
-    """What a caller asks beyond the required components, as with OPA's `/health`."""
+class HealthOptions(Struct, frozen=True):
+    """What a caller requires beyond the required components, as with OPA's `/health`."""
 
     bundles: bool = False
     plugins: bool = False
@@ -48,39 +48,41 @@ class View:
     ) -> None:
         self.groups = declarations.groups
         self.changed_components: set[str] = set()
-        self.roster = Roster(
-            declarations, recovery_hold, forget_after, self.changed_components.add, self._shift
+        self.registry = ComponentRegistry(
+            declarations, recovery_hold, forget_after, self.changed_components.add, self._invalidate
         )
-        self.resources = Resources(self.roster)
+        self.resources = Resources(self.registry)
 
-    def _shift(self, component: str) -> None:
-        self.resources.touch(component_key(component))
+    def _invalidate(self, component: str) -> None:
+        self.resources.mark_dirty(component_key(component))
 
     def component(self, name: str, now: float) -> ComponentVerdict:
         unknown = Status(State.GONE, HealthReason.NOT_FOUND, "nothing reports under this name")
-        member = self.roster.members.get(name) or Member(name, Expectation(), False, unknown)
-        status = member.status
+        component = self.registry.components.get(name) or ComponentRecord(
+            name, Expectation(), False, unknown
+        )
+        status = component.status
         instances = {
             instance: InstanceSummary(ready=replica.status.ready, **asdict(replica.status))
-            for instance, replica in member.replicas.items()
+            for instance, replica in component.replicas.items()
         }
         return ComponentVerdict(
             name,
             status.state,
             status.ready,
-            member.expected.required,
+            component.expected.required,
             status.reason,
             status.message,
-            member.expected.min_ready,
+            component.expected.min_ready,
             instances,
             timestamp(now),
             TTL_SECONDS,
         )
 
-    def group(self, name: str, now: float, demands: Demands | None = None) -> GroupVerdict:
+    def group(self, name: str, now: float, options: HealthOptions | None = None) -> GroupVerdict:
         components = self._summaries(self.groups.get(name, {}))
         if name in self.groups:
-            status = self._status(components, demands or Demands(), troubled=0)
+            status = self._status(components, options or HealthOptions(), unhealthy=0)
         else:
             status = Status(State.GONE, HealthReason.NOT_FOUND, "no such group is declared")
         return GroupVerdict(
@@ -94,19 +96,19 @@ class View:
             TTL_SECONDS,
         )
 
-    def overall(self, now: float, demands: Demands | None = None) -> OverallVerdict:
-        return self.overall_with_roots(now, demands)[0]
+    def overall(self, now: float, options: HealthOptions | None = None) -> OverallVerdict:
+        return self.overall_with_roots(now, options)[0]
 
     def overall_with_roots(
-        self, now: float, demands: Demands | None = None
+        self, now: float, options: HealthOptions | None = None
     ) -> tuple[OverallVerdict, list[Key]]:
         """Also gives the key of each cause."""
-        members = self.roster.members
+        members = self.registry.components
         components = self._summaries({name: m.expected.required for name, m in members.items()})
         counts = {state.value: self.resources.states[state] for state in _COUNTED}
-        troubled = sum(counts.values()) - counts[State.OK]
-        status = self._status(components, demands or Demands(), troubled)
-        causes = self._causes(name for name, one in components.items() if _is_troubled(one))
+        unhealthy = sum(counts.values()) - counts[State.OK]
+        status = self._status(components, options or HealthOptions(), unhealthy)
+        causes = self._causes(name for name, one in components.items() if _is_unhealthy(one))
         verdict = OverallVerdict(
             status.state,
             status.ready,
@@ -121,7 +123,7 @@ class View:
         return verdict, list(causes)
 
     def _summaries(self, required: Mapping[str, bool]) -> dict[str, ComponentSummary]:
-        statuses = ((name, self.roster.status(name)) for name in required)
+        statuses = ((name, self.registry.status(name)) for name in required)
         return {
             name: ComponentSummary(
                 status.state,
@@ -134,28 +136,28 @@ class View:
         }
 
     def _status(
-        self, components: Mapping[str, ComponentSummary], demands: Demands, troubled: int
+        self, components: Mapping[str, ComponentSummary], options: HealthOptions, unhealthy: int
     ) -> Status:
-        judged = {name: one for name, one in components.items() if name not in demands.excluded}
-        if failed := [name for name, one in judged.items() if one.required and not one.ready]:
+        included = {name: one for name, one in components.items() if name not in options.excluded}
+        if failed := [name for name, one in included.items() if one.required and not one.ready]:
             state = max(
-                State.NOT_READY, *(judged[n].state for n in failed), key=SEVERITY.__getitem__
+                State.NOT_READY, *(included[n].state for n in failed), key=SEVERITY.__getitem__
             )
             return Status(state, HealthReason.COMPONENT_NOT_READY, f"not ready: {_some(failed)}")
-        if demands.plugins and (failed := [name for name in judged if self._fails_plugins(name)]):
+        if options.plugins and (failed := [name for name in included if self._fails_plugins(name)]):
             return Status(State.NOT_READY, HealthReason.PLUGINS_NOT_OK, f"not ok: {_some(failed)}")
-        if demands.bundles and (bundles := self.resources.unready_by_tag.get(BUNDLES_TAG)):
+        if options.bundles and (bundles := self.resources.unready_by_tag.get(BUNDLES_TAG)):
             message = f"not activated: {_some([key.path for key in bundles])}"
             return Status(State.NOT_READY, HealthReason.BUNDLES_NOT_READY, message)
-        names = [name for name, one in judged.items() if _is_troubled(one)]
-        if troubled:
-            names.insert(0, f"{troubled} resource{'s' * (troubled > 1)}")
+        names = [name for name, one in included.items() if _is_unhealthy(one)]
+        if unhealthy:
+            names.insert(0, f"{unhealthy} resource{'s' * (unhealthy > 1)}")
         return Status(State.WARN, HealthReason.DEGRADED, f"not ok: {_some(names)}") if names else OK
 
     def _fails_plugins(self, name: str) -> bool:
-        member = self.roster.members[name]
-        state = member.status.state
-        return state is not State.OK and (member.declared or state is not State.GONE)
+        component = self.registry.components[name]
+        state = component.status.state
+        return state is not State.OK and (component.declared or state is not State.GONE)
 
     def _causes(self, components: Iterable[str]) -> dict[Key, RootCause]:
         """Required components that are not ready come first, then whatever holds back most."""
@@ -163,9 +165,9 @@ class View:
         counts = dict(roots.most_common(MAX_CAUSES))
         urgent = set()
         for name in components:
-            key, member = component_key(name), self.roster.members[name]
+            key, component = component_key(name), self.registry.components[name]
             counts[key] = roots[key] + 1
-            if member.expected.required and not member.status.ready:
+            if component.expected.required and not component.status.ready:
                 urgent.add(key)
         first = sorted(counts, key=lambda key: (key not in urgent, -counts[key], key))[:MAX_CAUSES]
         find = self.resources.lookup()
@@ -173,25 +175,25 @@ class View:
 
 
 def resource_verdict(transition: Transition) -> ResourceVerdict:
-    key, judgement, at = transition
-    status = judgement.status
+    key, evaluation, at = transition
+    status = evaluation.status
     return ResourceVerdict(
-        judgement.kind,
+        evaluation.kind,
         key.namespace,
         key.name,
         status.state,
         status.ready,
-        judgement.revision,
-        judgement.active_revision,
+        evaluation.revision,
+        evaluation.active_revision,
         status.reason,
         status.message,
-        judgement.cause,
+        evaluation.cause,
         timestamp(at),
     )
 
 
-def _is_troubled(component: ComponentSummary) -> bool:
-    """An optional component that was stopped on purpose is no trouble."""
+def _is_unhealthy(component: ComponentSummary) -> bool:
+    """An optional component that was stopped on purpose is not unhealthy."""
     stopped = component.state is State.GONE and not component.required
     return component.state is not State.OK and not stopped
 

@@ -1,4 +1,4 @@
-"""Publishes the verdicts, and answers those who ask for one."""
+"""Publishes verdicts on the bus, and answers health queries."""
 
 import asyncio
 import contextlib
@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 QUERIES = subjects.query(f"{subjects.HEALTH}.>")
 
 _BATCH_SIZE = 256
-_MOST_OPEN_TRACES = 10_000
+_MAX_OPEN_TRACES = 10_000
 _OVERALL_PAUSE_SECONDS = 0.1
 
 
-class Announcer:
+class VerdictPublisher:
     def __init__(
         self, view: View, timer: PropagationTimer, leading: Callable[[], Awaitable[None]]
     ) -> None:
@@ -38,18 +38,18 @@ class Announcer:
         self._timer = timer
         self._open_traces: OrderedDict[Key, str] = OrderedDict()
         self._work = asyncio.Event()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def wake(self) -> None:
-        if self._view.changed_components or self._view.resources.unsettled:
+        if self._view.changed_components or self._view.resources.dirty:
             self._work.set()
 
-    async def follow_silently(self, on_current: Callable[[], object]) -> None:
+    async def run_standby(self, on_current: Callable[[], object]) -> None:
         resources = self._view.resources
         while True:
             self._work.clear()
-            while resources.unsettled:
-                for transition, _ in list(resources.settle(time.time(), _BATCH_SIZE)):
+            while resources.dirty:
+                for transition, _ in list(resources.reconcile(time.time(), _BATCH_SIZE)):
                     self._timer.observe(transition)
                 await asyncio.sleep(0)
             on_current()
@@ -58,21 +58,21 @@ class Announcer:
     async def catch_up(self, connection: Connection, withdrawn: set[Key]) -> None:
         """Publishes every resource's verdict, since we cannot know what subscribers have missed."""
         resources = self._view.resources
-        gone = {t.key for t in resources.transitions if t.judgement.status.state is State.GONE}
+        gone = {t.key for t in resources.transitions if t.evaluation.status.state is State.GONE}
         for key in gone | withdrawn:
             if key not in resources.records:
-                await self._announce(connection, resources.current(key, time.time()))
+                await self._publish_resource(connection, resources.current(key, time.time()))
         for count, record in enumerate(list(resources.records.values())):
-            if record.judgement and record.key not in resources.unsettled:
-                await self._announce(
-                    connection, Transition(record.key, record.judgement, record.since)
+            if record.evaluation and record.key not in resources.dirty:
+                await self._publish_resource(
+                    connection, Transition(record.key, record.evaluation, record.since)
                 )
             if count % _BATCH_SIZE == 0:
                 await asyncio.sleep(0)
-        for _ in range(0, len(resources.unsettled), _BATCH_SIZE):
-            await self._settle_some(connection)
+        for _ in range(0, len(resources.dirty), _BATCH_SIZE):
+            await self._reconcile_batch(connection)
 
-    async def announce_changes(self, connection: Connection) -> None:
+    async def publish_changes(self, connection: Connection) -> None:
         view = self._view
         while True:
             self.wake()
@@ -80,27 +80,27 @@ class Announcer:
             self._work.clear()
             if names := set(view.changed_components):
                 view.changed_components.clear()
-                self._news.set()
-                await self._announce_components(connection, names)
-            if view.resources.unsettled:
-                await self._settle_some(connection)
+                self._changed.set()
+                await self._publish_components(connection, names)
+            if view.resources.dirty:
+                await self._reconcile_batch(connection)
 
-    async def announce_overall(self, connection: Connection) -> None:
+    async def publish_overall(self, connection: Connection) -> None:
         last: OverallVerdict | None = None
         beat_due = 0.0
         while True:
-            self._news.clear()
+            self._changed.clear()
             is_beat = time.monotonic() >= beat_due
             verdict = self._view.overall(time.time())
             if is_beat or (last and verdict != msgspec.structs.replace(last, at=verdict.at)):
                 await self._publish(connection, subjects.OVERALL, last := verdict)
             if is_beat:
                 beat_due = time.monotonic() + HEARTBEAT_SECONDS
-                await self._announce_components(connection, set(self._view.roster.members))
+                await self._publish_components(connection, set(self._view.registry.components))
             await asyncio.sleep(_OVERALL_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(beat_due - time.monotonic()):
-                    await self._news.wait()
+                    await self._changed.wait()
 
     def answer(self, request: Message) -> object:
         now = time.time()
@@ -117,30 +117,30 @@ class Announcer:
             "ask for overall, component.<name>, group.<name> or resource.<kind>.<namespace>.<name>"
         )
 
-    async def _settle_some(self, connection: Connection) -> None:
-        for transition, trace in list(self._view.resources.settle(time.time(), _BATCH_SIZE)):
-            self._news.set()
+    async def _reconcile_batch(self, connection: Connection) -> None:
+        for transition, trace in list(self._view.resources.reconcile(time.time(), _BATCH_SIZE)):
+            self._changed.set()
             self._timer.observe(transition)
-            trace = self._carry_on(transition, trace)
+            trace = self._continue_trace(transition, trace)
             if trace is None:
-                await self._announce(connection, transition)
+                await self._publish_resource(connection, transition)
             else:
-                state = transition.judgement.status.state
+                state = transition.evaluation.status.state
                 with telemetry.span("verdict", trace, transition.key, state=state):
-                    await self._announce(connection, transition)
+                    await self._publish_resource(connection, transition)
         await asyncio.sleep(0)
 
-    def _carry_on(self, transition: Transition, trace: telemetry.Trace) -> telemetry.Trace:
+    def _continue_trace(self, transition: Transition, trace: telemetry.Trace) -> telemetry.Trace:
         """A trace lasts until its resource is ok, even if the last step has none of its own."""
         earlier = self._open_traces.pop(transition.key, None)
         trace = trace or earlier
-        if trace and transition.judgement.status.state not in (State.OK, State.GONE):
+        if trace and transition.evaluation.status.state not in (State.OK, State.GONE):
             self._open_traces[transition.key] = trace
-            if len(self._open_traces) > _MOST_OPEN_TRACES:
+            if len(self._open_traces) > _MAX_OPEN_TRACES:
                 self._open_traces.popitem(last=False)
         return trace
 
-    async def _announce_components(self, connection: Connection, names: set[str]) -> None:
+    async def _publish_components(self, connection: Connection, names: set[str]) -> None:
         view, now = self._view, time.time()
         for name in names:
             await self._publish(
@@ -152,7 +152,7 @@ class Announcer:
                     connection, subjects.group_health(group), view.group(group, now)
                 )
 
-    async def _announce(self, connection: Connection, transition: Transition) -> None:
+    async def _publish_resource(self, connection: Connection, transition: Transition) -> None:
         subject = subjects.resource_health(transition.key)
         await self._publish(connection, subject, resource_verdict(transition))
 
@@ -161,5 +161,5 @@ class Announcer:
         try:
             headers = telemetry.trace_headers() or None
             await connection.publish(subject, msgspec.json.encode(verdict), headers)
-        except RefusedError as refusal:
-            log.warning("could not publish on %s: %s", subject, refusal)
+        except RefusedError as error:
+            log.warning("could not publish on %s: %s", subject, error)

@@ -1,0 +1,254 @@
+"""The component registry: each instance's last heartbeat, folded into its component's status.
+
+Times are seconds on the bus's clock, so that replaying a report does not renew it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from holdshort.contracts.health import Report, State
+from holdshort.contracts.keys import Instance
+from holdshort.contracts.reasons.health import HealthReason
+from holdshort.health_aggregator.core.declarations import Declarations, Expectation
+from holdshort.health_aggregator.core.status import OK, SEVERITY, Status
+
+MAX_COMPONENTS = 256
+MAX_INSTANCES = 128  # of one component
+
+
+class Liveness(Enum):
+    """An instance's liveness, which decides whether its readiness reports count."""
+
+    READY = auto()
+    UNREADY = auto()  # it is running, and says that it is not ready
+    SILENT = auto()  # it is stale or stopped, or has never reported
+    REPLACED = auto()  # it is silent, and another instance is ready
+
+
+class IgnoredReportError(Exception):
+    """The report changed nothing. `outcome` labels the metric."""
+
+    def __init__(self, outcome: str, message: str) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+@dataclass(slots=True)
+class Replica:
+    status: Status
+    ttl: float
+    due: float  # when it goes stale; once it is silent, when it became so
+    live: bool
+    boot: str | None
+    counter: int | None
+    previous_boot: str | None = None
+    had_grace: bool = False
+
+    def is_newer_than(self, report: Report) -> bool:
+        if report.boot is None:
+            return False
+        if report.boot != self.boot:
+            return self.live and report.boot == self.previous_boot
+        if report.counter is None or self.counter is None:
+            return False
+        return report.counter <= self.counter
+
+
+@dataclass(slots=True)
+class ComponentRecord:
+    """One component."""
+
+    name: str
+    expected: Expectation
+    declared: bool
+    status: Status
+    replicas: dict[str, Replica] = field(default_factory=dict)
+    liveness: dict[str, Liveness] = field(default_factory=dict)
+    recovering: bool = False  # it was ready, and has not recovered yet
+    held_until: float | None = None
+
+    @property
+    def has_ready_replica(self) -> bool:
+        return Liveness.READY in self.liveness.values()
+
+
+class ComponentRegistry:
+    """Calls `changed` with a component whose verdict differs, and `invalidated` with one whose
+    resources must be reconciled."""
+
+    def __init__(
+        self,
+        declarations: Declarations,
+        recovery_hold: float,
+        forget_after: float,
+        changed: Callable[[str], object],
+        invalidated: Callable[[str], object],
+    ) -> None:
+        self.components = {
+            name: ComponentRecord(name, expected, True, _missing(name))
+            for name, expected in declarations.components.items()
+        }
+        self._recovery_hold = recovery_hold
+        self._forget_after = forget_after
+        self._changed = changed
+        self._invalidated = invalidated
+        self._evicted: list[Instance] = []
+
+    def status(self, name: str) -> Status:
+        return component.status if (component := self.components.get(name)) else _missing(name)
+
+    def liveness(self, instance: Instance) -> Liveness:
+        if (component := self.components.get(instance.component)) is None:
+            return Liveness.SILENT
+        if liveness := component.liveness.get(instance.name):
+            return liveness
+        return Liveness.REPLACED if component.has_ready_replica else Liveness.SILENT
+
+    def record(self, instance: Instance, report: Report, stored_at: float, now: float) -> None:
+        """Raises IgnoredReportError for a report that is late, or over a limit."""
+        component = self._admit(instance)
+        held = component.replicas.get(instance.name)
+        if held and held.is_newer_than(report):
+            raise IgnoredReportError("late", "a newer report has already arrived")
+        status = Status.reported(instance, report.state, report.reason, report.message)
+        live = report.state is not State.GONE
+        due = stored_at + ((report.ttl or math.inf) if live else 0)
+        replica = Replica(status, report.ttl, due, live, report.boot, report.counter)
+        if held:
+            replica.previous_boot = held.previous_boot if held.boot == report.boot else held.boot
+        component.replicas[instance.name] = replica
+        _expire(instance, replica, now)
+        if held is None or (held.status, held.live) != (replica.status, replica.live):
+            self._refold(component, now)
+
+    def grant_grace(self, now: float, longest: float) -> None:
+        """After an outage of our own, gives each live instance up to one more TTL to report.
+
+        A report gets this grace once, or repeated outages would keep a dead instance alive.
+        """
+        for component in self.components.values():
+            for replica in component.replicas.values():
+                due = now + min(replica.ttl, longest)
+                if replica.live and not replica.had_grace and due > replica.due:
+                    replica.due, replica.had_grace = due, True
+
+    def tick(self, now: float) -> list[Instance]:
+        """Ages the reports, and ends holds. Returns the instances that it has forgotten."""
+        forgotten, self._evicted = self._evicted, []
+        for component in list(self.components.values()):
+            expired = [
+                _expire(Instance(component.name, name), replica, now)
+                for name, replica in component.replicas.items()
+                if replica.due <= now
+            ]
+            leaving = list(self._forgettable(component, now))
+            for name in leaving:
+                del component.replicas[name]
+                forgotten.append(Instance(component.name, name))
+            if leaving and not (component.replicas or component.declared):
+                del self.components[component.name]
+                self._changed(component.name)
+                self._invalidated(component.name)
+            elif any(expired) or leaving or component.held_until is not None:
+                self._refold(component, now, force=any(expired) or bool(leaving))
+        return forgotten
+
+    def _forgettable(self, component: ComponentRecord, now: float) -> Iterator[str]:
+        # A failed instance stays until another replaces it, or time alone would turn it green.
+        for name, replica in component.replicas.items():
+            if not replica.live and replica.due + self._forget_after <= now:
+                stopped = replica.status.state is State.GONE and not component.declared
+                if stopped or any(
+                    _outlasts(other, replica) for other in component.replicas.values()
+                ):
+                    yield name
+
+    def _admit(self, instance: Instance) -> ComponentRecord:
+        name = instance.component
+        if name not in self.components:
+            if len(self.components) >= MAX_COMPONENTS:
+                raise IgnoredReportError("over_limit", f"there are {MAX_COMPONENTS} components")
+            self.components[name] = ComponentRecord(name, Expectation(), False, _missing(name))
+        component = self.components[name]
+        if instance.name not in component.replicas and len(component.replicas) >= MAX_INSTANCES:
+            silent = [other for other, replica in component.replicas.items() if not replica.live]
+            if not silent:
+                raise IgnoredReportError("over_limit", f"{name} has {MAX_INSTANCES} instances")
+            del component.replicas[silent[0]]
+            self._evicted.append(Instance(name, silent[0]))
+        return component
+
+    def _refold(self, component: ComponentRecord, now: float, force: bool = True) -> None:
+        status = self._hold(component, _fold(component), now)
+        liveness = {
+            name: Liveness.READY if replica.status.ready else Liveness.UNREADY
+            for name, replica in component.replicas.items()
+            if replica.live
+        }
+        before = component.status
+        # While it is not ready its explanation is part of its resources' verdicts.
+        explains = status != before and not (status.ready and before.ready)
+        invalidated = explains or liveness != component.liveness
+        component.status, component.liveness = status, liveness
+        if force or status != before:
+            self._changed(component.name)
+        if invalidated:
+            self._invalidated(component.name)
+
+    def _hold(self, component: ComponentRecord, status: Status, now: float) -> Status:
+        """Worsens at once, and recovers only after staying ready for the hold."""
+        if not status.ready:
+            component.recovering = (
+                component.recovering or component.status.ready
+            ) and status.state is not State.GONE
+            component.held_until = None
+        elif component.recovering:
+            if component.held_until is None:
+                component.held_until = now + self._recovery_hold
+            if now < component.held_until:
+                message = f"ready again; it counts once that has lasted {self._recovery_hold:g} s"
+                return Status(State.NOT_READY, HealthReason.RECOVERING, message)
+            component.recovering, component.held_until = False, None
+        return status
+
+
+def _outlasts(one: Replica, other: Replica) -> bool:
+    return one.live or one.due > other.due
+
+
+def _expire(instance: Instance, replica: Replica, now: float) -> bool:
+    if not replica.live or now < replica.due:
+        return False
+    message = f"{instance} has not reported for over {replica.ttl:g} s; check that it is running"
+    replica.status, replica.live = Status(State.ERROR, HealthReason.STALE, message), False
+    return True
+
+
+def _fold(component: ComponentRecord) -> Status:
+    replicas = list(component.replicas.values())
+    if not replicas:
+        return _missing(component.name)
+    present = [replica for replica in replicas if replica.status.state is not State.GONE]
+    if not present:
+        return replicas[-1].status
+    # A running instance explains more than the dead one whose place it is taking.
+    worst = max(
+        present,
+        key=lambda r: (r.status.state is not State.OK, r.live, SEVERITY[r.status.state]),
+    ).status
+    ready, needed = sum(replica.status.ready for replica in present), component.expected.min_ready
+    if ready >= needed:
+        if worst.state is State.OK:
+            return worst if len(present) == 1 else OK
+        return Status(State.WARN, worst.reason, worst.message)
+    if ready:
+        message = f"{ready} of the {needed} instances that it needs are ready; start more"
+        return Status(State.NOT_READY, HealthReason.TOO_FEW_REPLICAS, message)
+    return worst
+
+
+def _missing(name: str) -> Status:
+    message = f"{name} has not reported; start it, and check that it reaches the bus"
+    return Status(State.NOT_READY, HealthReason.MISSING, message)
