@@ -23,9 +23,9 @@ from holdshort.loader.core.departures import Departures, Guards
 from holdshort.loader.core.source import Source
 from holdshort.loader.core.usage import Usage
 from holdshort.loader.opa import Engines
+from holdshort.loader.replicas import ReplicaCoordinator
 from holdshort.loader.settings import Settings
 from holdshort.loader.sources import Sources
-from holdshort.loader.team import Team
 from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import KeyQueue
 from holdshort.runtime.service import Runtime
@@ -58,7 +58,9 @@ class Registry:
         sources = Sources(settings, engines.private_folder)
         self._workshop = Workshop(settings, sources, cache, engines, runtime.spawn, queue.add)
         self._secrets: Watches[Secret, Key] = Watches(runtime, Secret, queue.add)
-        self.team = Team(runtime, address, self._coverage, queue.add, self._coverage_changed)
+        self.team = ReplicaCoordinator(
+            runtime, address, self._coverage, queue.add, self._coverage_changed
+        )
         documents = tables.accepted(PolicyBundle).under(POLICY_BUNDLE.token)
         self._documents = runtime.view(documents, queue.add)
         runtime.follow(tables.accepted(HTTPRoute).under(HTTP_ROUTE.token), self._route_changed)

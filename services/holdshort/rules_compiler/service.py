@@ -11,8 +11,8 @@ from holdshort.contracts.health import Report
 from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.records import Accepted, Acknowledged, Connected, Watermark
 from holdshort.rules_compiler.core import queries
-from holdshort.rules_compiler.core.audience import Audience
 from holdshort.rules_compiler.core.compiler import Compiler
+from holdshort.rules_compiler.core.proxies import ConnectedProxies
 from holdshort.rules_compiler.core.publication import Plan
 from holdshort.rules_compiler.core.resources import VIEWS
 from holdshort.rules_compiler.settings import Settings
@@ -29,7 +29,7 @@ class RulesCompiler:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._runtime = runtime
         self._compiler = Compiler(settings.site, settings.default_gateway)
-        self._audience = Audience()
+        self._proxies = ConnectedProxies()
         self._store = Store(runtime)
         self._mark = Watermark(0)
         self._woken = asyncio.Event()
@@ -53,7 +53,7 @@ class RulesCompiler:
 
     async def keep_current(self) -> None:
         while True:
-            patience = min(self._audience.next_deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS)
+            patience = min(self._proxies.next_deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     await self._woken.wait()
@@ -64,11 +64,11 @@ class RulesCompiler:
     def _decide(self) -> Plan:
         self._woken.clear()
         self._trace = None
-        self._audience.expire(time.monotonic())
-        for dataplane, is_connected in self._audience.take_connections().items():
+        self._proxies.expire(time.monotonic())
+        for dataplane, is_connected in self._proxies.take_connections().items():
             self._compiler.set_connected(dataplane, is_connected)
         plan = self._compiler.plan()
-        for key, readiness in self._compiler.judge(self._audience.acknowledged()):
+        for key, readiness in self._compiler.judge(self._proxies.acknowledged()):
             if readiness is None:
                 self._runtime.clear_readiness(key)
             else:
@@ -90,15 +90,15 @@ class RulesCompiler:
         self._woken.set()
 
     def _on_connection(self, change: Change[ReportKey, Connected]) -> None:
-        self._audience.set_connected(change.key, change.value is not None)
+        self._proxies.set_connected(change.key, change.value is not None)
         self._woken.set()
 
     def _on_acknowledgement(self, change: Change[ReportKey, Acknowledged]) -> None:
-        self._audience.set_acknowledged(change.key.instance, change.value)
+        self._proxies.set_acknowledged(change.key.instance, change.value)
         self._woken.set()
 
     def _on_report(self, change: Change[Instance, Report]) -> None:
-        if change.value and self._audience.hear(change.key, change.value, time.monotonic()):
+        if change.value and self._proxies.on_heartbeat(change.key, change.value, time.monotonic()):
             self._woken.set()
 
 

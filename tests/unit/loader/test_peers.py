@@ -7,15 +7,15 @@ OTHER = Instance("loader", "other")
 
 def test_a_peer_falls_silent_once_and_can_come_back():
     peers = Peers()
-    assert peers.hear(OTHER)
-    assert not peers.hear(OTHER)
-    fallen = [peers.hear_ourselves(beat * HEARTBEAT_SECONDS) for beat in range(6)]
+    assert peers.renew(OTHER)
+    assert not peers.renew(OTHER)
+    fallen = [peers.on_own_heartbeat(beat * HEARTBEAT_SECONDS) for beat in range(6)]
     assert fallen == [[], [], [], [], [OTHER], []]
-    assert peers.hear(OTHER)
+    assert peers.renew(OTHER)
 
 
 def test_no_outage_burst_of_reports_or_jump_of_the_clock_silences_a_peer():
     peers = Peers()
-    peers.hear(OTHER)
+    peers.renew(OTHER)
     burst = [3600 + step / 100 for step in range(100)]
-    assert not any(map(peers.hear_ourselves, [0, *burst, 5, 7]))
+    assert not any(map(peers.on_own_heartbeat, [0, *burst, 5, 7]))

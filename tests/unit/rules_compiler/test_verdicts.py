@@ -3,7 +3,7 @@ import pytest
 from holdshort.contracts.health import Report, State
 from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.records import Accepted, Acknowledged, Lag
-from holdshort.rules_compiler.core.audience import Audience
+from holdshort.rules_compiler.core.proxies import ConnectedProxies
 from holdshort.xds.core.rollout.acknowledgements import Acknowledgements, Position
 from tests.support.documents import document, service
 from tests.support.kuma import MESH, dataplane, kuma, timeout, to_service
@@ -82,16 +82,16 @@ def test_a_narrowed_policy_waits_for_the_proxies_that_lose_it(compiled):
 
 
 def test_a_silent_xds_instance_holds_nothing_back():
-    audience, dead, alive = Audience(), Instance("xds", "dead"), Instance("xds", "alive")
+    proxies, dead, alive = ConnectedProxies(), Instance("xds", "dead"), Instance("xds", "alive")
     cart = Key("dataplane", "front", "cart")
-    audience.set_connected(ReportKey(dead, cart), True)
+    proxies.set_connected(ReportKey(dead, cart), True)
     for instance, watermark in ((dead, 1), (alive, 5)):
-        audience.set_acknowledged(instance, Acknowledged(watermark))
-        audience.hear(instance, Report(State.OK, ttl=6), now=0)
-    assert (audience.take_connections(), len(audience.acknowledged())) == ({cart: True}, 2)
-    audience.hear(alive, Report(State.OK, ttl=6), now=4)
-    audience.expire(now=7)
-    assert (audience.take_connections(), audience.acknowledged()) == (
+        proxies.set_acknowledged(instance, Acknowledged(watermark))
+        proxies.on_heartbeat(instance, Report(State.OK, ttl=6), now=0)
+    assert (proxies.take_connections(), len(proxies.acknowledged())) == ({cart: True}, 2)
+    proxies.on_heartbeat(alive, Report(State.OK, ttl=6), now=4)
+    proxies.expire(now=7)
+    assert (proxies.take_connections(), proxies.acknowledged()) == (
         {cart: False},
         [Acknowledged(5)],
     )
@@ -154,3 +154,13 @@ def test_a_policy_is_ok_only_while_a_service_stands_behind_its_meshservice(compi
     assert verdicts(compiler, ALL_SEEN)[POLICY].state == "ok"
     compiler.delete(WEB, 4)
     assert verdicts(compiler, ALL_SEEN)[POLICY].reason == "NotSentToEnvoy"
+
+
+@pytest.mark.parametrize(
+    ("last", "seconds"), [(Report(State.OK, ttl=0), 6), (Report(State.GONE), 0)]
+)
+def test_an_xds_instance_expires_without_a_ttl_and_at_once_when_it_stops(last, seconds):
+    proxies, xds = ConnectedProxies(), Instance("xds", "a")
+    assert proxies.on_heartbeat(xds, Report(State.OK, ttl=60), now=0)
+    assert proxies.on_heartbeat(xds, last, now=1) == (last.state is State.GONE)
+    assert proxies.next_deadline == 1 + seconds

@@ -3,13 +3,13 @@
 Times are seconds on the bus's clock, so that replaying a report does not renew it.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from holdshort.contracts.health import Report, State
 from holdshort.contracts.keys import Instance
+from holdshort.contracts.liveness import Heartbeat
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.health_aggregator.core.declarations import Declarations, Expectation
 from holdshort.health_aggregator.core.status import OK, SEVERITY, Status
@@ -38,22 +38,11 @@ class IgnoredReportError(Exception):
 @dataclass(slots=True)
 class Replica:
     status: Status
-    ttl: float
-    due: float  # when it goes stale; once it is silent, when it became so
-    live: bool
-    boot: str | None
-    counter: int | None
-    previous_boot: str | None = None
-    had_grace: bool = False
+    heartbeat: Heartbeat
 
-    def is_newer_than(self, report: Report) -> bool:
-        if report.boot is None:
-            return False
-        if report.boot != self.boot:
-            return self.live and report.boot == self.previous_boot
-        if report.counter is None or self.counter is None:
-            return False
-        return report.counter <= self.counter
+    @property
+    def live(self) -> bool:
+        return self.heartbeat.live
 
 
 @dataclass(slots=True)
@@ -110,29 +99,20 @@ class ComponentRegistry:
         """Raises IgnoredReportError for a report that is late, or over a limit."""
         component = self._admit(instance)
         held = component.replicas.get(instance.name)
-        if held and held.is_newer_than(report):
+        if held and held.heartbeat.supersedes(report):
             raise IgnoredReportError("late", "a newer report has already arrived")
         status = Status.reported(instance, report.state, report.reason, report.message)
-        live = report.state is not State.GONE
-        due = stored_at + ((report.ttl or math.inf) if live else 0)
-        replica = Replica(status, report.ttl, due, live, report.boot, report.counter)
-        if held:
-            replica.previous_boot = held.previous_boot if held.boot == report.boot else held.boot
+        replica = Replica(status, Heartbeat.of(report, stored_at, held.heartbeat if held else None))
         component.replicas[instance.name] = replica
         _expire(instance, replica, now)
         if held is None or (held.status, held.live) != (replica.status, replica.live):
             self._refold(component, now)
 
     def grant_grace(self, now: float, longest: float) -> None:
-        """After an outage of our own, gives each live instance up to one more TTL to report.
-
-        A report gets this grace once, or repeated outages would keep a dead instance alive.
-        """
+        """After an outage of our own, gives each live instance up to one more TTL to report."""
         for component in self.components.values():
             for replica in component.replicas.values():
-                due = now + min(replica.ttl, longest)
-                if replica.live and not replica.had_grace and due > replica.due:
-                    replica.due, replica.had_grace = due, True
+                replica.heartbeat.grant_grace(now, longest)
 
     def tick(self, now: float) -> list[Instance]:
         """Ages the reports, and ends holds. Returns the instances that it has forgotten."""
@@ -141,7 +121,7 @@ class ComponentRegistry:
             expired = [
                 _expire(Instance(component.name, name), replica, now)
                 for name, replica in component.replicas.items()
-                if replica.due <= now
+                if replica.heartbeat.deadline <= now
             ]
             leaving = list(self._forgettable(component, now))
             for name in leaving:
@@ -158,7 +138,7 @@ class ComponentRegistry:
     def _forgettable(self, component: ComponentRecord, now: float) -> Iterator[str]:
         # A failed instance stays until another replaces it, or time alone would turn it green.
         for name, replica in component.replicas.items():
-            if not replica.live and replica.due + self._forget_after <= now:
+            if not replica.live and replica.heartbeat.deadline + self._forget_after <= now:
                 stopped = replica.status.state is State.GONE and not component.declared
                 if stopped or any(
                     _outlasts(other, replica) for other in component.replicas.values()
@@ -215,14 +195,15 @@ class ComponentRegistry:
 
 
 def _outlasts(one: Replica, other: Replica) -> bool:
-    return one.live or one.due > other.due
+    return one.live or one.heartbeat.deadline > other.heartbeat.deadline
 
 
 def _expire(instance: Instance, replica: Replica, now: float) -> bool:
-    if not replica.live or now < replica.due:
+    if not replica.heartbeat.expire(now):
         return False
-    message = f"{instance} has not reported for over {replica.ttl:g} s; check that it is running"
-    replica.status, replica.live = Status(State.ERROR, HealthReason.STALE, message), False
+    ttl = replica.heartbeat.ttl
+    message = f"{instance} has not reported for over {ttl:g} s; check that it is running"
+    replica.status = Status(State.ERROR, HealthReason.STALE, message)
     return True
 
 

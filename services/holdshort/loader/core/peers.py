@@ -1,41 +1,33 @@
-"""What the other loaders serve and cover, and which of them have fallen silent."""
+"""The other loader replicas: which are live, and what each serves and covers."""
 
-from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS
+import math
+
+from holdshort.contracts.health import TTL_SECONDS
 from holdshort.contracts.keys import Instance, Key, ReportKey
+from holdshort.contracts.liveness import EchoClock, LiveInstances
 from holdshort.contracts.records import Coverage, ServingBundle
 
 
 class Peers:
-    """Time passes only as our own reports come back from the bus.
-
-    So a peer is silent only if we were heard while it was not. An outage of the bus, or a
-    freeze of this loader, counts against nobody.
-    """
+    """A peer expires only if our own heartbeats came back from the bus while none of its did."""
 
     def __init__(self) -> None:
         self.coverage: dict[Instance, Coverage] = {}
         self._records: dict[Key, dict[Instance, ServingBundle]] = {}
-        self._heard_at: dict[Instance, float] = {}  # of the live ones
-        self._clock = 0.0
-        self._echoed_at: float | None = None
+        self._live = LiveInstances()
+        self._clock = EchoClock()
 
-    def hear(self, peer: Instance) -> bool:
+    def renew(self, peer: Instance) -> bool:
         """Returns whether the peer is new, or back."""
-        is_new = peer not in self._heard_at
-        self._heard_at[peer] = self._clock
-        return is_new
+        return self._live.renew(peer, self._clock.now, TTL_SECONDS)
 
-    def hear_ourselves(self, stored_at: float) -> list[Instance]:
-        """Returns the peers that have just fallen silent."""
-        if self._echoed_at is not None:
-            self._clock += min(max(stored_at - self._echoed_at, 0), HEARTBEAT_SECONDS)
-        self._echoed_at = stored_at
-        silent = [peer for peer, at in self._heard_at.items() if self._clock - at > TTL_SECONDS]
-        for peer in silent:
-            del self._heard_at[peer]
-        return silent
+    def on_own_heartbeat(self, stored_at: float) -> list[Instance]:
+        """Returns the peers that have just expired."""
+        self._clock.advance(stored_at)
+        # The clock must pass a deadline, not just reach it: it was up to a step behind at renewal.
+        return self._live.expire(math.nextafter(self._clock.now, -math.inf))
 
-    def note(self, claim: ReportKey, record: ServingBundle | None) -> None:
+    def set_serving(self, claim: ReportKey, record: ServingBundle | None) -> None:
         records = self._records.setdefault(claim.resource, {})
         if record:
             records[claim.instance] = record
@@ -49,15 +41,15 @@ class Peers:
 
     def serving(self, bundle: Key) -> dict[Instance, ServingBundle]:
         records = self._records.get(bundle, {})
-        return {peer: record for peer, record in records.items() if peer in self._heard_at}
+        return {peer: record for peer, record in records.items() if peer in self._live}
 
-    def left_behind(self, bundle: Key) -> dict[Instance, ServingBundle]:
-        """The records of silent peers."""
+    def orphaned(self, bundle: Key) -> dict[Instance, ServingBundle]:
+        """The records of expired peers."""
         records = self._records.get(bundle, {})
-        return {peer: record for peer, record in records.items() if peer not in self._heard_at}
+        return {peer: record for peer, record in records.items() if peer not in self._live}
 
     def cover(self, namespace: str) -> bool:
         return any(
-            peer in self._heard_at and coverage.includes(namespace)
+            peer in self._live and coverage.includes(namespace)
             for peer, coverage in self.coverage.items()
         )

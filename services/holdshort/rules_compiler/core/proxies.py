@@ -1,35 +1,34 @@
-"""What the xds instances say of their proxies. An instance that has gone silent does not count."""
-
-import math
+"""The proxies that are connected to live xds instances, and the rules that they have ACKed."""
 
 from holdshort.contracts.health import TTL_SECONDS, Report, State
 from holdshort.contracts.keys import Instance, Key, ReportKey
+from holdshort.contracts.liveness import LiveInstances
 from holdshort.contracts.records import Acknowledged
 from holdshort.rules_compiler.core.index import Groups
 
 
-class Audience:
+class ConnectedProxies:
     def __init__(self) -> None:
-        self._deadlines: dict[Instance, float] = {}
+        self._live = LiveInstances()
         self._acknowledged: dict[Instance, Acknowledged] = {}
         self._servers: Groups[Key, Instance] = Groups()
         self._changed: set[Key] = set()
 
     @property
     def next_deadline(self) -> float:
-        return min(self._deadlines.values(), default=math.inf)
+        return self._live.next_deadline
 
-    def hear(self, instance: Instance, report: Report, now: float) -> bool:
-        """Returns whether that changes who counts."""
-        is_gone, is_new = report.state is State.GONE, instance not in self._deadlines
-        self._deadlines[instance] = now if is_gone else now + (report.ttl or TTL_SECONDS)
+    def on_heartbeat(self, instance: Instance, report: Report, now: float) -> bool:
+        """Returns whether that changes which instances are live."""
+        is_gone = report.state is State.GONE
+        # A TTL of 0 gets the usual one, or a dead instance would hold every policy back for ever.
+        is_new = self._live.renew(instance, now, 0 if is_gone else report.ttl or TTL_SECONDS)
         if is_new:
             self._changed.update(self._served_by(instance))
         return is_new or is_gone
 
     def expire(self, now: float) -> None:
-        for instance in [one for one, deadline in self._deadlines.items() if deadline <= now]:
-            del self._deadlines[instance]
+        for instance in self._live.expire(now):
             self._changed.update(self._served_by(instance))
 
     def set_connected(self, claim: ReportKey, is_connected: bool) -> None:
@@ -46,11 +45,11 @@ class Audience:
     def take_connections(self) -> dict[Key, bool]:
         """Whether each Dataplane that may have come or gone since the last call is connected."""
         changed, self._changed = self._changed, set()
-        return {key: any(i in self._deadlines for i in self._servers.of(key)) for key in changed}
+        return {key: any(i in self._live for i in self._servers.of(key)) for key in changed}
 
     def acknowledged(self) -> list[Acknowledged]:
-        """Each live instance's word. With none alive, the newest word that was left."""
-        live = [self._acknowledged.get(instance, Acknowledged(0)) for instance in self._deadlines]
+        """Each live instance's record or, with none live, the newest record that is left."""
+        live = [self._acknowledged.get(instance, Acknowledged(0)) for instance in self._live]
         return live or sorted(self._acknowledged.values(), key=lambda one: one.watermark)[-1:]
 
     def _served_by(self, instance: Instance) -> list[Key]:

@@ -19,7 +19,7 @@ from holdshort.runtime.settings import Address
 log = logging.getLogger(__name__)
 
 
-class Team:
+class ReplicaCoordinator:
     def __init__(
         self,
         runtime: Runtime,
@@ -58,7 +58,7 @@ class Team:
     def clear_up(self, bundle: Key, created: int | None) -> None:
         """Removes silent peers' needless records. `created` is None for a bundle out of use."""
         is_served = bundle in self._offered or bool(self.peers.serving(bundle))
-        for peer, record in self.peers.left_behind(bundle).items():
+        for peer, record in self.peers.orphaned(bundle).items():
             if is_served or created is None or record.revision < created:
                 self._writer.delete(tables.SERVING_BUNDLES, ReportKey(peer, bundle))
 
@@ -71,9 +71,9 @@ class Team:
     def _on_record(self, change: Change[ReportKey, ServingBundle]) -> None:
         claim = change.key
         if claim.instance != self._me:
-            self.peers.note(claim, change.value)
+            self.peers.set_serving(claim, change.value)
             if change.value:
-                self._hear(claim.instance)
+                self._renew(claim.instance)
             self._bundle_changed(claim.resource)
         elif change.value is None:  # a peer may have taken us for dead
             self._serving.repeat(claim)
@@ -86,7 +86,7 @@ class Team:
             return
         if change.value:
             self.peers.coverage[speaker] = change.value
-            self._hear(speaker)
+            self._renew(speaker)
         else:
             self.peers.coverage.pop(speaker, None)
         self._coverage_changed()
@@ -95,16 +95,16 @@ class Team:
         if change.value is None:
             return
         if change.key != self._me:
-            self._hear(change.key)
+            self._renew(change.key)
             return
-        for peer in self.peers.hear_ourselves(change.stored_at):
+        for peer in self.peers.on_own_heartbeat(change.stored_at):
             if peer in self.peers.coverage:
                 log.warning("%s has fallen silent", peer)
                 self._writer.delete(tables.COVERAGE, ReportKey(peer, tables.ALL_BUNDLES))
             self._reconsider(peer)
 
-    def _hear(self, peer: Instance) -> None:
-        if self.peers.hear(peer):
+    def _renew(self, peer: Instance) -> None:
+        if self.peers.renew(peer):
             self._reconsider(peer)
 
     def _reconsider(self, peer: Instance) -> None:
