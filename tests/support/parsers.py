@@ -24,7 +24,7 @@ from holdshort.binder.core.objects import Objects, UnreadError
 from holdshort.binder.core.outcome import BindingError
 from holdshort.binder.core.projection import Projection, Source
 from holdshort.binder.core.rules import Rules
-from holdshort.cli.data.pruning import parse_selector
+from holdshort.cli.common.pruning import parse_selector
 from holdshort.contracts import durations
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig

@@ -8,7 +8,7 @@ import sys
 import aiohttp
 import msgspec
 
-from holdshort.cli.components import settings_type
+from holdshort.cli.common.components import settings_type
 from holdshort.cli.up.plan import nats_settings
 from holdshort.contracts.components import Component
 from holdshort.runtime.processes import Family

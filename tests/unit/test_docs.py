@@ -11,7 +11,7 @@ import pytest
 import typer.main
 
 from holdshort.admission import documents, parsing
-from holdshort.cli.components import settings_type
+from holdshort.cli.common.components import settings_type
 from holdshort.cli.main import app
 from holdshort.contracts import reasons
 from holdshort.contracts.components import Component

@@ -5,14 +5,22 @@ from typing import Annotated
 
 import typer
 
-from holdshort.cli import components
-from holdshort.cli.credentials import commands as credentials
-from holdshort.cli.data import commands as data
-from holdshort.cli.operate import commands as operate
-from holdshort.cli.rules import commands as rules
-from holdshort.cli.tools import commands as tools
-from holdshort.cli.up.command import up
-from holdshort.contracts.components import Component
+from holdshort.cli import apply, bootstrap, check, delete, run
+from holdshort.cli.common.options import examples
+from holdshort.cli.credentials import command as credentials
+from holdshort.cli.explain import command as explain
+from holdshort.cli.export import command as export
+from holdshort.cli.get import command as get
+from holdshort.cli.history import command as history
+from holdshort.cli.plan import command as plan
+from holdshort.cli.restore import command as restore
+from holdshort.cli.rollback import command as rollback
+from holdshort.cli.rules import command as rules
+from holdshort.cli.schemas import command as schemas
+from holdshort.cli.status import command as status
+from holdshort.cli.tools import command as tools
+from holdshort.cli.up import command as up
+from holdshort.cli.watch import command as watch
 from holdshort.runtime.errors import BusError, StartupError, UsageError
 
 app = typer.Typer(
@@ -21,10 +29,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
 )
-app.command(epilog=data.examples("holdshort up", "holdshort up --dir try --free-ports"))(up)
-app.add_typer(data.app)
-app.add_typer(operate.app)
+# Help lists the commands in this order.
+app.add_typer(up.app)
+app.add_typer(run.app)
+app.add_typer(apply.app)
+app.add_typer(check.app)
+app.add_typer(delete.app)
+app.add_typer(get.app)
+app.add_typer(status.app)
+app.add_typer(watch.app)
+app.add_typer(schemas.app)
+app.add_typer(explain.app)
+app.add_typer(plan.app)
+app.add_typer(history.app)
+app.add_typer(rollback.app)
+app.add_typer(export.app)
+app.add_typer(restore.app)
 app.add_typer(rules.app)
+app.add_typer(bootstrap.app)
 app.add_typer(credentials.app, name="credentials")
 app.add_typer(tools.app, name="tools")
 
@@ -40,7 +62,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback(
-    epilog=data.examples(
+    epilog=examples(
         "holdshort up",
         "holdshort apply -f shop/ --wait",
         "holdshort explain http://shop.example/orders",
@@ -53,15 +75,6 @@ def holdshort(
     ] = False,
 ) -> None:
     """A control plane for Envoy in which nothing goes live until it is ready."""
-
-
-@app.command(
-    add_help_option=False,
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)
-def run(component: Component, context: typer.Context) -> None:
-    """Run one service. `holdshort run COMPONENT --help` lists its settings."""
-    components.run(component, context.args)
 
 
 def main() -> None:

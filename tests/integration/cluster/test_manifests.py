@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 
-from holdshort.cli.components import settings_type
+from holdshort.cli.common.components import settings_type
 from holdshort.contracts.components import Component
 from holdshort.runtime import settings
 from holdshort.runtime.programs import NATS

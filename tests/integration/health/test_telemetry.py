@@ -12,7 +12,7 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from holdshort.cli import schemas
+from holdshort.cli.schemas import asyncapi
 from holdshort.contracts.components import Component
 from holdshort.runtime.settings import loopback
 from holdshort.runtime.web import serving
@@ -129,7 +129,7 @@ async def test_a_change_is_traced_measured_and_described(stack, user, collector)
     for name, subject in {"Proxies": "proxies", "WatchPage": "watches"}.items():
         seen[name] = [(subject, await user.request(f"holdshort.query.{subject}"))]
     for name, messages in seen.items():
-        schema = json.loads(schemas.documents()[f"{name}.schema.json"])
+        schema = json.loads(asyncapi.documents()[f"{name}.schema.json"])
         validator = jsonschema.Draft202012Validator(schema)
         assert messages, name
         for _, body in messages:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import yaml
 
-from holdshort.cli.components import settings_type
+from holdshort.cli.common.components import settings_type
 from holdshort.contracts.components import Component
 from holdshort.runtime.settings import Address
 from tests.e2e.stacks import ROOT, Up

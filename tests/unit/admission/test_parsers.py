@@ -4,8 +4,8 @@ import random
 import pytest
 
 from holdshort.admission.parsing import read_documents, read_event
-from holdshort.cli.data.getting import say_yaml
-from holdshort.cli.data.pruning import parse_selector
+from holdshort.cli.common.pruning import parse_selector
+from holdshort.cli.common.yaml_output import say_yaml
 
 WORDS = [
     "",

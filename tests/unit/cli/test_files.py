@@ -5,7 +5,7 @@ import sys
 import pytest
 import yaml
 
-from holdshort.cli.data.files import MAX_MISTAKES, admit_all, identify_all
+from holdshort.cli.common.files import MAX_MISTAKES, admit_all, identify_all
 from holdshort.contracts.kinds.base import AdmissionConfig
 from tests.support.documents import route, rule, service
 

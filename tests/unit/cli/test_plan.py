@@ -6,8 +6,8 @@ import pytest
 
 from holdshort.admission.documents import admit
 from holdshort.admission.parsing import Parsed
-from holdshort.cli.data.snapshot import Snapshot
-from holdshort.cli.plan.command import foresee
+from holdshort.cli.common.snapshot import Snapshot
+from holdshort.cli.plan.preview import foresee
 from holdshort.cli.plan.routing import Routing
 from holdshort.contracts.keys import Key
 from holdshort.runtime.settings import CommonSettings

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from holdshort.cli.data import terminal
+from holdshort.cli.common import terminal
 from holdshort.contracts.health import State
 
 

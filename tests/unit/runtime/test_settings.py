@@ -3,7 +3,7 @@ from typing import Annotated
 
 import pytest
 
-from holdshort.cli.components import settings_type
+from holdshort.cli.common.components import settings_type
 from holdshort.contracts.components import Component
 from holdshort.runtime.errors import UsageError
 from holdshort.runtime.settings import Address, CommonSettings, doc, load

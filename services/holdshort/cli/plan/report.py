@@ -6,8 +6,8 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from holdshort.cli.data.terminal import plural, say, some_of
-from holdshort.cli.data.warnings import NotEnforced
+from holdshort.cli.common.terminal import plural, say, some_of
+from holdshort.cli.common.warnings import NotEnforced
 from holdshort.cli.plan.routing import Outcome
 from holdshort.cli.plan.rules import RuleChange
 from holdshort.cli.plan.traffic import Shadow, Shift

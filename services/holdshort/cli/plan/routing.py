@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from holdshort.admission.enforcement import may_be_unenforced, unenforced
-from holdshort.cli.data.snapshot import Records
+from holdshort.cli.common.snapshot import Records
 from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds import core

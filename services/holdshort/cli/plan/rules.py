@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from holdshort.cli.data.snapshot import Records
-from holdshort.cli.operate.differences import Difference, differences
+from holdshort.cli.common.differences import Difference, differences
+from holdshort.cli.common.snapshot import Records
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.rules_compiler.core import confs

@@ -1,1 +1,1 @@
-"""`holdshort rules` and `holdshort bootstrap`."""
+"""`holdshort rules`"""

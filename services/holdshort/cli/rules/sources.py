@@ -9,7 +9,7 @@ import typer
 
 from holdshort.admission.parsing import Parsed
 from holdshort.admission.validation import validate
-from holdshort.cli.data import files, stored
+from holdshort.cli.common import files, stored
 from holdshort.contracts import subjects
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.kuma import KumaDocument

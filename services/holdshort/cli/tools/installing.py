@@ -9,7 +9,7 @@ from pathlib import Path
 
 from holdshort.cli.tools import packages, releases
 from holdshort.cli.tools.archives import FetchError
-from holdshort.cli.tools.commands import Source
+from holdshort.cli.tools.sources import Source
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.programs import ENVOY, NATS, OPA, Program, cache_folder, dotted
 

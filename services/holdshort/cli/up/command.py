@@ -1,13 +1,20 @@
+"""The flags and help of `holdshort up`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from holdshort.cli.common.options import examples
+
+app = typer.Typer()
 
 
 def _port(name: str, what: str) -> Any:
     return typer.Option(envvar=f"HOLDSHORT_{name}_PORT", min=1, max=65535, help=what)
 
 
+@app.command(epilog=examples("holdshort up", "holdshort up --dir try --free-ports"))
 def up(
     folder: Annotated[
         Path, typer.Option("--dir", envvar="HOLDSHORT_DIR", help="Where state and logs are kept.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from holdshort.cli.components import settings_type
+from holdshort.cli.common.components import settings_type
 from holdshort.contracts.components import Component
 from holdshort.runtime import settings
 from holdshort.runtime.errors import StartupError, listening_on

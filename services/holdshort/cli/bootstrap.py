@@ -1,0 +1,63 @@
+"""`holdshort bootstrap`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from holdshort.cli.common.options import (
+    Format,
+    common,
+    examples,
+    option,
+)
+from holdshort.runtime.errors import UsageError
+from holdshort.runtime.settings import Address
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=examples(
+        "holdshort bootstrap > envoy.json && envoy -c envoy.json",
+        "holdshort bootstrap dataplane front/cart --xds xds.internal:18000 --admin-port 9902",
+    )
+)
+def bootstrap(
+    kind: Annotated[
+        str, typer.Argument(metavar="[KIND]", help="gateway or dataplane.")
+    ] = "gateway",
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NS/NAME]",
+            help="The default Gateway by default. A universal Dataplane is MESH/NAME.",
+        ),
+    ] = None,
+    xds: Annotated[str, option("HOST:PORT", "Where Envoy reaches xds.")] = "127.0.0.1:18000",
+    admin_port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="PORT", help="Of Envoy's admin, on loopback.")
+    ] = 9901,
+    credentials: Annotated[
+        str | None, option("DIR", "The proxy's credentials, as Envoy sees them, for mutual TLS.")
+    ] = None,
+    output: Annotated[Format, typer.Option("--output", "-o", hidden=True)] = Format.JSON,
+) -> None:
+    """Print the Envoy bootstrap, in JSON, for a Gateway or a Dataplane."""
+    from holdshort.cli.common import selection, terminal
+    from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY
+    from holdshort.xds.core.envoy.bootstrap import bootstrap
+    from holdshort.xds.core.envoy.mtls import Files
+
+    token = selection.kind_token(kind) if "/" not in kind else None
+    if token not in ("gateway", "dataplane") or (token == "dataplane" and name is None):
+        raise UsageError("name the proxy as gateway NS/NAME or dataplane NS/NAME")
+    try:
+        server = Address.parse(xds)
+    except ValueError as error:
+        raise UsageError(f"--xds: {error}") from None
+    proxy = selection.resource_key(token, name or common().gateway)
+    tls = None
+    if credentials is not None:
+        tls = Files(*(str(Path(credentials, file)) for file in (AUTHORITY, CERTIFICATE, KEY)))
+    terminal.say_json(bootstrap(proxy, server.host, server.port, admin_port, tls))

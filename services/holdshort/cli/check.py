@@ -1,0 +1,33 @@
+"""`holdshort check`"""
+
+import typer
+
+from holdshort.cli.common.options import (
+    Files,
+    Format,
+    Output,
+    SystemNamespace,
+    Zone,
+    common,
+    examples,
+)
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=examples("holdshort check -f shop/", "kustomize build . | holdshort check -f - -o json")
+)
+def check(
+    files: Files,
+    output: Output = Format.TEXT,
+    zone: Zone = None,
+    system_namespace: SystemNamespace = None,
+) -> None:
+    """Validate documents, with no bus."""
+    from holdshort.cli.common import findings
+    from holdshort.cli.common.files import admit_all
+
+    reading = admit_all(files, common(zone=zone, system_namespace=system_namespace).site)
+    findings.report(reading, output)
+    raise typer.Exit(1 if reading.mistakes else 0)

@@ -1,0 +1,59 @@
+"""What `check`, `plan` and `apply` say of valid documents that nothing carries out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from holdshort.admission.documents import Admitted
+from holdshort.admission.enforcement import unenforced
+from holdshort.cli.common.terminal import complain
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.kuma import Policy
+from holdshort.contracts.kinds.kuma.checks import POLICIES
+from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.rules_compiler.core.verdicts import never_carried_out
+from holdshort.xds.core.edge_headers import futile_matches
+
+_MOST_LINES = 50
+
+
+class NotEnforced(Struct, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    message: str
+    reason: str = IntakeReason.NOT_ENFORCED
+
+    def __str__(self) -> str:
+        path = Key(self.kind, self.namespace, self.name).path
+        return f"warning: {self.kind} {path}: {self.reason}: {self.message}"
+
+
+def about(documents: Iterable[Admitted]) -> list[NotEnforced]:
+    return [
+        NotEnforced(one.kind.name, one.key.namespace, one.key.name, message)
+        for one in documents
+        for message in _messages(one)
+    ]
+
+
+def complain_of(found: Sequence[NotEnforced]) -> None:
+    for one in found[:_MOST_LINES]:
+        complain(str(one))
+    if len(found) > _MOST_LINES:
+        complain(f"and {len(found) - _MOST_LINES} more warnings")
+
+
+def _messages(admitted: Admitted) -> Iterator[str]:
+    if notice := unenforced(admitted.key, admitted.document):
+        yield notice.message
+    elif admitted.kind is HTTP_ROUTE and b'"headers"' in admitted.document:
+        yield from futile_matches(msgspec.json.decode(admitted.document, type=HTTPRoute))
+    elif admitted.kind in POLICIES:
+        spec = msgspec.json.decode(admitted.document, type=Policy).spec
+        targets = [item.target_ref.kind for item in spec.to]
+        if message := never_carried_out(admitted.kind.name, spec.target_ref.kind, targets):
+            yield message

@@ -1,0 +1,215 @@
+"""Publishes changes and deletions, and waits for their verdicts."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from holdshort.admission.documents import Admitted
+from holdshort.cli.common import preconditions, pruning, snapshot, stored, warnings
+from holdshort.cli.common.options import Format
+from holdshort.cli.common.terminal import (
+    complain,
+    plural,
+    resource_name,
+    say,
+    say_json,
+    say_table,
+    title,
+    why,
+)
+from holdshort.client.client import DELETION, Client, NotReadyError, Verdicts
+from holdshort.client.verdicts import SILENCE
+from holdshort.contracts.components import Component
+from holdshort.contracts.health import ResourceVerdict
+from holdshort.contracts.identities import Role
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import LabelSelector
+from holdshort.contracts.kinds.catalog import BATCHED, BATCHED_TOKENS, KINDS, display_name
+from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.runtime import telemetry
+from holdshort.runtime.settings import CommonSettings
+
+_PROGRESS_SECONDS = 0.5
+_MOST_LINES = 20
+
+
+@dataclass(frozen=True)
+class Options:
+    wait: float | None = None
+    output: Format = Format.TEXT
+    if_revision: int | None = None
+    force: bool = False
+
+
+async def write(
+    settings: CommonSettings,
+    documents: Sequence[Admitted],
+    options: Options,
+    prune: LabelSelector | None = None,
+) -> int:
+    """Publishes the documents that differ from what is accepted, and then what pruning deletes."""
+    keys = [admitted.key for admitted in documents]
+    preconditions.require_one(options.if_revision, keys, pruning=prune is not None)
+    needed = prune is not None or options.if_revision is not None
+    now = await _look(settings, () if prune else keys, needed) or snapshot.Snapshot({}, set())
+    if not preconditions.holds(options.if_revision, keys[0], now):
+        return 1
+    events, unchanged = [], {}
+    for admitted in sorted(documents, key=lambda admitted: _rank(admitted.key)):
+        if now.holds(admitted) and admitted.key not in now.rejected and not options.force:
+            unchanged[admitted.key] = now.revision(admitted.key)
+        else:
+            events.append((admitted.key, admitted.document))
+    if prune:
+        events += _deletions(pruning.left_over(now, prune, documents))
+    return await _publish(settings, events, unchanged, options)
+
+
+def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> int:
+    preconditions.require_one(options.if_revision, keys)
+
+    async def work() -> int:
+        now = await _look(settings, keys, needed=options.if_revision is not None)
+        if now and not preconditions.holds(options.if_revision, keys[0], now):
+            return 1
+        for key in keys:
+            if now and key not in now.accepted and key not in now.rejected:
+                complain(f"{resource_name(key)} is not known to exist")
+        return await _publish(settings, _deletions(keys), {}, options)
+
+    return asyncio.run(work())
+
+
+async def recreate(settings: CommonSettings, routes: Sequence[Admitted]) -> None:
+    """Makes them the youngest routes, in this order, in one batch."""
+    events = [(one.key, DELETION) for one in routes] + [(one.key, one.document) for one in routes]
+    await Client(settings.nats_url, settings.prefix).publish(events)
+
+
+async def _look(
+    settings: CommonSettings, keys: Sequence[Key], needed: bool
+) -> snapshot.Snapshot | None:
+    """None for a publisher, which may write and not read."""
+    async with stored.connected(settings) as connection:
+        identity = connection.identity
+        if identity and identity.role is Role.PUBLISHER and not needed:
+            return None
+        return await snapshot.take(connection, settings.site, keys)
+
+
+def _deletions(keys: Sequence[Key]) -> list[tuple[Key, bytes]]:
+    return [(key, DELETION) for key in sorted(keys, key=_rank, reverse=True)]
+
+
+def _rank(key: Key) -> int:
+    """What others refer to comes before them, so that no route goes live half supplied."""
+    if key.kind in BATCHED_TOKENS:
+        return 2 + BATCHED.index(KINDS[key.kind])
+    return int(key.kind in KINDS and KINDS[key.kind].owner is not Component.INTAKE)
+
+
+async def _publish(
+    settings: CommonSettings,
+    events: Sequence[tuple[Key, bytes]],
+    unchanged: Mapping[Key, int],
+    options: Options,
+) -> int:
+    """Publishes, waits if asked to, prints the outcome and returns the exit status."""
+    client = Client(settings.nats_url, settings.prefix)
+    with telemetry.continuing(os.environ.get("TRACEPARENT")):
+        revisions = {**unchanged, **await client.publish(events, if_revision=options.if_revision)}
+    actions = dict.fromkeys(unchanged, "unchanged")
+    actions |= {key: "deleted" if body == DELETION else "applied" for key, body in events}
+    if options.if_revision is not None and events:
+        key, body = events[0]
+        if not await preconditions.held(settings, key, revisions[key], deleting=body == DELETION):
+            return 1
+    if options.output is Format.TEXT:
+        say_table((actions[k], resource_name(k), f"revision {n}") for k, n in revisions.items())
+
+    verdicts: dict[Key, ResourceVerdict | None] = {}
+    failed = False
+    if options.wait is not None:
+        deadline = time.monotonic() + options.wait
+        for gone in (False, True):
+            some = {k: n for k, n in revisions.items() if (actions[k] == "deleted") == gone}
+            if some and not failed:
+                seconds = deadline - time.monotonic()
+                found, failed = await _wait(client, some, seconds, gone, options.output)
+                verdicts |= found
+    if options.output is Format.JSON:
+        outcomes = [_outcome(k, n, actions[k], verdicts) for k, n in revisions.items()]
+        say_json({"resources": outcomes})
+    return int(failed)
+
+
+async def _wait(
+    client: Client, revisions: Mapping[Key, int], seconds: float, gone: bool, output: Format
+) -> tuple[Verdicts, bool]:
+    """Returns the verdicts, and whether it failed."""
+    goal = "gone" if gone else "ready"
+    progress = _Progress(len(revisions), goal)
+    showing = asyncio.create_task(progress.show())
+    try:
+        verdicts = await client.wait(revisions, seconds, gone=gone, progress=progress.note)
+    except NotReadyError as error:
+        _explain(error.waiting, revisions, goal)
+        return error.waiting, True
+    finally:
+        showing.cancel()
+    aimed_at = (v for v in verdicts.values() if v.reason == XdsReason.NOT_ENFORCED and v.cause)
+    warnings.complain_of(
+        [warnings.NotEnforced(v.kind, v.namespace, v.name, v.message or "") for v in aimed_at]
+    )
+    if output is Format.TEXT:
+        say(f"{plural(len(revisions), 'resource')} {goal}")
+    return verdicts, False
+
+
+def _outcome(key: Key, revision: int, action: str, verdicts: Verdicts) -> dict[str, object]:
+    identity = {"kind": display_name(key.kind), "namespace": key.namespace, "name": key.name}
+    return identity | {"action": action, "revision": revision, "verdict": verdicts.get(key)}
+
+
+def _explain(waiting: Verdicts, revisions: Mapping[Key, int], goal: str) -> None:
+    for key, verdict in list(waiting.items())[:_MOST_LINES]:
+        if verdict is None:
+            reason = SILENCE
+        elif (verdict.revision or 0) < revisions[key] and verdict.cause is None:
+            reason = f"intake has not taken up revision {revisions[key]}; see holdshort status"
+        else:
+            reason = why(verdict) or f"revision {verdict.active_revision} is in effect"
+        complain(f"{resource_name(key)} is not {goal}: {reason}")
+    if len(waiting) > _MOST_LINES:
+        complain(f"and {len(waiting) - _MOST_LINES} more")
+
+
+class _Progress:
+    """Says how far a wait has come, and what holds up most of the rest, whenever that changes."""
+
+    def __init__(self, total: int, goal: str) -> None:
+        self._total = total
+        self._goal = goal
+        self._waiting: Verdicts | None = None
+
+    def note(self, waiting: Verdicts) -> None:
+        self._waiting = waiting
+
+    async def show(self) -> None:
+        shown = None
+        while True:
+            await asyncio.sleep(_PROGRESS_SECONDS)
+            if (line := self._line()) != shown:
+                complain(shown := line)
+
+    def _line(self) -> str:
+        waiting = self._waiting or {}
+        arrived = 0 if self._waiting is None else self._total - len(waiting)
+        roots = (verdict.cause or verdict for verdict in waiting.values() if verdict)
+        hold_ups = Counter(f"{title(root)} ({root.reason or 'Pending'})" for root in roots)
+        names = ", ".join(name for name, _ in hold_ups.most_common(3)) or "the health-aggregator"
+        more = f" and {len(hold_ups) - 3} more" if len(hold_ups) > 3 else ""
+        return f"{arrived}/{self._total} {self._goal}; waiting for {names}{more}"

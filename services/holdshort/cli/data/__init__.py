@@ -1,1 +1,0 @@
-"""The commands that change resources and show their health."""

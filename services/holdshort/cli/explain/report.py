@@ -1,0 +1,118 @@
+"""`holdshort explain`. xds works the answer out; this only asks and prints."""
+
+import asyncio
+from collections.abc import Iterator
+
+import msgspec
+
+from holdshort.cli.common.options import Format
+from holdshort.cli.common.replicas import ask_every_xds
+from holdshort.cli.common.terminal import explanation, say_json, say_table, some_of, title
+from holdshort.contracts import subjects
+from holdshort.contracts.explanation import BackendLink, BundleLink, Explanation, Question
+from holdshort.contracts.health import State
+from holdshort.runtime.connection import connect
+from holdshort.runtime.errors import RefusedError, StartupError, UsageError
+from holdshort.runtime.settings import CommonSettings
+
+Row = tuple[object, str]
+
+
+def explain(settings: CommonSettings, question: Question, output: Format) -> int:
+    answers = [msgspec.json.decode(data) for data in asyncio.run(_ask(settings, question))]
+    if error := next((answer["error"] for answer in answers if "error" in answer), None):
+        raise UsageError(error)
+    each = [msgspec.convert(answer, Explanation) for answer in answers]
+    # The worst that a copy of xds with proxies has to say.
+    found = min(each, key=lambda one: (not one.proxies, one.ready))
+    found.proxies = sorted(proxy for one in each for proxy in one.proxies)
+    if output is Format.JSON:
+        say_json(found)
+    else:
+        say_table(_rows(found))
+    return 0 if found.ready else 1
+
+
+def headers_of(given: list[str]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for header in given:
+        name, colon, value = header.partition(":")
+        if not (name and colon):
+            raise UsageError("-H: expected 'name: value'")
+        name, value = name.lower(), value.strip()
+        joint = "; " if name == "cookie" else ","
+        headers[name] = headers[name] + joint + value if name in headers else value
+    return headers
+
+
+async def _ask(settings: CommonSettings, question: Question) -> list[bytes]:
+    try:
+        body = msgspec.json.encode(question)
+    except UnicodeError:
+        raise UsageError("the URL and the headers must be UTF-8") from None
+    async with connect(
+        settings.nats_url, settings.prefix, "command", settings.credentials
+    ) as connection:
+        try:
+            return await ask_every_xds(connection, subjects.EXPLAIN_QUERY, body)
+        except RefusedError as error:
+            raise StartupError(f"xds cannot be asked: {error}; see holdshort status") from None
+
+
+def _rows(found: Explanation) -> Iterator[Row]:
+    yield "request", f"{found.method} {found.url}"
+    if listener := found.listener:
+        host = f" for {listener.hostname}" if listener.hostname else ""
+        where = f"{listener.protocol} on port {listener.port}{host}"
+        yield "listener", f"{listener.name} of the Gateway {found.gateway}: {where}"
+    yield from _route(found)
+    if found.bundle:
+        yield from _bundle(found.bundle)
+    elif found.route and (found.backends or found.ready):
+        yield "bundle", "none: the rule is public"
+    for backend in found.backends:
+        yield from _backend(backend, sum(one.weight for one in found.backends))
+    for proxy in found.proxies:
+        yield "proxy", f"{proxy.address} has {'' if proxy.acknowledged else 'not '}acknowledged it"
+    if cause := found.cause:
+        yield State.NOT_READY, f"{title(cause)}: {explanation(cause.reason, cause.message)}"
+    else:
+        yield State.OK, "every link is ready"
+
+
+def _route(found: Explanation) -> Iterator[Row]:
+    if rule := found.rule:
+        held = f"; revision {found.held_revision} is held" if found.held_revision else ""
+        yield "route", f"{found.route}, revision {found.revision}{held}"
+        yield "  rule", f"{rule.name or rule.index}: {rule.match}"
+        if rule.filters:
+            yield "  filters", ", ".join(rule.filters)
+        for name, duration in rule.timeouts.items():
+            yield "  timeout", f"{name} {duration}, which wins over any MeshTimeout"
+    for rival in found.rivals:
+        yield "  not", f"{rival.route} rule {rival.rule} ({rival.match}): {rival.why}"
+
+
+def _bundle(bundle: BundleLink) -> Iterator[Row]:
+    serving = "not serving" if bundle.revision is None else f"revision {bundle.revision}"
+    dry_run = ", in a dry run: every request passes" if bundle.dry_run else ""
+    yield "bundle", f"{bundle.name}, {serving}{dry_run}"
+    if ruling := bundle.decision:
+        verdict = "allowed" if ruling.allowed else f"denied with {ruling.status}"
+        yield "  decision", f"none: {ruling.error}" if ruling.error else verdict
+        yield from (("  header", f"{name}: {value}") for name, value in ruling.headers)
+        if ruling.body:
+            yield "  body", ruling.body
+
+
+def _backend(backend: BackendLink, total_weight: int) -> Iterator[Row]:
+    port = f" port {backend.port}" if backend.port else ""
+    revision = f", revision {backend.revision}" if backend.revision else ""
+    share = f", {backend.weight / total_weight:.0%}" if backend.weight < total_weight else ""
+    yield "backend", f"{backend.kind} {backend.name}{port}{revision}{share}"
+    for one in backend.rules:
+        value = one.value if isinstance(one.value, str) else msgspec.json.encode(one.value).decode()
+        origin = f", from {', '.join(one.set_by)}" if one.set_by else ""
+        yield "  policy", f"{one.policy_type} {one.field} = {value}{origin}"
+    if backend.endpoints:
+        yield "  endpoints", some_of(backend.endpoints, 5)

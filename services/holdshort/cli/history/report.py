@@ -1,0 +1,43 @@
+"""Prints a resource's past revisions, or the document of one."""
+
+import asyncio
+from collections.abc import Iterator
+
+from holdshort.cli.common.differences import differences
+from holdshort.cli.common.options import Format
+from holdshort.cli.common.revisions import RETENTION, Revision, document_of, read_revisions
+from holdshort.cli.common.snapshot import Document
+from holdshort.cli.common.terminal import complain, resource_name, say_json, say_table, some_of
+from holdshort.cli.common.yaml_output import say_yaml
+from holdshort.contracts.keys import Key
+from holdshort.runtime.settings import CommonSettings
+
+
+def history(settings: CommonSettings, key: Key, number: int | None, output: Format) -> int:
+    revisions = asyncio.run(read_revisions(settings, key))
+    if not revisions:
+        complain(f"{resource_name(key)} has no history; {RETENTION}")
+        return 1
+    if number is not None:
+        if (document := document_of(key, revisions, number)) is None:
+            return 1
+        if output is Format.JSON:
+            say_json(document)
+        else:
+            say_yaml([document])
+    elif output is Format.JSON:
+        say_json({"revisions": revisions})
+    else:
+        say_table([("REVISION", "AT", "OUTCOME", "WHAT"), *_rows(revisions)])
+    return 0
+
+
+def _rows(revisions: list[Revision]) -> Iterator[tuple[object, ...]]:
+    before: Document | None = None
+    for one in revisions:
+        what = one.message or ""
+        if one.document and before:
+            what = some_of([d.field for d in differences(before, one.document)]) or "no change"
+        if one.outcome != "rejected":
+            before = one.document
+        yield one.revision, one.at, "current" if one.current else one.outcome, what

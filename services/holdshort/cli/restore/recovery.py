@@ -1,0 +1,139 @@
+"""`holdshort restore`: refills a wiped store, and lets xds at it only when all else is ready."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from holdshort.admission.documents import Admitted
+from holdshort.cli.common import files, findings, snapshot, stored, writes
+from holdshort.cli.common.options import Format
+from holdshort.cli.common.terminal import complain, plural, resource_name, say, some_of
+from holdshort.client.client import Client, NotReadyError
+from holdshort.contracts import tables
+from holdshort.contracts.components import Component
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.catalog import KINDS
+from holdshort.contracts.kinds.core import SECRET
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
+from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.records import Checkpoint, Recovery, Unread, Watermark
+from holdshort.contracts.streams import LOG, Table
+from holdshort.runtime import consumer, jetstream, store_guard
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.settings import CommonSettings
+from holdshort.xds.core.resolve import certificates
+
+_LOOK_SECONDS = 0.1
+
+_Marks = Table[str, Watermark] | Table[str, Checkpoint]
+
+
+def restore(settings: CommonSettings, paths: list[str], seconds: float, force: bool) -> int:
+    reading = files.admit_all(paths, settings.site) if paths else None
+    if reading and reading.mistakes:
+        findings.report(reading, Format.TEXT)
+        complain(f"{plural(len(reading.mistakes), 'error')}; nothing was restored")
+        return 1
+    return asyncio.run(_restore(settings, reading.found if reading else [], seconds, force))
+
+
+async def _restore(
+    settings: CommonSettings, documents: Sequence[Admitted], seconds: float, force: bool
+) -> int:
+    if documents:
+        await writes.write(settings, documents, writes.Options())
+        if misplaced := await _misplaced(settings, documents):
+            await writes.recreate(settings, misplaced)
+    deadline = time.monotonic() + seconds
+    async with stored.connected(settings) as connection:
+        newest = (await jetstream.info(connection, LOG))["state"]["last_seq"]
+        if not await _reaches(connection, tables.CHECKPOINT, newest, deadline):
+            complain("intake has not taken the events in; see holdshort status, and run this again")
+            return 1
+        if await store_guard.recovery(connection) is Recovery.LOST:
+            await store_guard.advance(connection, Recovery.REFILLED)
+        accepted = await consumer.read(connection, tables.accepted(Unread))
+        revisions = {key: record.revision for key, record in accepted.items()}
+        lack = await _left_over(connection, documents) if documents else None
+        lack = lack or await _lack(settings, connection, revisions, deadline)
+        if lack:
+            complain(lack)
+        if lack and not force:
+            complain("proxies keep what they have; mend that and run this again, or add --force")
+            return 1
+        await store_guard.advance(connection, Recovery.DONE)
+    say(f"proxies now follow this store, which holds {plural(len(revisions), 'resource')}")
+    return 0
+
+
+async def _misplaced(settings: CommonSettings, documents: Sequence[Admitted]) -> list[Admitted]:
+    """The routes from the first whose age is not as in the export. The older of two routes wins."""
+    routes = [one for one in documents if one.key.kind == HTTP_ROUTE.token]
+    async with stored.connected(settings) as connection:
+        now = await snapshot.take(connection, settings.site, [one.key for one in routes])
+    ages = [now.accepted[one.key].created if one.key in now.accepted else 0 for one in routes]
+    first = next((n for n in range(1, len(ages)) if ages[n] < ages[n - 1]), len(ages))
+    return routes[first:]
+
+
+async def _left_over(connection: Connection, documents: Sequence[Admitted]) -> str | None:
+    """An older copy of the store can hold a public route, or a grant, that was deleted since."""
+    table, exported = tables.accepted(Unread), {admitted.key for admitted in documents}
+    copied = max((one.start for one in await store_guard.timelines(connection)), default=0)
+    entries = await consumer.scan(connection, table.stream, table.prefix)
+    old = {subject: entry for subject, entry in entries.items() if entry.sequence <= copied}
+    extra = consumer.decode(table, old).keys() - exported
+    if not any(key.kind == SECRET.token for key in exported):  # made without --secrets
+        extra = {key for key in extra if key.kind != SECRET.token}
+    if not extra:
+        return None
+    names = some_of([resource_name(key) for key in sorted(extra)])
+    return f"the store holds what the export lacks: {names}; delete that, or add it to the export"
+
+
+async def _lack(
+    settings: CommonSettings, connection: Connection, revisions: dict[Key, int], deadline: float
+) -> str | None:
+    """What would stop a route that a proxy is serving now."""
+    gateways = await consumer.read(connection, tables.accepted(Gateway).under(GATEWAY.token))
+    for key, record in gateways.items():
+        for secret in certificates.named_by(record.document):
+            if secret not in revisions:
+                return f"{resource_name(key)} needs {resource_name(secret)}, which is missing"
+    if revisions:
+        wanted = await _mark(connection, tables.RULES_MARK)
+        if not await _reaches(connection, tables.RULES_WATERMARK, wanted, deadline):
+            return "the rules-compiler has not caught up; see holdshort status"
+    supplies = await _supplies(connection, revisions)
+    try:
+        await Client(settings.nats_url, settings.prefix).wait(supplies, deadline - time.monotonic())
+    except NotReadyError as error:
+        return str(error)
+    return None
+
+
+async def _supplies(connection: Connection, revisions: dict[Key, int]) -> dict[Key, int]:
+    """The bundles and bindings, with those that a URL template or a cluster gives to routes."""
+    routes = await consumer.read(connection, tables.accepted(HTTPRoute).under(HTTP_ROUTE.token))
+    named = (route.document.bundles() | route.document.bindings() for route in routes.values())
+    return {key: 0 for keys in named for key in keys} | {
+        key: revision
+        for key, revision in revisions.items()
+        if key.kind in KINDS and KINDS[key.kind].owner in (Component.LOADER, Component.BINDER)
+    }
+
+
+async def _reaches(connection: Connection, table: _Marks, revision: int, deadline: float) -> bool:
+    while await _mark(connection, table) < revision:
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(_LOOK_SECONDS)
+    return True
+
+
+async def _mark(connection: Connection, table: _Marks) -> int:
+    entry = await jetstream.last(connection, table.stream, table.subject(tables.LATEST))
+    return msgspec.json.decode(entry.data, type=Watermark).revision if entry and entry.data else 0

@@ -1,0 +1,39 @@
+"""Picks a past revision, and publishes its document again."""
+
+import asyncio
+
+from holdshort.admission.documents import admit
+from holdshort.admission.parsing import Parsed
+from holdshort.cli.common import writes
+from holdshort.cli.common.revisions import RETENTION, Revision, document_of, read_revisions
+from holdshort.cli.common.snapshot import same
+from holdshort.cli.common.terminal import complain, resource_name
+from holdshort.contracts.keys import Key
+from holdshort.contracts.problems import InvalidError
+from holdshort.runtime.settings import CommonSettings
+
+
+def rollback(settings: CommonSettings, key: Key, to: int | None, options: writes.Options) -> int:
+    revisions = asyncio.run(read_revisions(settings, key))
+    if (to := to or _previous(revisions)) is None:
+        complain(f"{resource_name(key)} has no earlier revision; {RETENTION}")
+        return 1
+    if (document := document_of(key, revisions, to)) is None:
+        return 1
+    try:
+        admitted = admit(Parsed(document), settings.site, key)
+    except InvalidError as error:
+        complain(f"revision {to} is no longer valid: {error}")
+        return 1
+    complain(f"going back to revision {to}")
+    return asyncio.run(writes.write(settings, [admitted], options))
+
+
+def _previous(revisions: list[Revision]) -> int | None:
+    """Undoes the newest event, be it an edit, a deletion or a rejected one."""
+    earlier = (
+        one.revision
+        for one in reversed(revisions)
+        if one.document and not same(one.document, revisions[-1].document)
+    )
+    return next(earlier, None)

@@ -1,0 +1,106 @@
+"""Asks the health-aggregator for verdicts, and prints them."""
+
+import asyncio
+
+from holdshort.cli.common import stored
+from holdshort.cli.common.options import Format
+from holdshort.cli.common.selection import Selection
+from holdshort.cli.common.terminal import (
+    complain,
+    explanation,
+    say,
+    say_json,
+    say_table,
+    title,
+)
+from holdshort.cli.common.verdicts import topics_of, verdict_row
+from holdshort.client import Verdict
+from holdshort.client.verdicts import OVERALL, SILENCE, ask
+from holdshort.contracts.health import (
+    ComponentSummary,
+    ComponentVerdict,
+    GroupVerdict,
+    OverallVerdict,
+    ResourceVerdict,
+)
+from holdshort.runtime.settings import CommonSettings
+
+
+def status(settings: CommonSettings, selection: Selection, output: Format) -> int:
+    verdicts = asyncio.run(_ask(settings, selection))
+    if verdicts is None:
+        complain(f"holdshort: {SILENCE}")
+        return 1
+    is_one = len(verdicts) == 1 and not selection.kind
+    if output is Format.JSON:
+        say_json(verdicts[0] if is_one else verdicts)
+    elif is_one:
+        _describe(verdicts[0])
+    elif verdicts:
+        say_table(map(verdict_row, verdicts))
+    else:
+        complain("no resources")
+    return 0 if all(verdict.ready for verdict in verdicts) else 1
+
+
+async def _ask(settings: CommonSettings, selection: Selection) -> list[Verdict] | None:
+    async with stored.connected(settings) as connection:
+        if selection.kind:
+            keys = sorted(await stored.known(connection, kind=selection.kind))
+            topics = [f"resource.{key}" for key in keys]
+        else:
+            topics = topics_of(selection) or [OVERALL]
+        found = await ask(connection, topics)
+    return [found[topic] for topic in topics] if len(found) == len(topics) else None
+
+
+def _describe(verdict: Verdict) -> None:
+    sections: dict[str, list[tuple[object, ...]]]
+    match verdict:
+        case ResourceVerdict():
+            _describe_resource(verdict)
+            return
+        case ComponentVerdict():
+            sections = {
+                "Instances": [
+                    (name, one.state, explanation(one.reason, one.message))
+                    for name, one in sorted(verdict.instances.items())
+                ]
+            }
+        case GroupVerdict():
+            sections = {"Components": _components(verdict.components)}
+        case OverallVerdict():
+            sections = {
+                "Causes, and how much each holds back": [
+                    (cause.count, title(cause), explanation(cause.reason, cause.message))
+                    for cause in verdict.causes
+                ],
+                "Components": _components(verdict.components),
+                "Resources": [(count, state, "") for state, count in verdict.resources.items()],
+            }
+    say_table([verdict_row(verdict)])
+    for heading, rows in sections.items():
+        if rows:
+            say()
+            say(heading)
+            say_table(("", *row) for row in rows)
+
+
+def _components(components: dict[str, ComponentSummary]) -> list[tuple[object, ...]]:
+    return [
+        (name + ("" if c.required else " (optional)"), c.state, explanation(c.reason, c.message))
+        for name, c in sorted(components.items())
+    ]
+
+
+def _describe_resource(verdict: ResourceVerdict) -> None:
+    say_table([(title(verdict), verdict.state)])
+    cause = verdict.cause
+    rows = {
+        "revision": verdict.revision,
+        "in effect": verdict.active_revision,
+        "since": verdict.at,
+        "reason": explanation(verdict.reason, verdict.message) or None,
+        "cause": cause and f"{title(cause)}: {explanation(cause.reason, cause.message)}",
+    }
+    say_table(("", label, value) for label, value in rows.items())
