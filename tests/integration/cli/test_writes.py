@@ -166,3 +166,32 @@ async def test_an_export_is_applied_elsewhere_as_the_same_state(stack, user, run
     assert sorted(copy.split("---\n")) == sorted(whole.split("---\n"))
     again = await run("apply", "-f", "-", "-o", "json", stdin=whole)
     assert [action for action, _ in actions(again).values()] == ["unchanged"] * 6
+
+
+async def test_export_tells_an_uncommitted_batch_from_a_rejection(stack, user, run, apply):
+    await stack.start("intake")
+    await user.apply(route("a"))
+    await user.batch("open", route("a", rule("/new")), route("b"))
+
+    exported = await run("export")
+    assert "/new" not in exported.out
+    assert exported.err == "left out the changes to 2 resources in an uncommitted batch\n"
+    assert actions(await apply([route("a")]))["a"][0] == "applied"
+
+
+async def test_history_shows_which_batches_took_effect(stack, user, run):
+    async def outcomes():
+        history = await run("history", "httproute", "shop/a", "-o", "json")
+        return [one["outcome"] for one in history.json()["revisions"]]
+
+    await stack.start("intake")
+    await user.batch("whole", route("b"), route("a", rule("/1")), commit=2)
+    await user.batch("short", route("a", rule("/2")), commit=2)
+    last = await user.batch("whole", route("a", rule("/3")), route("b"), commit=2)
+    await user.batch("open", route("a", rule("/4")))
+    expected = ["accepted", "rejected", "accepted", "rejected"]
+    assert await outcomes() == expected
+
+    await user.readiness_becomes("intake", route("b"), revision=last)
+    await user.nats.jetstream().purge_stream("HOLDSHORT_APPLY", seq=2)
+    assert await outcomes() == expected

@@ -1,6 +1,5 @@
 """A resource's past revisions, replayed from the log of change events."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Literal
 
@@ -8,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from holdshort.admission import events
-from holdshort.admission.batches import batch_of
+from holdshort.admission.batches import Batches, batch_of
 from holdshort.cli.common import selection, snapshot, stored
 from holdshort.cli.common.snapshot import Document
 from holdshort.cli.common.terminal import complain, resource_name
@@ -17,9 +16,8 @@ from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
-from holdshort.contracts.records import Accepted
+from holdshort.contracts.records import Accepted, Checkpoint
 from holdshort.contracts.streams import HISTORY_BYTES, LOG, MIB
-from holdshort.contracts.subjects import COMMIT_HEADER
 from holdshort.contracts.timestamps import timestamp
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
@@ -65,19 +63,22 @@ async def read_revisions(settings: CommonSettings, key: Key) -> list[Revision]:
     return list(replay(key, own, now.accepted.get(key), settings.site, uncommitted))
 
 
-async def _uncommitted(connection: Connection, log: list[Entry]) -> set[str]:
-    """Those of these events' batches that did not take effect."""
-    if not (named := {name for event in log if (name := batch_of(event))}):
+async def _uncommitted(connection: Connection, log: list[Entry]) -> set[int]:
+    """The revisions among these events whose batch did not take effect."""
+    # Each batch is replayed apart, so that those which intake let expire fill no quota.
+    batches = {name: Batches(Checkpoint(0)) for event in log if (name := batch_of(event))}
+    if not batches:
         return set()
+    uncommitted = {event.sequence for event in log if batch_of(event)}
     _, oldest = await jetstream.usage(connection, LOG)
-    counts, committed = Counter[str | None](), set()
-    async for _, event in snapshot.events(connection, (f"{kind}." for kind in BATCHED_TOKENS)):
-        counts[name := batch_of(event)] += 1
-        size = events.header(event.headers, COMMIT_HEADER)
-        # The oldest batch may have left the log in part.
-        if size == str(counts[name]) or (size and oldest > 1 and next(iter(counts)) == name):
-            committed.add(name)
-    return named - committed
+    first = None
+    async for key, event in snapshot.events(connection, (f"{kind}." for kind in BATCHED_TOKENS)):
+        first = first or event
+        if (batch := batches.get(batch_of(event) or "")) and (closed := batch.take(key, event)):
+            # The oldest batch may have been trimmed in part, and then its count cannot match.
+            is_trimmed = oldest > 1 and closed[0].event is first and closed[0].abandoned
+            uncommitted -= {due.event.sequence for due in closed if is_trimmed or not due.refusal}
+    return uncommitted
 
 
 def replay(
@@ -85,7 +86,7 @@ def replay(
     log: list[Entry],
     current: Accepted[Document] | None,
     site: AdmissionConfig,
-    uncommitted: Collection[str],
+    uncommitted: Collection[int],
 ) -> Iterator[Revision]:
     """Judges each event again, as intake did."""
     accepted: int | None = None  # not known while it may be an event that has left the log
@@ -95,7 +96,7 @@ def replay(
     for event in log:
         number, at = event.sequence, timestamp(event.stored_at)
         is_current = current is not None and current.revision == number
-        if batch_of(event) in uncommitted and not is_current:
+        if number in uncommitted and not is_current:
             yield Revision(number, at, "rejected", message="its batch was not committed")
             continue
         try:

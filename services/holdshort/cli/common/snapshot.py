@@ -1,7 +1,7 @@
 """The resources as they will be once intake has dealt with all that was published."""
 
 from collections.abc import AsyncIterator, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -27,10 +27,18 @@ Records = dict[Key, Accepted[Document]]
 @dataclass
 class Snapshot:
     accepted: Records
-    rejected: set[Key]  # those whose newest event was refused, or is in an open batch
+    rejected: set[Key] = field(default_factory=set)  # their newest judged event was rejected
+    uncommitted: set[Key] = field(default_factory=set)  # they have an event in an open batch
 
     def revision(self, key: Key) -> int:
         return record.revision if (record := self.accepted.get(key)) else 0
+
+    def knows(self, key: Key) -> bool:
+        return key in self.accepted or key in self.rejected or key in self.uncommitted
+
+    def is_settled(self, key: Key) -> bool:
+        """Whether the resource has no rejected or uncommitted event after its accepted one."""
+        return key not in self.rejected and key not in self.uncommitted
 
     def holds(self, admitted: Admitted) -> bool:
         """Whether that very document is accepted. The order of keys means nothing."""
@@ -85,7 +93,7 @@ async def take(
     for due in pending:
         if due.event.sequence > snapshot.revision(due.key):
             snapshot.take(due, site)
-    snapshot.rejected |= batches.waiting
+    snapshot.uncommitted = batches.waiting
     return snapshot
 
 

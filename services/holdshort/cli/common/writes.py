@@ -54,12 +54,12 @@ async def write(
     keys = [admitted.key for admitted in documents]
     preconditions.require_one(options.if_revision, keys, pruning=prune is not None)
     needed = prune is not None or options.if_revision is not None
-    now = await _look(settings, () if prune else keys, needed) or snapshot.Snapshot({}, set())
+    now = await _look(settings, () if prune else keys, needed) or snapshot.Snapshot({})
     if not preconditions.holds(options.if_revision, keys[0], now):
         return 1
     events, unchanged = [], {}
     for admitted in sorted(documents, key=lambda admitted: _rank(admitted.key)):
-        if now.holds(admitted) and admitted.key not in now.rejected and not options.force:
+        if now.holds(admitted) and now.is_settled(admitted.key) and not options.force:
             unchanged[admitted.key] = now.revision(admitted.key)
         else:
             events.append((admitted.key, admitted.document))
@@ -76,7 +76,7 @@ def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> i
         if now and not preconditions.holds(options.if_revision, keys[0], now):
             return 1
         for key in keys:
-            if now and key not in now.accepted and key not in now.rejected:
+            if now and not now.knows(key):
                 complain(f"{resource_name(key)} is not known to exist")
         return await _publish(settings, _deletions(keys), {}, options)
 

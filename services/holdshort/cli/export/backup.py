@@ -27,6 +27,8 @@ def export(settings: CommonSettings, with_secrets: bool, output: Format) -> None
         complain(f"left out {plural(left_out, 'Secret')}; --secrets includes them")
     if rejected := len(now.rejected):
         complain(f"left out the rejected revision of {plural(rejected, 'resource')}; see status")
+    if waiting := len(now.uncommitted):
+        complain(f"left out the changes to {plural(waiting, 'resource')} in an uncommitted batch")
 
 
 async def everything(settings: CommonSettings) -> Snapshot:

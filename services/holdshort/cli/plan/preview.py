@@ -40,7 +40,7 @@ def plan(settings: CommonSettings, paths: list[str], options: Options) -> int:
         findings.report(reading, options.output)
         return 1
     now, settings = asyncio.run(_look(settings))
-    then = Snapshot(dict(now.accepted), set())
+    then = Snapshot(dict(now.accepted))
     newest = max((record.revision for record in now.accepted.values()), default=0)
     for revision, admitted in enumerate(counting(reading.found, "compared"), newest + 1):
         if not now.holds(admitted):
