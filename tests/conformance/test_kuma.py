@@ -6,7 +6,7 @@ import msgspec
 import pytest
 import typer
 
-from holdshort.cli.rules.sources import read_book
+from holdshort.cli.rules.sources import read_index
 from holdshort.rules_compiler.core import queries
 from holdshort.rules_compiler.core.entries import order_entries
 from holdshort.runtime.settings import CommonSettings
@@ -35,7 +35,7 @@ def read(case, folder):
     file.write_text(json.dumps(case["resources"]))
     context = case.get("context") or {}
     settings = CommonSettings(**context, producers_by_labels=case["version"].startswith("3."))
-    return read_book([str(file)], settings, as_stored=not context)
+    return read_index([str(file)], settings, as_stored=not context)
 
 
 @each_case("kuma/*.json")

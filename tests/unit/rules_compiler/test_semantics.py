@@ -3,8 +3,9 @@
 import pytest
 
 from holdshort.contracts import durations
+from holdshort.contracts.rules_query import Query, Target
 from holdshort.rules_compiler.core.confs import normal_form
-from holdshort.rules_compiler.core.queries import Query, Target, answer
+from holdshort.rules_compiler.core.queries import answer
 from tests.support.documents import service
 from tests.support.kuma import MESH, dataplane, kuma, policy, timeout, to_service
 

@@ -14,7 +14,7 @@ from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.kinds.kuma import Policy
 from holdshort.contracts.kinds.kuma.checks import POLICIES
 from holdshort.contracts.reasons.intake import IntakeReason
-from holdshort.rules_compiler.core.verdicts import never_carried_out
+from holdshort.rules_compiler.api import never_carried_out
 from holdshort.xds.core.edge_headers import futile_matches
 
 _MOST_LINES = 50

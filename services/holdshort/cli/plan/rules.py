@@ -11,10 +11,14 @@ from holdshort.cli.common.differences import Difference, differences
 from holdshort.cli.common.snapshot import Records
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
-from holdshort.rules_compiler.core import confs
-from holdshort.rules_compiler.core.policy_index import PolicyIndex, ProxyClass, implied_documents
-from holdshort.rules_compiler.core.resources import VIEWS
-from holdshort.rules_compiler.core.selectors import DestinationSelector
+from holdshort.rules_compiler.api import (
+    VIEWS,
+    DestinationSelector,
+    PolicyIndex,
+    ProxyClass,
+    implied_documents,
+    merge_confs,
+)
 
 WHOLE_PROXY = "the whole proxy"
 
@@ -31,17 +35,17 @@ class RuleChange(Struct, frozen=True):
 
 
 class _Side(NamedTuple):
-    book: PolicyIndex
+    policies: PolicyIndex
     mesh: str
     proxies: ProxyClass
 
     def towards(self, policy_type: str, selectors: _Selectors) -> Any:
-        found = self.book.lookup(policy_type, self.proxies, self.mesh, selectors)
-        return self.book.merge(found) or {}
+        found = self.policies.lookup(policy_type, self.proxies, self.mesh, selectors)
+        return self.policies.merge(found) or {}
 
     def overall(self, policy_type: str) -> Any:
-        matched = self.book.matched(policy_type, self.proxies)
-        return confs.merge(policy_type, [p.default for p in matched if p.default is not None]) or {}
+        matched = self.policies.matched(policy_type, self.proxies)
+        return merge_confs(policy_type, [p.default for p in matched if p.default is not None]) or {}
 
 
 def compare(
@@ -49,9 +53,11 @@ def compare(
 ) -> list[RuleChange]:
     if not any(key.kind in VIEWS for key in changed):
         return []
-    old, new = (_book(records, site, default_gateway) for records in (before, after))
-    edited = {p.proxies for book in (old, new) for key in changed if (p := book.policies.get(key))}
-    types = sorted({policy.type for book in (old, new) for policy in book.policies.values()})
+    old, new = (_index(records, site, default_gateway) for records in (before, after))
+    edited = {
+        p.proxies for index in (old, new) for key in changed if (p := index.policies.get(key))
+    }
+    types = sorted({policy.type for index in (old, new) for policy in index.policies.values()})
     destinations = _destinations(old, new)
     found: dict[bytes, RuleChange] = {}
     for (was, now), proxies in _proxies(old, new).items():
@@ -89,12 +95,12 @@ def _changes(
     return iter(alike.values())
 
 
-def _book(records: Records, site: AdmissionConfig, default_gateway: Key) -> PolicyIndex:
-    book = PolicyIndex(site, implied_documents(default_gateway))
+def _index(records: Records, site: AdmissionConfig, default_gateway: Key) -> PolicyIndex:
+    index = PolicyIndex(site, implied_documents(default_gateway))
     for key, record in records.items():
         if key.kind in VIEWS:
-            book.put(key, record.document)
-    return book
+            index.put(key, record.document)
+    return index
 
 
 def _proxies(old: PolicyIndex, new: PolicyIndex) -> dict[tuple[_Side, _Side], list[str]]:
@@ -118,7 +124,7 @@ def _destinations(
             continue
         whole = None
         for section in (None, *(name for _, name in one.ports)):
-            pair = tuple(frozenset(book.aimed_at(one.identity, section)) for book in (old, new))
+            pair = tuple(frozenset(index.aimed_at(one.identity, section)) for index in (old, new))
             if pair != whole:
                 port = f" port {section}" if section else ""
                 groups[one.mesh][pair].append(f"{one.kind} {one.name}{port}")

@@ -78,7 +78,7 @@ def rules(
         system_namespace=system_namespace,
         producers_by_labels="true" if producers_by_labels else None,
     )
-    question = questions.Question(
+    question = questions.RulesQuestion(
         policy_type, proxy or settings.gateway, to, route, policy, mesh, shadow
     )
     source = sources.from_files(files, settings, as_stored) if files else sources.live(settings)

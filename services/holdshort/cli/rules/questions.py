@@ -1,4 +1,4 @@
-"""Puts questions from flags or from standard input, and prints the answers."""
+"""Builds rules queries from flags or from standard input, and prints the answers."""
 
 import asyncio
 import sys
@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from holdshort.admission.validation import suggestion
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.terminal import complain, say, say_json, say_table
-from holdshort.cli.rules.sources import Answerer, Ask
-from holdshort.rules_compiler.core.resources import POLICY_TYPES
+from holdshort.cli.rules.sources import Answerer, Ask, Failure, Reply
+from holdshort.contracts.rules_query import Answer, Query, Selection, Target
+from holdshort.rules_compiler.api import POLICY_TYPES
 from holdshort.runtime.errors import UsageError
-
-Answer = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Question:
+class RulesQuestion:
     policy_type: str | None
     proxy: str
     to: str | None
@@ -39,51 +39,52 @@ def batch(source: Answerer) -> int:
             while line := await asyncio.to_thread(sys.stdin.buffer.readline):
                 if line.strip():
                     answer = await ask(line)
-                    status |= "error" in answer
+                    status |= isinstance(answer, Failure)
                     say_json(answer, indent=-1)
         return status
 
     return asyncio.run(answer_all())
 
 
-def show(source: Answerer, question: Question, output: Format) -> int:
+def show(source: Answerer, question: RulesQuestion, output: Format) -> int:
     types = [_policy_type(question.policy_type)] if question.policy_type else POLICY_TYPES.values()
 
-    async def ask_all() -> dict[str, Answer]:
+    async def ask_all() -> dict[str, Reply]:
         async with source as ask:
             return {name: await _ask(ask, name, question) for name in types}
 
-    answers = asyncio.run(ask_all())
-    first = next(iter(answers.values()))
-    if error := next((answer["error"] for answer in answers.values() if "error" in answer), None):
-        complain(f"holdshort: {error}")
+    replies = asyncio.run(ask_all())
+    first = next(iter(replies.values()))
+    if failure := next((one for one in replies.values() if isinstance(one, Failure)), None):
+        complain(f"holdshort: {failure.error}")
         return 1
+    answers = {name: one for name, one in replies.items() if isinstance(one, Answer)}
     if output is Format.JSON:
-        matched = {name: answer for name, answer in answers.items() if answer.get("matched")}
+        matched = {name: answer for name, answer in answers.items() if answer.matched}
         say_json(first if question.policy_type else matched)
-    elif question.policy:
+    elif isinstance(first, Selection):
         _say_selection(first)
-    else:
+    elif isinstance(first, Answer):
         rows = [row for name, answer in answers.items() for row in _rows(name, answer)]
         say_table([("TYPE", "FIELD", "VALUE", "SET BY"), *rows] if rows else [("no rules apply",)])
-        if note := first.get("note"):
-            complain(f"note: {note}")
+        if first.note:
+            complain(f"note: {first.note}")
     return 0
 
 
-async def _ask(ask: Ask, policy_type: str, question: Question) -> Answer:
-    query: Answer = {"policy_type": policy_type, "mesh": question.mesh, "shadow": question.shadow}
+async def _ask(ask: Ask, policy_type: str, question: RulesQuestion) -> Reply:
+    query = Query(policy_type, mesh=question.mesh, shadow=question.shadow)
     if question.policy:
-        return await ask(msgspec.json.encode(query | {"policy": _stored_name(question.policy)}))
-    query["proxy"] = _stored_name(question.proxy)
-    place = {"destination": _target(question.to) if question.to else {"kind": "Mesh"}}
-    if question.route:
-        place["route"] = _target(question.route)
-    answer = await ask(msgspec.json.encode(query | place))
-    if answer.get("matched") and answer["conf"] is None:
+        return await ask(msgspec.json.encode(replace(query, policy=_stored_name(question.policy))))
+    query = replace(query, proxy=_stored_name(question.proxy))
+    destination = _target(question.to) if question.to else Target("Mesh")
+    route = _target(question.route) if question.route else None
+    reply = await ask(msgspec.json.encode(replace(query, destination=destination, route=route)))
+    if isinstance(reply, Answer) and reply.matched and reply.conf is None:
         # Some types have one conf for the whole proxy, whatever the destination.
-        return answer | await ask(msgspec.json.encode(query))
-    return answer
+        whole = await ask(msgspec.json.encode(query))
+        return replace(whole, note=reply.note) if isinstance(whole, Answer) else whole
+    return reply
 
 
 def _policy_type(word: str) -> str:
@@ -98,28 +99,25 @@ def _stored_name(path: str) -> str:
     return f"{name}.{namespace}" if namespace else name
 
 
-def _target(text: str) -> dict[str, str | None]:
+def _target(text: str) -> Target:
+    """Whoever answers the query validates the kind."""
+    kind: Any
     kind, _, path = text.rpartition("=")
     namespace, _, rest = path.rpartition("/")
     name, _, port = rest.partition(":")
-    return {
-        "kind": kind or "MeshService",
-        "name": name,
-        "namespace": namespace,
-        "port": port or None,
-    }
+    return Target(kind or "MeshService", name, namespace, port=port or None)
 
 
-def _say_selection(answer: Answer) -> None:
-    for name in answer["proxies"] or ["it selects no proxy"]:
+def _say_selection(selection: Selection) -> None:
+    for name in selection.proxies or ["it selects no proxy"]:
         say(name)
-    if more := answer["count"] - len(answer["proxies"]):
+    if more := selection.count - len(selection.proxies):
         say(f"and {more} more")
 
 
 def _rows(policy_type: str, answer: Answer) -> Iterator[tuple[str, str, str, str]]:
-    for field, setters in answer["set_by"].items():
-        value = _at(answer["conf"], field) if isinstance(answer["conf"], dict) else answer["conf"]
+    for field, setters in answer.set_by.items():
+        value = _at(answer.conf, field) if isinstance(answer.conf, dict) else answer.conf
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
         yield policy_type, field, text, ", ".join(setters)
 

@@ -1,4 +1,4 @@
-"""Who answers: the running rules-compiler, or the same code over files."""
+"""Answers rules queries, through the running rules-compiler or with its code over files."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import typer
+from msgspec import Struct
 
 from holdshort.admission.parsing import Parsed
 from holdshort.admission.validation import validate
@@ -14,50 +15,57 @@ from holdshort.contracts import subjects
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.kuma import KumaDocument
 from holdshort.contracts.problems import InvalidError, Problem
-from holdshort.rules_compiler.core import queries
-from holdshort.rules_compiler.core.policy_index import PolicyIndex, implied_documents
-from holdshort.rules_compiler.core.resources import VIEWS
+from holdshort.contracts.rules_query import Answer, Selection
+from holdshort.rules_compiler.api import VIEWS, PolicyIndex, implied_documents, respond
 from holdshort.runtime.errors import RefusedError
 from holdshort.runtime.settings import CommonSettings
 
-# From a query in JSON to its answer, or to `{"error": ...}`.
-Ask = Callable[[bytes], Awaitable[dict[str, Any]]]
+
+class Failure(Struct, frozen=True):
+    error: str
+
+
+Reply = Answer | Selection | Failure
+Ask = Callable[[bytes], Awaitable[Reply]]  # takes a query in JSON
 Answerer = contextlib.AbstractAsyncContextManager[Ask]
 
 
 @contextlib.asynccontextmanager
 async def live(settings: CommonSettings) -> AsyncIterator[Ask]:
-    async def ask(query: bytes) -> dict[str, Any]:
+    async def ask(query: bytes) -> Reply:
         try:
-            answer = await connection.request(subjects.RULES_QUERY, query)
-        except RefusedError as refusal:
-            return {"error": f"{refusal}; is the rules-compiler running?"}
-        return msgspec.json.decode(answer, type=dict[str, Any])
+            reply = msgspec.json.decode(await connection.request(subjects.RULES_QUERY, query))
+        except RefusedError as error:
+            return Failure(f"{error}; is the rules-compiler running?")
+        if "error" in reply:
+            return Failure(reply["error"])
+        if "proxies" in reply:
+            return msgspec.convert(reply, Selection)
+        return msgspec.convert(reply, Answer)
 
     async with stored.connected(settings) as connection:
         yield ask
 
 
 def from_files(paths: list[str], settings: CommonSettings, as_stored: bool) -> Answerer:
-    book = read_book(paths, settings, as_stored)
+    index = read_index(paths, settings, as_stored)
 
-    async def ask(query: bytes) -> dict[str, Any]:
+    async def ask(query: bytes) -> Reply:
         try:
-            answer: dict[str, Any] = msgspec.to_builtins(queries.respond(book, query))
+            return respond(index, query)
         except (ValueError, RecursionError) as error:
-            return {"error": str(error)}
-        return answer
+            return Failure(str(error))
 
     return contextlib.nullcontext(ask)
 
 
-def read_book(paths: list[str], settings: CommonSettings, as_stored: bool) -> PolicyIndex:
+def read_index(paths: list[str], settings: CommonSettings, as_stored: bool) -> PolicyIndex:
     reading: files.Reading[Any]
     if as_stored:
-        book, reading = PolicyIndex(None), files.read(paths, _as_stored)
+        index, reading = PolicyIndex(None), files.read(paths, _as_stored)
         documents = [found for found in reading.found if found]
     else:
-        book = PolicyIndex(settings.site, implied_documents(settings.default_gateway))
+        index = PolicyIndex(settings.site, implied_documents(settings.default_gateway))
         reading = files.admit_all(paths, settings.site)
         relevant = (one for one in reading.found if one.key.kind in VIEWS)
         documents = [(one.key, msgspec.json.decode(one.document)) for one in relevant]
@@ -65,8 +73,8 @@ def read_book(paths: list[str], settings: CommonSettings, as_stored: bool) -> Po
         reading.complain()
         raise typer.Exit(1)
     for key, document in documents:
-        book.put(key, document)
-    return book
+        index.put(key, document)
+    return index
 
 
 def _as_stored(source: Parsed, _: str) -> tuple[Key, Any] | None:

@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple, NewType
 import msgspec
 from msgspec import Struct
 
-from holdshort.contracts import explanation, health, records, subjects
+from holdshort.contracts import explanation, health, records, rules_query, subjects
 from holdshort.contracts.kinds.base import Metadata
-from holdshort.rules_compiler.core import queries
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.settings import CommonSettings
 
@@ -106,8 +105,8 @@ CHANNELS = {
         subjects.query("rules"),
         "receive",
         "Asks for the merged conf of a policy type, or for the proxies that a policy selects.",
-        (queries.Query,),
-        (queries.Answer, queries.Selection),
+        (rules_query.Query,),
+        (rules_query.Answer, rules_query.Selection),
     ),
     "explainQuery": Channel(
         subjects.EXPLAIN_QUERY,

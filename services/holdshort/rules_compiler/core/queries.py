@@ -1,57 +1,17 @@
-"""The questions of `holdshort rules` and `query.rules`, and their answers."""
-
-from typing import Literal
+"""Answers `query.rules` and `holdshort rules` from the policy index."""
 
 import msgspec
-from msgspec import Struct
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds import kuma
+from holdshort.contracts.rules_query import Answer, Query, Selection, Target
 from holdshort.rules_compiler.core import confs
-from holdshort.rules_compiler.core.confs import Conf
 from holdshort.rules_compiler.core.entries import Compiled, Entry
 from holdshort.rules_compiler.core.policy_index import PolicyIndex
 from holdshort.rules_compiler.core.resources import POLICY_TYPES, Identity
 from holdshort.rules_compiler.core.selectors import DestinationSelector
 
 MAX_LISTED_PROXIES = 2000  # so that the answer fits in a message
-
-
-class Target(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    kind: Literal[
-        "Mesh", "MeshService", "MeshExternalService", "MeshMultiZoneService", "MeshHTTPRoute"
-    ] = "MeshService"
-    name: str | None = None
-    namespace: str | None = None
-    zone: str | None = None
-    port: str | int | None = None
-
-
-class Query(Struct, frozen=True, omit_defaults=True):
-    """Proxies and policies go by their stored names. With no destination, the conf is the one
-    for the whole proxy."""
-
-    policy_type: str
-    proxy: str | None = None
-    destination: Target | None = None
-    route: Target | None = None
-    policy: str | None = None
-    mesh: str | None = None  # needed only when several meshes have a proxy or policy of the name
-    shadow: bool = False
-
-
-class Answer(Struct, frozen=True, omit_defaults=True):
-    conf: Conf | list[Conf] | None
-    origins: list[tuple[str, int]]
-    matched: list[str]
-    set_by: dict[str, list[str]]
-    selected: bool | None = None  # whether the query's policy selects its proxy
-    note: str | None = None
-
-
-class Selection(Struct, frozen=True):
-    proxies: list[str]
-    count: int
 
 
 def respond(book: PolicyIndex, query: bytes) -> Answer | Selection:
