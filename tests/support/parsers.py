@@ -17,13 +17,12 @@ import msgspec
 from holdshort.admission.documents import admit
 from holdshort.admission.events import admit_event
 from holdshort.admission.parsing import read_documents
-from holdshort.binder.cluster.credentials import from_kubeconfig
 from holdshort.binder.core import annotations, paths, status, templates
 from holdshort.binder.core.address import address_of
 from holdshort.binder.core.objects import Objects, UnreadError
-from holdshort.binder.core.outcome import BindingError
-from holdshort.binder.core.projection import Projection, Source
-from holdshort.binder.core.rules import Rules
+from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.core.problems import BindingError
+from holdshort.binder.core.projection import BindingData, Projection
 from holdshort.cli.common.pruning import parse_selector
 from holdshort.contracts import durations
 from holdshort.contracts.keys import Key
@@ -33,6 +32,7 @@ from holdshort.contracts.kinds.gateway_api.httproute_checks import check_match
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
 from holdshort.intake.core import closures
+from holdshort.kube.credentials import from_kubeconfig
 from holdshort.loader.core import diagnosis, dialects, masking
 from holdshort.loader.core.archive import memory_needed
 from holdshort.loader.core.bodies import BadRequestError, parse_body
@@ -168,7 +168,7 @@ def annotation(data):
     name, _, text = data.decode(errors="replace").partition("\n")
     with contextlib.suppress(BindingError, UnreadError):
         given = {f"{annotations.PREFIX}{name}": text}
-        for key in annotations.collect(given, SERVICE, Objects(), Rules()):
+        for key in annotations.collect(given, SERVICE, Objects(), BindingPolicy()):
             assert re.fullmatch(KEY, key)
 
 
@@ -176,11 +176,11 @@ def workload(data):
     """A ledger, a line end and a spec. Binding twice changes nothing, and unbinding never fails."""
     ledger, _, spec = data.partition(b"\n")
     try:
-        noted = {templates.LEDGER: ledger.decode()}
+        noted = {templates.APPLIED: ledger.decode()}
         found = {"metadata": {"annotations": noted}, "spec": msgspec.json.decode(spec)}
     except (ValueError, RecursionError):
         return
-    projection = Projection("db", Source({}), {"type": "t"}, (Variable("A", "a"),))
+    projection = Projection("db", BindingData({}), {"type": "t"}, (Variable("A", "a"),))
     mount, where = templates.Mount(projection, "db"), WorkloadPaths("*")
     with contextlib.suppress(BindingError):
         found = templates.bind(found, "db", mount, where)

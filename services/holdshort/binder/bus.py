@@ -1,4 +1,4 @@
-"""Serves the bindings that are published on the bus, by writing folders."""
+"""Reconciles the ServiceBindings that are published on the bus, by writing folders."""
 
 import functools
 from collections.abc import Iterator
@@ -8,15 +8,15 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from holdshort.binder.core import outcome
+from holdshort.binder.core import problems
 from holdshort.binder.core.address import address_of, no_address
-from holdshort.binder.core.objects import Definition, Object, Wanted, on_demand
-from holdshort.binder.core.outcome import BindingError, not_found
-from holdshort.binder.core.projection import Source, project, resolve
-from holdshort.binder.core.rules import Rules
-from holdshort.binder.folders import Folders, Owner, Place
-from holdshort.binder.results import Result, Results, World
-from holdshort.binder.shelves import Shelves
+from holdshort.binder.core.objects import CrdReference, ObjectReference, on_demand
+from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.core.problems import BindingError, not_found
+from holdshort.binder.core.projection import BindingData, project, resolve
+from holdshort.binder.folders import FolderKey, FolderOwner, Folders
+from holdshort.binder.projection_store import ProjectionStore
+from holdshort.binder.results import BindingResult, Platform, ResultPublisher
 from holdshort.contracts import tables
 from holdshort.contracts.health import Dependency, Role
 from holdshort.contracts.keys import MAX_KEY_LENGTH, Key
@@ -25,6 +25,7 @@ from holdshort.contracts.kinds.base import Lenient, Metadata
 from holdshort.contracts.kinds.binding import SERVICE_BINDING, ServiceBinding, Workloads
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.contracts.records import BindingAddress, OpenWatch
+from holdshort.kube.objects import Object
 from holdshort.runtime.queues import KeyQueue, back_off
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.watches import KindIn, Target, Watches
@@ -34,43 +35,45 @@ _WORKERS = 16
 
 
 class _Workload(Lenient, frozen=True):
-    """Only its metadata matters, and a document in Kuma's universal form has none."""
+    """A workload's metadata, which a document in Kuma's universal form lacks."""
 
     metadata: Metadata = Metadata()
 
 
 @dataclass
-class _Look:
-    """What one look at a binding has found so far."""
+class _BusReconciliation:
+    """What one reconciliation of a binding has found so far."""
 
     key: Key
     binding: ServiceBinding
     revision: int
-    sources: list[Key] = field(default_factory=list)
+    services: list[Key] = field(default_factory=list)
     workloads: list[Target] = field(default_factory=list)
-    faults: list[BindingError] = field(default_factory=list)
+    errors: list[BindingError] = field(default_factory=list)
     address: BindingAddress | None = None
     bound: bool = False
 
 
 class BusBinder:
-    def __init__(self, runtime: Runtime, rules: Rules, folders: Folders, results: Results) -> None:
-        self._rules = rules
+    def __init__(
+        self, runtime: Runtime, policy: BindingPolicy, folders: Folders, results: ResultPublisher
+    ) -> None:
+        self._policy = policy
         self._results = results
         self._queue = runtime.queue(KeyQueue("bindings", self._reconcile, _WORKERS))
-        wake = self._queue.add
-        self.shelves = Shelves(runtime, folders, wake)
+        enqueue = self._queue.add
+        self.store = ProjectionStore(runtime, folders, enqueue)
         table = tables.accepted(ServiceBinding).under(SERVICE_BINDING.token)
-        self._bindings = runtime.view(table, wake)
-        self._sources = Watches(runtime, Raw, wake)
-        self._workloads = Watches(runtime, _Workload, wake)
+        self._bindings = runtime.view(table, enqueue)
+        self._services = Watches(runtime, Raw, enqueue)
+        self._workloads = Watches(runtime, _Workload, enqueue)
         self._disk_failures: dict[Key, int] = {}
 
     def open_watches(self) -> Iterator[OpenWatch]:
-        for watches in (self._sources.holders(), self._workloads.holders()):
+        for watches in (self._services.holders(), self._workloads.holders()):
             for target, holders in watches.items():
                 yield OpenWatch(
-                    World.BUS,
+                    Platform.BUS,
                     catalog.display_name(target.kind),
                     target.namespace,
                     target.name if isinstance(target, Key) else "*",
@@ -79,95 +82,97 @@ class BusBinder:
 
     async def _reconcile(self, key: Key) -> None:
         if (record := self._bindings.get(key)) is None:
-            self._sources.release(key)
+            self._services.release(key)
             self._workloads.release(key)
             self._disk_failures.pop(key, None)
-            await self.shelves.keep_only(key, ())
-            self._results.drop(World.BUS, key)
+            await self.store.retain(key, ())
+            self._results.drop(Platform.BUS, key)
             return
 
-        look = _Look(key, record.document, record.revision)
-        following = self._rules.follows(look.binding)
+        current = _BusReconciliation(key, record.document, record.revision)
+        following = self._policy.follows(current.binding)
         try:
-            self._rules.check(look.binding)
-            if following or not self._recall(look):
-                await self._bind(look)
-        except BindingError as fault:
-            look.faults.append(fault)
+            self._policy.check(current.binding)
+            if following or not self._was_bound(current):
+                await self._bind(current)
+        except BindingError as error:
+            current.errors.append(error)
 
-        if not following and look.bound and not look.faults:
-            look.sources, look.workloads = [], []
-        self._sources.hold(key, look.sources)
-        self._workloads.hold(key, look.workloads)
-        self._report(look, following)
+        if not following and current.bound and not current.errors:
+            current.services, current.workloads = [], []
+        self._services.hold(key, current.services)
+        self._workloads.hold(key, current.workloads)
+        self._report(current, following)
 
-    def _recall(self, look: _Look) -> bool:
+    def _was_bound(self, current: _BusReconciliation) -> bool:
         """Whether this revision was bound before, in this run or an earlier one."""
-        known = self._results.get(World.BUS, look.key)
-        address = known.address if known else self._results.stored_addresses.get(look.key)
-        if address and address.revision == look.revision:
-            look.address = address
-        if look.binding.spec.workload.is_route:
-            look.bound = look.address is not None
+        known = self._results.get(Platform.BUS, current.key)
+        address = known.address if known else self._results.stored_addresses.get(current.key)
+        if address and address.revision == current.revision:
+            current.address = address
+        if current.binding.spec.workload.is_route:
+            current.bound = current.address is not None
         else:
-            look.bound = self.shelves.is_complete(look.key, look.revision)
-        return look.bound
+            current.bound = self.store.is_complete(current.key, current.revision)
+        return current.bound
 
-    async def _bind(self, look: _Look) -> None:
-        spec = look.binding.spec
-        source = look.address = None
+    async def _bind(self, current: _BusReconciliation) -> None:
+        spec = current.binding.spec
+        data = current.address = None
         try:
-            decide = functools.partial(resolve, spec.service, self._rules)
-            source = await on_demand(decide, functools.partial(self._read, look))
-            look.address = address_of(source.entries, look.revision)
-        except BindingError as fault:
-            look.faults.append(fault)
+            decide = functools.partial(resolve, spec.service, self._policy)
+            data = await on_demand(decide, functools.partial(self._read, current))
+            current.address = address_of(data.entries, current.revision)
+        except BindingError as error:
+            current.errors.append(error)
 
-        names = [] if spec.workload.is_route else await self._find_workloads(look, spec.workload)
-        places = {Place(look.key.namespace, name, look.binding.folder) for name in names}
-        if source and spec.workload.is_route:
-            look.bound = True
-            look.faults += [] if look.address else [no_address()]
-        elif source:
-            await self._write(look, source, places)
-        if look.faults:
+        names = [] if spec.workload.is_route else await self._find_workloads(current, spec.workload)
+        wanted = {FolderKey(current.key.namespace, name, current.binding.folder) for name in names}
+        if data and spec.workload.is_route:
+            current.bound = True
+            current.errors += [] if current.address else [no_address()]
+        elif data:
+            await self._write(current, data, wanted)
+        if current.errors:
             # A binding that fails leaves its workloads as they are, under an older name too.
-            places |= {p for p in self.shelves.held_by(look.key) if p.workload in names}
-        await self.shelves.keep_only(look.key, places)
+            wanted |= {p for p in self.store.held_by(current.key) if p.workload in names}
+        await self.store.retain(current.key, wanted)
 
-    async def _write(self, look: _Look, source: Source, places: set[Place]) -> None:
+    async def _write(
+        self, current: _BusReconciliation, data: BindingData, wanted: set[FolderKey]
+    ) -> None:
         try:
-            projection = project(look.binding, source)
-        except BindingError as fault:
-            look.faults.append(fault)
+            projection = project(current.binding, data)
+        except BindingError as error:
+            current.errors.append(error)
             return
-        owner = Owner(look.key.name, look.revision, len(places))
-        for place in sorted(places):
+        owner = FolderOwner(current.key.name, current.revision, len(wanted))
+        for folder in sorted(wanted):
             try:
-                await self.shelves.write(look.key, place, owner, projection)
-                look.bound = True
-            except BindingError as fault:
-                look.faults.append(fault)
+                await self.store.write(current.key, folder, owner, projection)
+                current.bound = True
+            except BindingError as error:
+                current.errors.append(error)
 
-    async def _read(self, look: _Look, wanted: Wanted) -> Object | None:
-        if isinstance(wanted, Definition):
+    async def _read(self, current: _BusReconciliation, wanted: ObjectReference) -> Object | None:
+        if isinstance(wanted, CrdReference):
             return None
-        key = _key(wanted.api_version, wanted.kind, look.key.namespace, wanted.name)
-        look.sources.append(key)
-        self._sources.hold(look.key, self._sources.held_by(look.key) | {key})
-        await self._sources.loaded(key)
-        record = self._sources.get(key)
+        key = _key(wanted.api_version, wanted.kind, current.key.namespace, wanted.name)
+        current.services.append(key)
+        self._services.hold(current.key, self._services.held_by(current.key) | {key})
+        await self._services.loaded(key)
+        record = self._services.get(key)
         return msgspec.json.decode(record.document, type=Object) if record else None
 
-    async def _find_workloads(self, look: _Look, wanted: Workloads) -> set[str]:
-        key = _key(wanted.api_version, wanted.kind, look.key.namespace, wanted.name or "_")
+    async def _find_workloads(self, current: _BusReconciliation, wanted: Workloads) -> set[str]:
+        key = _key(wanted.api_version, wanted.kind, current.key.namespace, wanted.name or "_")
         target = key if wanted.name else KindIn(key.kind, key.namespace)
-        look.workloads.append(target)
-        self._workloads.hold(look.key, look.workloads)
+        current.workloads.append(target)
+        self._workloads.hold(current.key, current.workloads)
         await self._workloads.loaded(target)
         found = self._workloads.records(target)
         if wanted.name and not found:
-            look.faults.append(
+            current.errors.append(
                 not_found(BinderReason.WORKLOAD_NOT_FOUND, wanted.named(wanted.name))
             )
         return {
@@ -176,29 +181,29 @@ class BusBinder:
             if wanted.selector is None or wanted.selector.selects(record.document.metadata.labels)
         }
 
-    def _report(self, look: _Look, following: bool) -> None:
-        namespace = look.key.namespace
+    def _report(self, current: _BusReconciliation, following: bool) -> None:
+        namespace = current.key.namespace
         missing = {
             _key(absent.api_version, absent.kind, namespace, absent.name)
-            for fault in look.faults
-            if (absent := fault.missing)
+            for error in current.errors
+            if (absent := error.missing)
         }
-        named = [*look.sources, *(key for key in look.workloads if isinstance(key, Key))]
+        named = [*current.services, *(key for key in current.workloads if isinstance(key, Key))]
         readiness = replace(
-            outcome.readiness(look.faults, bound=look.bound, following=following),
-            revision=look.revision,
-            active_revision=None if look.faults else look.revision,
+            problems.readiness(current.errors, bound=current.bound, following=following),
+            revision=current.revision,
+            active_revision=None if current.errors else current.revision,
             depends_on=tuple(
                 Dependency.on(key, Role.WAITS if key in missing else Role.USES) for key in named
             ),
         )
-        self._results.put(World.BUS, look.key, Result(readiness, look.address))
+        self._results.put(Platform.BUS, current.key, BindingResult(readiness, current.address))
 
-        # No event tells of a disk that has room again.
-        failures = self._disk_failures.pop(look.key, 0)
-        if any(fault.reason is BinderReason.WRITE_FAILED for fault in look.faults):
-            self._disk_failures[look.key] = failures + 1
-            self._queue.add_later(look.key, back_off(failures + 1, first=1))
+        # A failed write is retried on a timer, because no event says that the disk has recovered.
+        failures = self._disk_failures.pop(current.key, 0)
+        if any(error.reason is BinderReason.WRITE_FAILED for error in current.errors):
+            self._disk_failures[current.key] = failures + 1
+            self._queue.add_later(current.key, back_off(failures + 1, first=1))
 
 
 def _key(api_version: str, kind_name: str, namespace: str, name: str) -> Key:

@@ -1,4 +1,4 @@
-"""The bindings root on disk. Every call blocks, and one thread at a time may make them.
+"""Writes projections atomically under the bindings root. Calls block, and are not thread-safe.
 
     <root>/<namespace>/<workload>/<binding>/<key>   -> ..data/<key>
                                   <binding>/..data  -> ..<random>/
@@ -25,11 +25,11 @@ from holdshort.binder.core.projection import Projection
 from holdshort.runtime.errors import StartupError
 
 _DATA, _OWNER, _ENV = "..data", "..owner", "..env"
-# Beside the workloads' folders, because a library takes any folder inside one for a binding.
+# Staging lies beside the workloads' folders, as libraries take any folder in one for a binding.
 _STAGING = ".holdshort-staging-"
 
 
-class Place(NamedTuple):
+class FolderKey(NamedTuple):
     namespace: str
     workload: str
     folder: str
@@ -38,7 +38,7 @@ class Place(NamedTuple):
         return "/".join(self)
 
 
-class Owner(msgspec.Struct, frozen=True):
+class FolderOwner(msgspec.Struct, frozen=True):
     binding: str
     revision: int
     folders: int  # how many the binding was to have, which shows whether it got them all
@@ -52,21 +52,21 @@ class Folders:
         self._folder_mode = 0o700 | readers | readers >> 2
         self._group = _group_id(group)
 
-    def survey(self) -> dict[Place, Owner]:
-        """The folders of earlier runs. Clears away what a crash left half made."""
+    def scan(self) -> dict[FolderKey, FolderOwner]:
+        """Returns the folders of earlier runs, and removes what a crash left half made."""
         for staged in (*self._root.glob(f"*/{_STAGING}*"), *self._root.glob(f"*/*/{_STAGING}*")):
             shutil.rmtree(staged, ignore_errors=True)
         found = {}
         for path in self._root.glob("*/*/*"):
-            place = Place(*path.parts[-3:])
-            if owner := self.owner(place):
-                found[place] = owner
-                self.sweep(place)
+            folder = FolderKey(*path.parts[-3:])
+            if owner := self.owner(folder):
+                found[folder] = owner
+                self.remove_old_versions(folder)
         return found
 
-    def write(self, place: Place, owner: Owner, projection: Projection) -> bool:
-        """Says whether it left an older version for `sweep`. FileExistsError: not ours to write."""
-        path = self._path(place)
+    def write(self, folder: FolderKey, owner: FolderOwner, projection: Projection) -> bool:
+        """Returns whether an old version remains. Raises FileExistsError if the path is taken."""
+        path = self._path(folder)
         files = projection.files
         contents = files | {_OWNER: msgspec.json.encode(owner)}
         if projection.env:
@@ -75,15 +75,15 @@ class Folders:
                 raise FileExistsError(_env_link(path))
 
         replaced = False
-        if self.owner(place):
+        if self.owner(folder):
             if replaced := not self._holds(path, contents):
-                self._open_parents(place)
+                self._open_parents(folder)
                 self._fill(path, contents)
         else:
-            self._open_parents(place)
+            self._open_parents(folder)
             if os.path.lexists(path) and (path.is_symlink() or any(path.iterdir())):
                 raise FileExistsError(path)
-            with self._staging(place) as staged:
+            with self._staging(folder) as staged:
                 staged.mkdir(0o700)
                 self._fill(staged, contents)
                 staged.rename(path)
@@ -94,38 +94,38 @@ class Folders:
             _env_link(path).unlink()
         return replaced
 
-    def sweep(self, place: Place) -> None:
-        """Removes the versions that `..data` has left."""
-        if self.owner(place):
-            _sweep(self._path(place))
+    def remove_old_versions(self, folder: FolderKey) -> None:
+        """Removes the versions to which `..data` no longer points."""
+        if self.owner(folder):
+            _remove_old_versions(self._path(folder))
 
-    def remove(self, place: Place) -> None:
+    def remove(self, folder: FolderKey) -> None:
         """The workload's own folder stays, because a running application may have it mounted."""
-        path = self._path(place)
-        if not self.owner(place):
+        path = self._path(folder)
+        if not self.owner(folder):
             return
         if _has_env_link(path):
             _env_link(path).unlink()
         if all(_is_ours(entry) for entry in path.iterdir()):
-            with self._staging(place) as staged:
+            with self._staging(folder) as staged:
                 path.rename(staged)
             return
         for entry in filter(_is_ours, list(path.iterdir())):
             _delete(entry)
 
-    def _path(self, place: Place) -> Path:
-        if any(part in ("", ".", "..") or "/" in part for part in place):
-            raise ValueError(f"{place} would leave the bindings root")
-        return self._root.joinpath(*place)
+    def _path(self, folder: FolderKey) -> Path:
+        if any(part in ("", ".", "..") or "/" in part for part in folder):
+            raise ValueError(f"{folder} would leave the bindings root")
+        return self._root.joinpath(*folder)
 
-    def owner(self, place: Place) -> Owner | None:
-        path = self._path(place)
+    def owner(self, folder: FolderKey) -> FolderOwner | None:
+        path = self._path(folder)
         try:
             if any(part.is_symlink() for part in (path, path.parent, path.parent.parent)):
                 return None
-            return msgspec.json.decode((path / _DATA / _OWNER).read_bytes(), type=Owner)
+            return msgspec.json.decode((path / _DATA / _OWNER).read_bytes(), type=FolderOwner)
         except msgspec.DecodeError:
-            return Owner("", 0, 0)  # ours, and cut short by a power failure
+            return FolderOwner("", 0, 0)  # the file is ours, but a power failure truncated it
         except OSError:
             return None
 
@@ -161,7 +161,8 @@ class Folders:
                 if not name.startswith(".."):
                     (path / name).unlink()
         finally:
-            _sweep(path, keep=previous)  # a reader may be half-way into the previous version
+            # A reader may be half-way into the previous version.
+            _remove_old_versions(path, keep=previous)
 
     def _write_file(self, path: Path, data: bytes) -> None:
         with path.open("xb") as file:  # its folder is still private
@@ -169,10 +170,10 @@ class Folders:
             os.fchmod(file.fileno(), self._file_mode)
             file.write(data)
 
-    def _open_parents(self, place: Place) -> None:
+    def _open_parents(self, folder: FolderKey) -> None:
         """Makes the folders above a binding's, and lets the files' readers pass through them."""
-        namespace = self._root / place.namespace
-        for path in (self._root, namespace, namespace / place.workload):
+        namespace = self._root / folder.namespace
+        for path in (self._root, namespace, namespace / folder.workload):
             try:
                 found = path.stat(follow_symlinks=path is self._root)
             except FileNotFoundError:
@@ -187,8 +188,8 @@ class Folders:
                     path.chmod(stat.S_IMODE(found.st_mode) | self._folder_mode)
 
     @contextlib.contextmanager
-    def _staging(self, place: Place) -> Iterator[Path]:
-        workload = self._path(place).parent
+    def _staging(self, folder: FolderKey) -> Iterator[Path]:
+        workload = self._path(folder).parent
         # Nothing can be renamed into or out of a workload's own volume.
         beside = workload if workload.is_mount() else workload.parent
         path = beside / f"{_STAGING}{secrets.token_hex(8)}"
@@ -246,7 +247,7 @@ def _is_ours(entry: Path) -> bool:
     return entry.name.startswith("..") or _target(entry) == f"{_DATA}/{entry.name}"
 
 
-def _sweep(path: Path, keep: str | None = None) -> None:
+def _remove_old_versions(path: Path, keep: str | None = None) -> None:
     kept = (_DATA, _current(path), keep)
     for entry in list(path.iterdir()):
         if entry.name.startswith("..") and entry.name not in kept:

@@ -1,4 +1,4 @@
-"""What the binder tells the other services of each binding: its readiness and its address."""
+"""Publishes each binding's readiness and address for the other services."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,40 +13,42 @@ from holdshort.contracts.records import BindingAddress
 from holdshort.runtime.service import Runtime
 
 
-class World(StrEnum):
+class Platform(StrEnum):
     BUS = "bus"
-    CLUSTER = "cluster"
+    KUBERNETES = "cluster"
 
 
-class Result(NamedTuple):
+class BindingResult(NamedTuple):
     readiness: Readiness
     address: BindingAddress | None
 
 
-class Results:
-    """Where both worlds have a binding of one name, the one on the bus is spoken for."""
+class ResultPublisher:
+    """A binding on the bus shadows one of the same namespace and name in Kubernetes."""
 
     def __init__(self, runtime: Runtime) -> None:
-        # Read back for what cannot be derived again after a restart, or not at once.
+        # Addresses are read back, because after a restart some resolve late or never again.
         self.stored_addresses = runtime.view(tables.BINDING_ADDRESSES)
         self._runtime = runtime
         self._addresses = runtime.outputs(tables.BINDING_ADDRESSES)
-        self._results: dict[World, dict[Key, Result]] = {world: {} for world in World}
+        self._results: dict[Platform, dict[Key, BindingResult]] = {
+            platform: {} for platform in Platform
+        }
 
-    def get(self, world: World, key: Key) -> Result | None:
-        return self._results[world].get(key)
+    def get(self, platform: Platform, key: Key) -> BindingResult | None:
+        return self._results[platform].get(key)
 
-    def put(self, world: World, key: Key, result: Result) -> None:
-        self._results[world][key] = result
+    def put(self, platform: Platform, key: Key, result: BindingResult) -> None:
+        self._results[platform][key] = result
         self._publish(key)
 
-    def drop(self, world: World, key: Key) -> None:
-        self._results[world].pop(key, None)
+    def drop(self, platform: Platform, key: Key) -> None:
+        self._results[platform].pop(key, None)
         self._publish(key)
 
     def _publish(self, key: Key) -> None:
-        on_bus, in_cluster = self.get(World.BUS, key), self.get(World.CLUSTER, key)
-        result = _hiding(on_bus, in_cluster) if on_bus and in_cluster else on_bus or in_cluster
+        on_bus, in_cluster = self.get(Platform.BUS, key), self.get(Platform.KUBERNETES, key)
+        result = _shadowing(on_bus, in_cluster) if on_bus and in_cluster else on_bus or in_cluster
         if result and result.address:
             self._addresses.put(key, result.address)
         else:
@@ -57,13 +59,13 @@ class Results:
             self._runtime.clear_readiness(key)
 
 
-def _hiding(on_bus: Result, in_cluster: Result) -> Result:
-    """A binding that the health view cannot show must not pass for a sound one."""
+def _shadowing(on_bus: BindingResult, in_cluster: BindingResult) -> BindingResult:
+    """Adds a warning, because the health view cannot show the shadowed binding's state."""
     if not on_bus.readiness.state.ready:
         return on_bus
-    hidden = in_cluster.readiness.reason or BinderReason.BOUND
-    message = f"it hides the cluster's binding of this name ({hidden}) from routes; rename one"
+    shadowed = in_cluster.readiness.reason or BinderReason.BOUND
+    message = f"it hides the cluster's binding of this name ({shadowed}) from routes; rename one"
     warning = replace(
         on_bus.readiness, state=State.WARN, reason=BinderReason.NAMESAKE, message=message
     )
-    return Result(warning, on_bus.address)
+    return BindingResult(warning, on_bus.address)

@@ -1,4 +1,4 @@
-"""Resolves service bindings and projects them, watching only what a binding names."""
+"""The binder service: wires the reconcilers for the bus and for Kubernetes to the runtime."""
 
 import os
 from collections.abc import Iterable
@@ -6,14 +6,14 @@ from collections.abc import Iterable
 import msgspec
 
 from holdshort.binder.bus import BusBinder
-from holdshort.binder.cluster import credentials
-from holdshort.binder.cluster.controller import ClusterBinder
-from holdshort.binder.core.rules import Rules
+from holdshort.binder.core.policy import BindingPolicy
 from holdshort.binder.folders import Folders
-from holdshort.binder.results import Results
+from holdshort.binder.kubernetes.controller import KubernetesBinder
+from holdshort.binder.results import ResultPublisher
 from holdshort.binder.settings import Settings
 from holdshort.contracts import subjects
 from holdshort.contracts.records import OpenWatch, WatchPage
+from holdshort.kube import credentials
 from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.service import Runtime
@@ -23,11 +23,11 @@ _PAGE_BYTES = 256 * 1024
 
 async def run(runtime: Runtime, settings: Settings) -> None:
     runtime.use_lease()
-    rules = Rules(settings.namespaces, settings.kinds, settings.follow)
+    policy = BindingPolicy(settings.namespaces, settings.kinds, settings.follow)
     folders = Folders(settings.bindings_root, int(settings.file_mode, 8), settings.file_group)
-    results = Results(runtime)
-    bus = BusBinder(runtime, rules, folders, results)
-    cluster = _cluster_binder(runtime, settings, rules, results)
+    results = ResultPublisher(runtime)
+    bus = BusBinder(runtime, policy, folders, results)
+    cluster = _kubernetes_binder(runtime, settings, policy, results)
 
     def watches(request: Message) -> WatchPage:
         return _page(
@@ -39,15 +39,15 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     if cluster:
         runtime.spawn(cluster.run(runtime.turn))
     await runtime.leading()
-    await bus.shelves.survey()
+    await bus.store.scan()
     if cluster:
-        cluster.carry_over()
+        cluster.restore_addresses()
     await runtime.serve()
 
 
-def _cluster_binder(
-    runtime: Runtime, settings: Settings, rules: Rules, results: Results
-) -> ClusterBinder | None:
+def _kubernetes_binder(
+    runtime: Runtime, settings: Settings, policy: BindingPolicy, results: ResultPublisher
+) -> KubernetesBinder | None:
     if settings.kubeconfig and settings.in_cluster:
         raise StartupError("give --kubeconfig or --in-cluster, not both")
     if settings.kubeconfig:
@@ -56,7 +56,7 @@ def _cluster_binder(
         found = credentials.from_pod(os.environ)
     else:
         return None
-    return ClusterBinder(found, settings, rules, results, runtime.health)
+    return KubernetesBinder(found, settings, policy, results, runtime.health)
 
 
 def _page(watches: Iterable[OpenWatch], request: bytes) -> WatchPage:

@@ -1,3 +1,5 @@
+"""The binder's settings."""
+
 from pathlib import Path
 from typing import Annotated
 

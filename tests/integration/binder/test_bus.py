@@ -171,11 +171,11 @@ async def test_a_restart_rewrites_nothing_and_removes_what_was_deleted(stack, us
     await stack.kill("binder")
     await user.delete(binding("old"))
     await eventually(lambda: user.readiness("intake", binding("old")), lambda found: not found)
-    said = await user.record("holdshort.output.binding.servicebinding.shop.db")
+    readiness = await user.record("holdshort.output.binding.servicebinding.shop.db")
     await stack.start("binder")
     assert [path.name for path in (root / "shop/web").iterdir()] == ["db"]
     assert (root / "shop/web/db/..data").readlink() == version
-    assert said == []
+    assert readiness == []
 
 
 async def test_binding_once_outlasts_a_restart_and_ends_with_an_edit(stack, user, root):
@@ -219,8 +219,8 @@ async def test_the_administrators_rules(stack, user):
 @pytest.mark.parametrize("name", ["db.password", "DB-PASSWORD"])
 async def test_a_variable_that_a_shell_would_run_as_a_command_is_refused(user, root, name):
     await user.apply(DB, deployment(), binding(env=[{"name": name, "key": "password"}]))
-    said = await becomes(user, binding(), state="error", reason="Invalid")
-    assert name in said["message"]
+    readiness = await becomes(user, binding(), state="error", reason="Invalid")
+    assert name in readiness["message"]
     assert not root.exists()
 
 

@@ -263,8 +263,8 @@ async def test_a_refused_patch_is_flagged_and_no_value_is_repeated(admin, user, 
     conditions = await admin.settles(bound, "WriteFailed")
     assert "spec.template" in conditions["Ready"]["message"]
     key = f"servicebinding.{admin.namespace}.db"
-    said = await user.readiness_becomes("binder", key, state="error")
-    everything = [await admin.get(bound), said, await held_watches(user)]
+    readiness = await user.readiness_becomes("binder", key, state="error")
+    everything = [await admin.get(bound), readiness, await held_watches(user)]
     assert "hunter2" not in str(everything) + shared_binder.log("binder")
     await admin.delete(bound)
 
@@ -338,7 +338,7 @@ async def test_an_edit_that_the_server_keeps_failing_is_not_called_ready(admin, 
     await eventually(lambda: admin.call("PATCH", path, {}, form), lambda answer: answer[0] == 500)
 
     await admin.apply(binding(provider="acme"))
-    said = await user.readiness_becomes("binder", key, state="not_ready", reason="Resolving")
-    assert "status 500" in said["message"]
+    readiness = await user.readiness_becomes("binder", key, state="not_ready", reason="Resolving")
+    assert "status 500" in readiness["message"]
     await admin.delete(broken)
     await user.readiness_becomes("binder", key, state="ok")

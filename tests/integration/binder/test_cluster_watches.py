@@ -11,8 +11,9 @@ import pytest
 import yaml
 from aiohttp import web
 
-from holdshort.binder.cluster import credentials
-from holdshort.binder.cluster.api import Api, UnavailableError
+from holdshort.kube import credentials
+from holdshort.kube.client import KubeClient
+from holdshort.kube.errors import ApiUnavailableError
 from tests.e2e.stacks import Up
 from tests.support.bindings import (
     ROUTE,
@@ -90,7 +91,7 @@ async def test_many_names_share_one_watch_and_part_again(admin, user, start_bind
     await follows(admin, user, "second", "s0")
 
 
-async def test_a_binding_over_the_budget_waits_for_room(admin, user, start_binder):
+async def test_a_binding_over_the_watch_limit_waits_for_room(admin, user, start_binder):
     await start_binder(max_watches=1)
     await admin.apply(DB, deployment(), binding())
     await admin.settles(binding(), "TooManyWatches")
@@ -100,7 +101,7 @@ async def test_a_binding_over_the_budget_waits_for_room(admin, user, start_binde
     await follows(admin, user, "first", "other")
 
 
-async def test_at_the_budget_a_kind_may_be_watched_everywhere(cluster, stack, admin, user):
+async def test_at_the_watch_limit_a_kind_may_be_watched_everywhere(cluster, stack, admin, user):
     namespaces = [f"{admin.namespace}-{number}" for number in range(13)]
     await asyncio.gather(*map(admin.add_namespace, namespaces))
     route = ROUTE | {"name": "r"}
@@ -175,12 +176,12 @@ async def test_what_changed_while_the_binder_was_away(stack, admin, user, start_
     await admin.apply(deployment(labels={"uses": "nothing"}))
     await admin.delete(for_route("gone"))
     addresses = f"output.binding.servicebinding.{admin.namespace}"
-    said = await user.record(f"holdshort.{addresses}.db")
+    readiness = await user.record(f"holdshort.{addresses}.db")
     await start_binder()
     await admin.settles(selected, "NoWorkloads")
     assert await admin.pod_view(deployment()) == {}
     await eventually(lambda: user.stored(f"{addresses}.gone"), lambda found: found is None)
-    assert said == []
+    assert readiness == []
 
 
 async def test_survives_a_restart_of_the_api_server(cluster, admin, user, start_binder):
@@ -188,7 +189,9 @@ async def test_survives_a_restart_of_the_api_server(cluster, admin, user, start_
     await admin.apply(DB, deployment(), binding())
     await admin.settles(binding())
     await follows(admin, user, "second")
-    said = await user.record(f"holdshort.readiness.binder.test.servicebinding.{admin.namespace}.db")
+    readiness = await user.record(
+        f"holdshort.readiness.binder.test.servicebinding.{admin.namespace}.db"
+    )
     cluster.kill_server()
     try:
         await eventually(lambda: report(user), has(state="warn", reason="ClusterUnavailable"))
@@ -196,7 +199,7 @@ async def test_survives_a_restart_of_the_api_server(cluster, admin, user, start_
         await cluster.start_server()
     await follows(admin, user, "third")
     await eventually(lambda: report(user), has(state="ok"))
-    assert [readiness for _, readiness in said if readiness["state"] != "ok"] == []
+    assert [readiness for _, readiness in readiness if readiness["state"] != "ok"] == []
 
 
 class Relay:
@@ -263,8 +266,12 @@ async def test_an_absent_cluster_does_not_hold_up_the_bus(cluster, stack, user):
     await eventually(lambda: report(user), has(state="warn", reason="ClusterUnavailable"))
 
 
+def client_for(found):
+    return KubeClient(found, user_agent="test", max_requests=1, metric="test.requests")
+
+
 async def who_am_i(found):
-    client = Api(found)
+    client = client_for(found)
     try:
         path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
         answer = await eventually(lambda: attempt(client.write("POST", path, {})), seconds=15)
@@ -322,8 +329,8 @@ async def test_the_certificate_is_checked_against_tls_server_name(cluster):
         return credentials.from_kubeconfig(path)
 
     assert await who_am_i(naming("cluster.test")) == BINDER
-    client = Api(naming("other.test"))
-    with pytest.raises(UnavailableError, match=r"not valid for 'other\.test'"):
+    client = client_for(naming("other.test"))
+    with pytest.raises(ApiUnavailableError, match=r"not valid for 'other\.test'"):
         await client.get("/version")
     await client.close()
 
@@ -412,8 +419,8 @@ async def test_a_binding_on_the_bus_hides_its_namesake_until_it_is_deleted(
     on_bus = binding(namespace=admin.namespace, workload=route)
     await user.apply(secret("db", admin.namespace, host="bus", port="80"), on_bus)
     await leads_to("bus")
-    said = await user.readiness_becomes("binder", key, state="warn", reason="Namesake")
-    assert "(BoundOnce)" in said["message"]
+    readiness = await user.readiness_becomes("binder", key, state="warn", reason="Namesake")
+    assert "(BoundOnce)" in readiness["message"]
 
     await stack.stop("binder")  # the hidden address is stored nowhere
     await start_binder()

@@ -6,16 +6,18 @@ import subprocess
 
 import pytest
 
-from holdshort.binder.core.projection import Projection, Source
-from holdshort.binder.folders import Folders, Owner, Place
+from holdshort.binder.core.projection import BindingData, Projection
+from holdshort.binder.folders import FolderKey, FolderOwner, Folders
 from holdshort.contracts.kinds.binding import Variable
 from holdshort.runtime.errors import StartupError
 
-PLACE, OWNER = Place("shop", "web", "db"), Owner("db", 1, 1)
+PLACE, OWNER = FolderKey("shop", "web", "db"), FolderOwner("db", 1, 1)
 
 
 def holding(env=(), **entries):
-    return Projection("db", Source(entries), {}, tuple(Variable(key.upper(), key) for key in env))
+    return Projection(
+        "db", BindingData(entries), {}, tuple(Variable(key.upper(), key) for key in env)
+    )
 
 
 def visible(path):
@@ -32,14 +34,14 @@ def path(tmp_path):
     return tmp_path / "root/shop/web/db"
 
 
-def test_a_reader_inside_the_old_version_sees_it_whole_until_the_sweep(folders, path):
+def test_a_reader_inside_the_old_version_sees_it_whole_until_it_is_removed(folders, path):
     folders.write(PLACE, OWNER, holding(user=b"a", password=b"a", old=b"a"))
     entered = (path / "..data").resolve()
     assert folders.write(PLACE, OWNER, holding(user=b"b", password=b"\xff", new=b"b"))
     assert visible(path) == {"user": b"b", "password": b"\xff", "new": b"b"}
     assert [(entered / key).read_bytes() for key in ("user", "password")] == [b"a", b"a"]
     assert not (path / "old").is_symlink()
-    folders.sweep(PLACE)
+    folders.remove_old_versions(PLACE)
     assert not entered.exists()
 
 
@@ -83,7 +85,7 @@ def test_removal_keeps_what_others_put_there(folders, path):
     folders.remove(PLACE)
     assert [entry.name for entry in path.iterdir()] == ["notes"]
     folders.remove(PLACE)
-    assert folders.survey() == {}
+    assert folders.scan() == {}
     assert visible(path) == {"notes": b"mine"}
 
 
@@ -102,4 +104,4 @@ def test_a_link_does_not_lead_out_of_the_root(tmp_path, folders, path, depth):
 @pytest.mark.parametrize("name", ["..", ".", "", "a/b"])
 def test_a_name_does_not_lead_out_of_the_root(folders, name):
     with pytest.raises(ValueError, match="would leave"):
-        folders.write(Place("shop", "web", name), OWNER, holding(user=b"a"))
+        folders.write(FolderKey("shop", "web", name), OWNER, holding(user=b"a"))

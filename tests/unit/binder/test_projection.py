@@ -5,10 +5,10 @@ import pytest
 
 from holdshort.binder.core import paths, status
 from holdshort.binder.core.address import address_of
-from holdshort.binder.core.objects import Definition, on_demand
-from holdshort.binder.core.outcome import BindingError
+from holdshort.binder.core.objects import CrdReference, on_demand
+from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.projection import project, resolve
-from holdshort.binder.core.rules import Rules
 from holdshort.contracts.records import BindingAddress
 from tests.support.bindings import DATABASE, annotated, binding, database, selecting
 from tests.support.documents import document, secret
@@ -31,7 +31,7 @@ STORED = [
 
 async def files(bound, *documents, kinds=(), read=None):
     async def find(wanted):
-        if isinstance(wanted, Definition):
+        if isinstance(wanted, CrdReference):
             return None
         if read is not None:
             read.append(str(wanted))
@@ -41,7 +41,7 @@ async def files(bound, *documents, kinds=(), read=None):
         return next(named, None)
 
     parsed = status.parse(bound)
-    rules = Rules(kinds=kinds)
+    rules = BindingPolicy(kinds=kinds)
     source = await on_demand(lambda known: resolve(parsed.spec.service, rules, known), find)
     return {key: value.decode() for key, value in project(parsed, source).files.items()}
 

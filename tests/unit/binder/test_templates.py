@@ -6,9 +6,9 @@ import json
 
 import pytest
 
-from holdshort.binder.core.outcome import BindingError
-from holdshort.binder.core.projection import Projection, Source
-from holdshort.binder.core.templates import LEDGER, Mount, bind, merge_patch
+from holdshort.binder.core.problems import BindingError
+from holdshort.binder.core.projection import BindingData, Projection
+from holdshort.binder.core.templates import APPLIED, Mount, bind, merge_patch
 from holdshort.contracts.kinds.binding import Variable, WorkloadPaths
 from tests.support.bindings import deployment, pod
 
@@ -17,7 +17,7 @@ DEFAULT = WorkloadPaths("*")
 
 def mount(folder="db", env=(), secret="db", containers=None, **overrides):
     variables = tuple(Variable(name, key) for name, key in dict(env).items())
-    return Mount(Projection(folder, Source({}), overrides, variables), secret, containers)
+    return Mount(Projection(folder, BindingData({}), overrides, variables), secret, containers)
 
 
 def app(workload):
@@ -91,9 +91,9 @@ def test_a_workload_that_cannot_be_bound_is_not_changed(workload, reason):
     assert (caught.value.reason, workload) == (reason, before)
 
 
-def test_volumes_go_even_if_the_ledger_was_spoilt():
+def test_volumes_go_even_if_the_applied_annotation_is_damaged():
     bound = bind(deployment(), "db", mount(), DEFAULT)
-    bound["metadata"]["annotations"][LEDGER] = "{"
+    bound["metadata"]["annotations"][APPLIED] = "{"
     unbound = bind(bound, "db", None, DEFAULT)
     assert app(unbound)["volumeMounts"] == unbound["spec"]["template"]["spec"]["volumes"] == []
 
@@ -109,8 +109,8 @@ def test_a_merge_patch_holds_only_what_differs():
 @pytest.mark.parametrize(
     "variable", [{"name": []}, {"name": "SERVICE_BINDING_ROOT", "value": "/bindings"}]
 )
-def test_a_ledger_cannot_claim_a_variable_that_no_binding_could_have_added(variable):
+def test_the_applied_annotation_cannot_claim_a_variable_that_no_binding_could_add(variable):
     workload = with_app(env=[variable])
     added = {"paths": {"version": "*"}, "env": {"app": [variable]}}
-    workload["metadata"]["annotations"] = {LEDGER: json.dumps({"bindings": {"db": added}})}
+    workload["metadata"]["annotations"] = {APPLIED: json.dumps({"bindings": {"db": added}})}
     assert variable in app(bind(workload, "db", mount(), DEFAULT))["env"]

@@ -1,1 +1,1 @@
-"""What a binding comes to, as functions of the objects that it names."""
+"""The binder's decisions, as pure functions of a binding and the objects that it names."""

@@ -1,11 +1,11 @@
-"""Where a route's backendRef to a binding sends traffic."""
+"""The backend address of a binding, to which a route's backendRef sends traffic."""
 
 import ipaddress
 import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from holdshort.binder.core.outcome import BindingError
+from holdshort.binder.core.problems import BindingError
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.contracts.records import BindingAddress
 
@@ -15,7 +15,7 @@ _HOST_NAME = re.compile(r"(?:[a-z0-9_][-a-z0-9_]{0,62}\.)*[a-z_][-a-z0-9_]{0,62}
 
 
 def address_of(entries: Mapping[str, bytes], revision: int) -> BindingAddress | None:
-    """From `uri`, else from `host` and `port`. A URI's credentials and path are left behind."""
+    """Reads `uri`, or else `host` and `port`. A URI's credentials and path are dropped."""
     uri, host, port = (
         entries.get(key, b"").decode(errors="replace").strip() for key in ("uri", "host", "port")
     )

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import msgspec
 
 from holdshort.binder.core import paths
-from holdshort.binder.core.objects import Object, Objects
-from holdshort.binder.core.outcome import BindingError
-from holdshort.binder.core.rules import Rules
+from holdshort.binder.core.objects import Objects
+from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.core.problems import BindingError
 from holdshort.contracts.kinds.base import Name, Strict
 from holdshort.contracts.kinds.binding import KEY, Reference
 from holdshort.contracts.reasons.binder import BinderReason
+from holdshort.kube.objects import Object
 
 PREFIX = "service.binding"
 
@@ -38,7 +39,7 @@ def among(annotations: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def collect(
-    annotations: Mapping[str, str], service: Object, objects: Objects, rules: Rules
+    annotations: Mapping[str, str], service: Object, objects: Objects, policy: BindingPolicy
 ) -> dict[str, bytes]:
     """An annotation that names its key wins over the bare one."""
     if len(annotations) > _MAX_ANNOTATIONS:
@@ -47,7 +48,7 @@ def collect(
     entries: dict[str, bytes] = {}
     for annotation, text in sorted(annotations.items()):
         try:
-            entries |= _entries(annotation.partition("/")[2], text, service, objects, rules)
+            entries |= _entries(annotation.partition("/")[2], text, service, objects, policy)
             if not all(re.fullmatch(KEY, key) for key in entries):
                 raise ValueError("it gives a key that cannot be a file's name")
             if sum(map(len, entries.values())) > _MAX_BYTES:
@@ -59,14 +60,14 @@ def collect(
 
 
 def _entries(
-    key: str, text: str, service: Object, objects: Objects, rules: Rules
+    key: str, text: str, service: Object, objects: Objects, policy: BindingPolicy
 ) -> dict[str, bytes]:
     if not _HAS_PATH.search(text):
         return {key: text.encode()}
     options = _parse(text)
     try:
         if options.object_type != "string":
-            rules.check_kind("v1", options.object_type)
+            policy.check_kind("v1", options.object_type)
             return _from_object(key, options, service, objects)
         if options.element_type != "string":
             return _from_collection(key, options, service)

@@ -1,41 +1,40 @@
-"""The objects that have been read for one binding."""
+"""Reads objects lazily, so that a pure function decides which ones a binding depends on."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from holdshort.binder.core.outcome import BindingError, not_found
+from holdshort.binder.core.problems import BindingError, not_found
 from holdshort.contracts.kinds.binding import Reference
 from holdshort.contracts.kinds.core import Secret
 from holdshort.contracts.reasons.binder import BinderReason
+from holdshort.kube.objects import Object
 
 T = TypeVar("T")
 
-Object = dict[str, Any]
 
-
-class Definition(msgspec.Struct, frozen=True):
-    """Stands for the CustomResourceDefinition of a kind."""
+class CrdReference(msgspec.Struct, frozen=True):
+    """Refers to the CRD of a kind."""
 
     api_version: str
     kind: str
 
 
-Wanted = Reference | Definition
+ObjectReference = Reference | CrdReference
 
 
 class UnreadError(Exception):
     """The answer depends on an object that has not been read."""
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: ObjectReference) -> None:
         self.wanted = wanted
 
 
-class Objects(dict[Wanted, Object | None]):
-    """None stands for an object that does not exist."""
+class Objects(dict[ObjectReference, Object | None]):
+    """The objects read so far. None stands for one that does not exist."""
 
-    def __missing__(self, wanted: Wanted) -> Object | None:
+    def __missing__(self, wanted: ObjectReference) -> Object | None:
         raise UnreadError(wanted)
 
     def require(self, reference: Reference, otherwise: BinderReason) -> Object:
@@ -44,7 +43,7 @@ class Objects(dict[Wanted, Object | None]):
         return found
 
     def entries(self, reference: Reference) -> dict[str, bytes]:
-        """What a Secret or a ConfigMap holds."""
+        """Returns the decoded data of a Secret or a ConfigMap."""
         if reference.kind == "Secret":
             found = self.require(reference, BinderReason.SECRET_NOT_FOUND)
             encoded, plain = found.get("data"), found.get("stringData")
@@ -62,7 +61,7 @@ class Objects(dict[Wanted, Object | None]):
 
 
 async def on_demand(
-    decide: Callable[[Objects], T], read: Callable[[Wanted], Awaitable[Object | None]]
+    decide: Callable[[Objects], T], read: Callable[[ObjectReference], Awaitable[Object | None]]
 ) -> T:
     """Reads just the objects that a pure function asks for, until it has an answer."""
     objects = Objects()
@@ -72,10 +71,3 @@ async def on_demand(
         except UnreadError as unread:
             wanted = unread.wanted
         objects[wanted] = await read(wanted)
-
-
-def dig(value: Any, *steps: str) -> Any:
-    """The value at a path of fields, or None."""
-    for step in steps:
-        value = value.get(step) if isinstance(value, dict) else None
-    return value

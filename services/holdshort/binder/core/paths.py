@@ -1,4 +1,4 @@
-"""JSONPath as Kubernetes spells it, carried out by an RFC 9535 engine."""
+"""Evaluates Kubernetes' dialect of JSONPath with an RFC 9535 engine."""
 
 import functools
 import re
@@ -16,12 +16,12 @@ _MAX_LENGTH = 500
 
 
 def fields(fixed_path: str) -> tuple[str, ...]:
-    """The steps of a path that has only fields."""
+    """Returns the steps of a path that has only fields."""
     return tuple("".join(step) for step in re.findall(FIXED_STEP, fixed_path))
 
 
 def find(path: str, document: Any) -> list[Any]:
-    """The matching parts themselves, not copies. Raises ValueError for a bad path."""
+    """Returns the matching parts themselves, not copies. Raises ValueError for a bad path."""
     from jsonpath import JSONPathError
 
     try:

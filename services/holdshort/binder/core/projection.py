@@ -1,23 +1,24 @@
-"""From a binding and its service to what a workload is given, on the bus and in a cluster alike."""
+"""Resolves a service to its binding data, and builds the projection that a workload gets."""
 
 from dataclasses import dataclass, field
 
 import msgspec
 
 from holdshort.binder.core import annotations
-from holdshort.binder.core.objects import Definition, Objects, dig
-from holdshort.binder.core.outcome import BindingError
-from holdshort.binder.core.rules import Rules
+from holdshort.binder.core.objects import CrdReference, Objects
+from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.core.problems import BindingError
 from holdshort.contracts.kinds.base import Name
 from holdshort.contracts.kinds.binding import Reference, ServiceBinding, Variable
 from holdshort.contracts.reasons.binder import BinderReason
+from holdshort.kube.objects import dig
 
 _TYPE_PREFIX = "servicebinding.io/"
 
 
 @dataclass(frozen=True)
-class Source:
-    """What a service offers. `secret` is None when annotations gathered the entries."""
+class BindingData:
+    """The entries that a service exposes. `secret` is None when they come from annotations."""
 
     entries: dict[str, bytes] = field(repr=False)
     secret: str | None = None
@@ -28,17 +29,17 @@ class Source:
 @dataclass(frozen=True)
 class Projection:
     folder: str
-    source: Source
+    data: BindingData
     overrides: dict[str, str]  # type and provider, where they do not come from the entries
     env: tuple[Variable, ...]
 
     @property
     def files(self) -> dict[str, bytes]:
-        return self.source.entries | {key: text.encode() for key, text in self.overrides.items()}
+        return self.data.entries | {key: text.encode() for key, text in self.overrides.items()}
 
 
-def resolve(service: Reference, rules: Rules, objects: Objects) -> Source:
-    """A Secret itself, else a provisioned service's Secret, else what annotations point to."""
+def resolve(service: Reference, policy: BindingPolicy, objects: Objects) -> BindingData:
+    """Tries a direct Secret reference, then a provisioned service, then annotations."""
     if (service.api_version, service.kind) == ("v1", "Secret"):
         return _from_secret(service, objects)
     found = objects.require(service, BinderReason.SERVICE_NOT_FOUND)
@@ -50,33 +51,33 @@ def resolve(service: Reference, rules: Rules, objects: Objects) -> Source:
             raise BindingError(BinderReason.SERVICE_NOT_BINDABLE, message) from None
         return _from_secret(secret, objects)
 
-    recipe: dict[str, str] = {}
-    for annotated in (objects[Definition(service.api_version, service.kind)], found):
-        recipe |= annotations.among(dig(annotated, "metadata", "annotations"))
-    if not recipe:
+    found_annotations: dict[str, str] = {}
+    for annotated in (objects[CrdReference(service.api_version, service.kind)], found):
+        found_annotations |= annotations.among(dig(annotated, "metadata", "annotations"))
+    if not found_annotations:
         message = f"{service} has no status.binding.name and no service.binding annotation"
         raise BindingError(BinderReason.SERVICE_NOT_BINDABLE, message)
-    return Source(annotations.collect(recipe, found, objects, rules))
+    return BindingData(annotations.collect(found_annotations, found, objects, policy))
 
 
-def _from_secret(secret: Reference, objects: Objects) -> Source:
+def _from_secret(secret: Reference, objects: Objects) -> BindingData:
     entries = objects.entries(secret)
     own_type = dig(objects[secret], "type") or ""
     implied = own_type.removeprefix(_TYPE_PREFIX) if own_type.startswith(_TYPE_PREFIX) else ""
-    return Source(entries, secret.name, str(dig(objects[secret], "metadata", "uid")), implied)
+    return BindingData(entries, secret.name, str(dig(objects[secret], "metadata", "uid")), implied)
 
 
-def project(binding: ServiceBinding, source: Source) -> Projection:
+def project(binding: ServiceBinding, data: BindingData) -> Projection:
     spec = binding.spec
     overrides = {
-        "type": spec.type or ("" if source.entries.get("type") else source.implied_type),
+        "type": spec.type or ("" if data.entries.get("type") else data.implied_type),
         "provider": spec.provider,
     }
     projection = Projection(
-        binding.folder, source, {key: text for key, text in overrides.items() if text}, spec.env
+        binding.folder, data, {key: text for key, text in overrides.items() if text}, spec.env
     )
     files = projection.files
-    origin = f"Secret {source.secret}" if source.secret else str(spec.service)
+    origin = f"Secret {data.secret}" if data.secret else str(spec.service)
     if not files.get("type"):
         message = f"{origin} has no type entry; add one, or set the binding's spec.type"
         raise BindingError(BinderReason.TYPE_MISSING, message)

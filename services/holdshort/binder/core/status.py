@@ -1,23 +1,23 @@
-"""What the binder keeps on a ServiceBinding in a cluster: its status, and a note of its work."""
+"""A ServiceBinding in Kubernetes: validation, status conditions, finalizer and inventory."""
 
 from typing import Self
 
 import msgspec
 
-from holdshort.binder.core.objects import Object, dig
-from holdshort.binder.core.outcome import BindingError
+from holdshort.binder.core.problems import BindingError
 from holdshort.contracts.health import Readiness
 from holdshort.contracts.kinds.binding import MappingSpec, Reference, ServiceBinding, WorkloadPaths
 from holdshort.contracts.reasons.binder import BinderReason
+from holdshort.kube.objects import Object, dig
 
 FINALIZER = "holdshort.dev/unbind"
-FOOTPRINT = "holdshort.dev/bound"
+INVENTORY = "holdshort.dev/bound"
 
 _UNDECIDED = (BinderReason.SERVICE_NOT_BINDABLE, BinderReason.INVALID_ANNOTATION)
 
 
-class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
-    """All that a binding may have changed. It is written down before anything is."""
+class Inventory(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Everything that a binding may have changed. It is saved before any change is made."""
 
     workloads: frozenset[Reference] = frozenset()
     secret: bool = False
@@ -25,7 +25,7 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def of(cls, binding: Object) -> Self:
         try:
-            text = dig(binding, "metadata", "annotations", FOOTPRINT) or "{}"
+            text = dig(binding, "metadata", "annotations", INVENTORY) or "{}"
             return msgspec.json.decode(text, type=cls)
         except (msgspec.DecodeError, RecursionError):
             return cls()
@@ -33,15 +33,15 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
     def __bool__(self) -> bool:
         return bool(self.workloads) or self.secret
 
-    def __or__(self, other: "Footprint") -> "Footprint":
-        return Footprint(self.workloads | other.workloads, self.secret or other.secret)
+    def __or__(self, other: "Inventory") -> "Inventory":
+        return Inventory(self.workloads | other.workloads, self.secret or other.secret)
 
     def metadata_patch(self, binding: Object) -> Object:
-        """Empty when the binding says this already. The finalizer stays while anything is left."""
+        """Returns the patch that saves the inventory, with the finalizer unless it is empty."""
         patch: Object = {}
         if self != self.of(binding):
             text = msgspec.json.encode(self, order="sorted").decode()
-            patch["annotations"] = {FOOTPRINT: text if self else None}
+            patch["annotations"] = {INVENTORY: text if self else None}
         finalizers = binding["metadata"].get("finalizers") or []
         if (FINALIZER in finalizers) != bool(self):
             others = [finalizer for finalizer in finalizers if finalizer != FINALIZER]
@@ -53,7 +53,7 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def parse(binding: Object) -> ServiceBinding:
-    """The definition's schema lets through much that the specification forbids."""
+    """Validates a binding, because the CRD's schema allows much that the specification forbids."""
     fields = {name: binding.get(name) for name in ("apiVersion", "kind", "metadata", "spec")}
     try:
         parsed = msgspec.convert(fields, ServiceBinding)
@@ -68,7 +68,7 @@ def parse(binding: Object) -> ServiceBinding:
 
 
 def paths_for(mapping: Object | None, api_version: str) -> WorkloadPaths:
-    """The mapping's paths for this version, else for `*`, else those of a pod template."""
+    """Returns the mapping's paths for this version, else for `*`, else those of a pod template."""
     try:
         spec = msgspec.convert(dig(mapping, "spec") or {}, MappingSpec)
     except msgspec.ValidationError as error:
@@ -96,7 +96,10 @@ def status_of(
     secret: str | None,
     now: str,
 ) -> Object:
-    """`service` is its fault, or whether it was looked at. Others' conditions are kept."""
+    """Builds the status, and keeps other controllers' conditions.
+
+    `service` is the error in resolving the service, or else whether it was resolved.
+    """
     generation = binding["metadata"]["generation"]
     conditions = _conditions(binding)
 

@@ -1,6 +1,6 @@
-"""Puts a projection into a workload's pod template, and takes exactly that out again.
+"""Adds a projection to a workload's pod template, and removes exactly that again.
 
-A ledger in one annotation of the workload says what we added. Entries are changed where they
+One annotation of the workload records what was applied. Entries are changed where they
 stand, so binding twice changes nothing and two bindings never reorder each other.
 """
 
@@ -17,21 +17,21 @@ from typing import Any
 import msgspec
 
 from holdshort.binder.core import paths as jsonpath
-from holdshort.binder.core.objects import Object, dig
-from holdshort.binder.core.outcome import BindingError
+from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.projection import Projection
 from holdshort.contracts.kinds.binding import ContainerPaths, WorkloadPaths
 from holdshort.contracts.reasons.binder import BinderReason
+from holdshort.kube.objects import Object, dig
 
-LEDGER = "holdshort.dev/bindings"
+APPLIED = "holdshort.dev/bindings"
 
 _ROOT = {"name": "SERVICE_BINDING_ROOT", "value": "/bindings"}
 _POD = ".spec.template"
 _CONTAINERS = tuple(
     ContainerPaths(f"{_POD}.spec.{field}[*]", ".name") for field in ("initContainers", "containers")
 )
-_NOTES = ("type", "provider", "digest")
-_WORKLOAD = "."  # where a container's name would stand, for what belongs to no container
+_POD_ANNOTATIONS = ("type", "provider", "digest")
+_WORKLOAD = "."  # replaces a container's name for fields that are in no container
 
 Steps = tuple[str, ...]
 
@@ -51,14 +51,14 @@ class _Added(msgspec.Struct, omit_defaults=True):
     env: dict[str, list[Object]] = {}  # by container
 
 
-class _Ledger(msgspec.Struct, omit_defaults=True):
+class _AppliedChanges(msgspec.Struct, omit_defaults=True):
     bindings: dict[str, _Added] = {}
     roots: list[str] = []  # the containers in which we set SERVICE_BINDING_ROOT
     made: list[tuple[str, Steps]] = []  # the lists and maps that were not there before
 
 
 def tag(binding: str) -> str:
-    """Short whatever the binding's name, and the same for a binding that is made again."""
+    """Returns a short hash of a binding's name, which survives re-creating the binding."""
     return hashlib.sha256(binding.encode()).hexdigest()[:16]
 
 
@@ -68,15 +68,15 @@ def own_name(binding: str) -> str:
 
 
 def digest(projection: Projection, secret_uid: str) -> str:
-    """Keyed by the Secret's uid, so that a reader of the pod cannot test guesses against it."""
-    content = msgspec.msgpack.encode(sorted(projection.source.entries.items()))
+    """Returns an HMAC keyed by the Secret's uid, so that a pod's reader cannot test guesses."""
+    content = msgspec.msgpack.encode(sorted(projection.data.entries.items()))
     return hmac.new(secret_uid.encode(), content, "sha256").hexdigest()[:32]
 
 
 def bind(workload: Object, binding: str, mount: Mount | None, paths: WorkloadPaths) -> Object:
-    """The workload as it should be; without a mount, unbound. The original is not changed."""
+    """Returns a copy of the workload with the mount applied, or unbound if there is no mount."""
     editor = _Editor(copy.deepcopy(workload), binding)
-    earlier = editor.ledger.bindings.get(binding)
+    earlier = editor.applied.bindings.get(binding)
     if mount is None or (earlier and earlier.paths != paths):
         editor.apply(None, earlier.paths if earlier else paths)
     if mount:
@@ -85,7 +85,7 @@ def bind(workload: Object, binding: str, mount: Mount | None, paths: WorkloadPat
 
 
 def merge_patch(before: Object, after: Object) -> Object:
-    """RFC 7386: what turns one into the other."""
+    """Returns the JSON merge patch (RFC 7386) that turns `before` into `after`."""
     patch: Object = dict.fromkeys(before.keys() - after.keys())
     for name, value in after.items():
         if value != before.get(name):
@@ -109,13 +109,13 @@ class _Editor:
         self._binding = binding
         self._volume = own_name(binding)
         try:
-            text = dig(workload, "metadata", "annotations", LEDGER) or "{}"
-            self.ledger = msgspec.json.decode(text, type=_Ledger)
+            text = dig(workload, "metadata", "annotations", APPLIED) or "{}"
+            self.applied = msgspec.json.decode(text, type=_AppliedChanges)
         except (msgspec.DecodeError, RecursionError):
-            self.ledger = _Ledger()
+            self.applied = _AppliedChanges()
 
     def apply(self, mount: Mount | None, paths: WorkloadPaths) -> None:
-        earlier = self.ledger.bindings.pop(self._binding, _Added(paths))
+        earlier = self.applied.bindings.pop(self._binding, _Added(paths))
         added = _Added(paths)
         containers = list(self._containers(paths, strict=mount is not None))
         if mount and not containers:
@@ -133,17 +133,19 @@ class _Editor:
         volumes = jsonpath.fields(paths.volumes or f"{_POD}.spec.volumes")
         wanted = [self._volume_for(used)] if used else []
         self._set_items(_WORKLOAD, self._workload, volumes, self._is_our_volume, wanted)
-        self._set_notes(jsonpath.fields(paths.annotations or f"{_POD}.metadata.annotations"), used)
+        self._set_annotations(
+            jsonpath.fields(paths.annotations or f"{_POD}.metadata.annotations"), used
+        )
         self._prune(_WORKLOAD, self._workload)
         if used:
-            self.ledger.bindings[self._binding] = added
+            self.applied.bindings[self._binding] = added
 
     def finish(self) -> Object:
         metadata = self._workload["metadata"]
-        if self.ledger.bindings:
-            text = msgspec.json.encode(self.ledger, order="sorted").decode()
-            metadata["annotations"] = (metadata.get("annotations") or {}) | {LEDGER: text}
-        elif (metadata.get("annotations") or {}).pop(LEDGER, None) and not metadata["annotations"]:
+        if self.applied.bindings:
+            text = msgspec.json.encode(self.applied, order="sorted").decode()
+            metadata["annotations"] = (metadata.get("annotations") or {}) | {APPLIED: text}
+        elif (metadata.get("annotations") or {}).pop(APPLIED, None) and not metadata["annotations"]:
             del metadata["annotations"]
         return self._workload
 
@@ -184,10 +186,10 @@ class _Editor:
                 message = f"already mounts another volume at {path}; set another spec.name"
                 raise BindingError(BinderReason.CONFLICT, message)
             wanted.append({"name": self._volume, "mountPath": path, "readOnly": True})
-        elif container.id in self.ledger.roots:
-            volumes = [own_name(binding) for binding in self.ledger.bindings]
+        elif container.id in self.applied.roots:
+            volumes = [own_name(binding) for binding in self.applied.bindings]
             if not any(other.get("name") in volumes for other in others):
-                self.ledger.roots.remove(container.id)
+                self.applied.roots.remove(container.id)
                 self._set_items(container.id, container.fields, container.env, _is_our_root, [])
         self._set_items(
             container.id, container.fields, container.mounts, self._is_our_volume, wanted
@@ -201,8 +203,8 @@ class _Editor:
         if not given:
             given = [dict(_ROOT)]
             self._set_items(container.id, container.fields, container.env, _is_our_root, given)
-            if container.id not in self.ledger.roots:
-                self.ledger.roots.append(container.id)
+            if container.id not in self.applied.roots:
+                self.applied.roots.append(container.id)
         root = given[-1].get("value")
         if not (isinstance(root, str) and root.startswith("/") and "$(" not in root):
             raise _unbindable("must give SERVICE_BINDING_ROOT as a literal, absolute path")
@@ -212,7 +214,7 @@ class _Editor:
         self, container: _Container, mount: Mount | None, ours: list[Object]
     ) -> list[Object]:
         """Returns the variables that are ours now. One that the workload has already is not."""
-        # Whoever may edit the workload may have written the ledger.
+        # Whoever may edit the workload may have written the annotation.
         ours = [v for v in ours if isinstance(v.get("name"), str) and not _is_our_root(v)]
         theirs = [v for v in _items(container.fields, container.env) if v not in ours]
         wanted = [variable for variable in _variables(mount) if variable not in theirs]
@@ -223,17 +225,19 @@ class _Editor:
         self._set_items(container.id, container.fields, container.env, ours.__contains__, wanted)
         return wanted
 
-    def _set_notes(self, steps: Steps, mount: Mount | None) -> None:
-        """Pod annotations: the downward API makes files of them, so that no Secret is copied."""
+    def _set_annotations(self, steps: Steps, mount: Mount | None) -> None:
+        """Sets pod annotations, which the downward API projects, so that no Secret is copied."""
         values = mount.projection.overrides | {"digest": mount.digest} if mount else {}
-        for note in _NOTES:
-            if values.get(note):
-                self._ensure(_WORKLOAD, self._workload, steps, {})[self._note(note)] = values[note]
-            elif isinstance(notes := dig(self._workload, *steps), dict):
-                notes.pop(self._note(note), None)
+        for name in _POD_ANNOTATIONS:
+            if values.get(name):
+                self._ensure(_WORKLOAD, self._workload, steps, {})[self._annotation(name)] = values[
+                    name
+                ]
+            elif isinstance(annotations := dig(self._workload, *steps), dict):
+                annotations.pop(self._annotation(name), None)
 
-    def _note(self, note: str) -> str:
-        return f"holdshort.dev/{note}-{tag(self._binding)}"
+    def _annotation(self, name: str) -> str:
+        return f"holdshort.dev/{name}-{tag(self._binding)}"
 
     def _volume_for(self, mount: Mount) -> Object:
         # With the server's defaults written out, what we send equals what we read back.
@@ -243,7 +247,7 @@ class _Editor:
                 "path": key,
                 "fieldRef": {
                     "apiVersion": "v1",
-                    "fieldPath": f"metadata.annotations['{self._note(key)}']",
+                    "fieldPath": f"metadata.annotations['{self._annotation(key)}']",
                 },
             }
             for key in mount.projection.overrides
@@ -263,7 +267,7 @@ class _Editor:
         is_ours: Callable[[Object], bool],
         wanted: list[Object],
     ) -> None:
-        """Makes `wanted` our items of a list, each in the place of its namesake."""
+        """Replaces our items of a list with `wanted`. An item of the same name keeps its place."""
         items = self._ensure(owner, fields, steps, []) if wanted else dig(fields, *steps)
         if not isinstance(items, list):
             return
@@ -281,17 +285,17 @@ class _Editor:
             expected = empty if depth == len(steps) else {}
             if fields.get(step) is None:
                 fields[step] = expected
-                if (owner, steps[:depth]) not in self.ledger.made:
-                    self.ledger.made.append((owner, steps[:depth]))
+                if (owner, steps[:depth]) not in self.applied.made:
+                    self.applied.made.append((owner, steps[:depth]))
             elif not isinstance(fields[step], type(expected)):
                 raise _unbindable(f"has something else at .{'.'.join(steps[:depth])}")
             fields = fields[step]
         return fields
 
     def _prune(self, owner: str, fields: Object) -> None:
-        for made in sorted(self.ledger.made, key=lambda made: -len(made[1])):
+        for made in sorted(self.applied.made, key=lambda made: -len(made[1])):
             if made[0] == owner and made[1] and not dig(fields, *made[1]):
-                self.ledger.made.remove(made)
+                self.applied.made.remove(made)
                 with contextlib.suppress(KeyError, TypeError):
                     del dig(fields, *made[1][:-1])[made[1][-1]]
 

@@ -1,4 +1,4 @@
-"""What bindings want watched in a cluster, and the connections that will serve it."""
+"""Watch scopes (a resource, a namespace, a name or label selector), and how they are coalesced."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from holdshort.contracts.kinds.base import LabelSelector, Requirement
 
-# A namespace's watches on one kind become one above the first count, and part below the second.
+# A namespace's watches on one kind merge above the first count, and split below the second.
 MERGE_ABOVE = 16
 SPLIT_BELOW = 8
 
 
-class Resource(Struct, frozen=True, gc=False, cache_hash=True):
-    """A kind, as the API server's paths name it."""
+class ApiResource(Struct, frozen=True, gc=False, cache_hash=True):
+    """A kind and its REST resource, as discovery lists them."""
 
     api_version: str
     kind: str
@@ -22,7 +22,7 @@ class Resource(Struct, frozen=True, gc=False, cache_hash=True):
 
     @property
     def full_name(self) -> str:
-        """`deployments.apps`: what its definition and its mapping are called."""
+        """The `<plural>.<group>` name, as in `deployments.apps`, which also names its CRD."""
         return f"{self.plural}.{self.api_version.rpartition('/')[0]}".removesuffix(".")
 
     def path(self, namespace: str = "", name: str = "") -> str:
@@ -35,9 +35,9 @@ def api_path(api_version: str) -> str:
 
 
 class Scope(Struct, frozen=True, gc=False, cache_hash=True):
-    """Some objects of a kind. An empty field does not narrow them."""
+    """The objects that one list or watch selects. An empty field selects everything."""
 
-    resource: Resource
+    resource: ApiResource
     namespace: str = ""
     name: str = ""
     labels: tuple[Requirement, ...] = ()
@@ -64,24 +64,24 @@ def _term(requirement: Requirement) -> str:
     return f"{key} {operator.lower()} ({','.join(sorted(values))})"
 
 
-def plan(
+def coalesce(
     wanted: Collection[Scope],
     previous: Mapping[Scope, Scope],
-    refused: Collection[Scope],
-    budget: int,
+    forbidden: Collection[Scope],
+    limit: int,
     cluster_wide: bool = False,
 ) -> dict[Scope, Scope]:
-    """The connection that serves each wanted scope, widening no more than the budget demands.
+    """Maps each wanted scope to the watch that serves it, merging watches to stay within `limit`.
 
-    `refused` are wide scopes that we may not watch. A scope that does not fit is left out, and
-    those that were served before go first.
+    RBAC does not allow the wide scopes in `forbidden`. A scope that does not fit is left out, and
+    scopes that were served before have priority.
     """
-    routes = {scope: scope for scope in wanted}
+    assignments = {scope: scope for scope in wanted}
     was_open = set(previous.values())
 
     def widen(wider: Callable[[Scope], Scope], crowded: bool) -> None:
         groups: defaultdict[Scope, set[Scope]] = defaultdict(set)
-        for scope in set(routes.values()):
+        for scope in set(assignments.values()):
             groups[wider(scope)].add(scope)
         count = sum(map(len, groups.values()))
         merged = {}
@@ -93,15 +93,17 @@ def plan(
         for wide in sorted(
             groups, key=lambda w: (not is_due(w), w not in was_open, -len(groups[w]))
         ):
-            if wide not in refused and len(groups[wide]) > 1 and (is_due(wide) or count > budget):
+            if wide not in forbidden and len(groups[wide]) > 1 and (is_due(wide) or count > limit):
                 merged.update(dict.fromkeys(groups[wide], wide))
                 count -= len(groups[wide]) - 1
-        routes.update({scope: merged[route] for scope, route in routes.items() if route in merged})
+        assignments.update(
+            {scope: merged[watched] for scope, watched in assignments.items() if watched in merged}
+        )
 
     widen(lambda scope: Scope(scope.resource, scope.namespace), crowded=True)
     if cluster_wide:
         widen(lambda scope: Scope(scope.resource), crowded=False)
 
-    by_age = sorted(routes, key=lambda scope: scope not in previous)
-    admitted = set(list(dict.fromkeys(routes[scope] for scope in by_age))[:budget])
-    return {scope: route for scope, route in routes.items() if route in admitted}
+    by_age = sorted(assignments, key=lambda scope: scope not in previous)
+    admitted = set(list(dict.fromkeys(assignments[scope] for scope in by_age))[:limit])
+    return {scope: watched for scope, watched in assignments.items() if watched in admitted}

@@ -1,4 +1,4 @@
-"""Why a binding does not work, and how that reads in the health view."""
+"""BindingError, and how a binding's errors fold into its readiness."""
 
 from collections.abc import Sequence
 
@@ -15,12 +15,12 @@ _WAITING = {
     BinderReason.CONFIG_MAP_NOT_FOUND,
     BinderReason.WORKLOAD_NOT_FOUND,
 }
-_FAULTS_SHOWN = 5
+_ERRORS_SHOWN = 5
 _MAX_MESSAGE_LENGTH = 2000
 
 
 class BindingError(Exception):
-    """Its message names objects, fields and keys, and never holds a value."""
+    """Why a binding is not ready. The message names objects, fields and keys, never a value."""
 
     def __init__(
         self, reason: BinderReason, message: str, missing: Reference | None = None
@@ -35,13 +35,13 @@ def not_found(reason: BinderReason, reference: Reference) -> BindingError:
     return BindingError(reason, message, reference)
 
 
-def readiness(faults: Sequence[BindingError], *, bound: bool, following: bool) -> Readiness:
-    """Folds the faults of a binding's service and workloads into one state."""
-    if faults:
-        worst = min(faults, key=lambda fault: fault.reason in _WAITING)
-        messages = list(dict.fromkeys(map(str, [worst, *faults])))
-        if len(messages) > _FAULTS_SHOWN:
-            messages[_FAULTS_SHOWN:] = [f"and {len(messages) - _FAULTS_SHOWN} more"]
+def readiness(errors: Sequence[BindingError], *, bound: bool, following: bool) -> Readiness:
+    """Folds the errors of a binding's service and workloads into one state."""
+    if errors:
+        worst = min(errors, key=lambda error: error.reason in _WAITING)
+        messages = list(dict.fromkeys(map(str, [worst, *errors])))
+        if len(messages) > _ERRORS_SHOWN:
+            messages[_ERRORS_SHOWN:] = [f"and {len(messages) - _ERRORS_SHOWN} more"]
         state = State.NOT_READY if worst.reason in _WAITING else State.ERROR
         return Readiness(state, worst.reason, ". ".join(messages)[:_MAX_MESSAGE_LENGTH])
     if not bound:

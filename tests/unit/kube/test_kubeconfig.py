@@ -5,7 +5,8 @@ import json
 import pytest
 import yaml
 
-from holdshort.binder.cluster.credentials import CredentialsError, from_kubeconfig, from_pod
+from holdshort.kube.credentials import from_kubeconfig, from_pod
+from holdshort.kube.errors import CredentialsError
 from holdshort.runtime.errors import StartupError
 
 

@@ -1,15 +1,15 @@
-"""What the administrator lets bindings do."""
+"""The binding policy: which namespaces and kinds the administrator allows."""
 
 from dataclasses import dataclass
 
-from holdshort.binder.core.outcome import BindingError
+from holdshort.binder.core.problems import BindingError
 from holdshort.contracts.kinds.binding import FOLLOW, ServiceBinding
 from holdshort.contracts.reasons.binder import BinderReason
 
 
 @dataclass(frozen=True)
-class Rules:
-    """An empty list allows everything."""
+class BindingPolicy:
+    """An empty `namespaces` or `kinds` allows all of them."""
 
     namespaces: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""One attempt to make a cluster agree with one binding. It reads all before it writes anything."""
+"""Reconciles one ServiceBinding in Kubernetes. It reads everything before it writes anything."""
 
 import base64
 import contextlib
@@ -9,20 +9,16 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from holdshort.binder.cluster.api import Api, DeniedError
-from holdshort.binder.cluster.cache import Cache
-from holdshort.binder.cluster.discovery import Discovery
-from holdshort.binder.cluster.reader import SECRETS, Reader
-from holdshort.binder.core import outcome, status, templates
+from holdshort.binder.core import problems, status, templates
 from holdshort.binder.core.address import address_of, no_address
-from holdshort.binder.core.objects import Object, dig, on_demand
-from holdshort.binder.core.outcome import BindingError, not_found
-from holdshort.binder.core.projection import Projection, Source, project, resolve
-from holdshort.binder.core.rules import Rules
-from holdshort.binder.core.scopes import Resource, Scope, requirements
-from holdshort.binder.core.status import Footprint
+from holdshort.binder.core.objects import on_demand
+from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.core.problems import BindingError, not_found
+from holdshort.binder.core.projection import BindingData, Projection, project, resolve
+from holdshort.binder.core.status import Inventory
 from holdshort.binder.core.templates import Mount
-from holdshort.binder.results import Result
+from holdshort.binder.kubernetes.reader import SECRETS, DependencyReader
+from holdshort.binder.results import BindingResult
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.binding import (
     RESTART_ON_CHANGE,
@@ -33,160 +29,173 @@ from holdshort.contracts.kinds.binding import (
 )
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.contracts.records import BindingAddress
+from holdshort.kube.cache import InformerCache
+from holdshort.kube.client import KubeClient
+from holdshort.kube.discovery import Discovery
+from holdshort.kube.errors import StatusError
+from holdshort.kube.objects import Object, dig
+from holdshort.kube.scopes import ApiResource, Scope, requirements
 
-# What a binding's address carries in place of a revision, which only the bus gives out.
+# Only the bus assigns revisions, so the address of a binding in Kubernetes carries this one.
 NO_REVISION = 0
 
 
-class OvertakenError(Exception):
-    """Someone else wrote first. That is no fault: the next attempt sees their version."""
+class ConflictError(Exception):
+    """Another writer changed the object first, so the binding is requeued with no error shown."""
 
 
 @dataclass(frozen=True)
-class Context:
-    client: Api
-    cache: Cache
+class ReconcileContext:
+    client: KubeClient
+    cache: InformerCache[Key]
     discovery: Discovery
-    rules: Rules
-    mapping: Callable[[Key, Resource], Object | None]
+    policy: BindingPolicy
+    mapping: Callable[[Key, ApiResource], Object | None]
 
 
 @dataclass
-class Memory:
-    """What outlives an attempt."""
+class BindingState:
+    """What the controller remembers of a binding between reconciliations."""
 
-    # In case the binding is replaced without its annotation.
-    footprint: Footprint = field(default_factory=Footprint)
-    superseded: tuple[str, ...] = ()  # versions of the binding that our own writes have left behind
+    # The inventory is kept here too, because a PUT of the binding drops its annotation.
+    inventory: Inventory = field(default_factory=Inventory)
+    superseded: tuple[str, ...] = ()  # resourceVersions that our own writes have replaced
     retries: int = 0
     mapping: str = ""
 
 
-class Attempt:
+class Reconciliation:
     def __init__(
-        self, context: Context, key: Key, bindings: Resource, binding: Object, memory: Memory
+        self,
+        context: ReconcileContext,
+        key: Key,
+        bindings: ApiResource,
+        binding: Object,
+        state: BindingState,
     ) -> None:
-        self.reader = Reader(key, context.cache, context.discovery)
+        self.reader = DependencyReader(key, context.cache, context.discovery)
         self._context = context
         self._client = context.client
         self._key = key
         self._path = bindings.path(key.namespace, key.name)
         self._binding = binding
-        self._memory = memory
-        self._faults: list[BindingError] = []
+        self._state = state
+        self._errors: list[BindingError] = []
         self._service: BindingError | bool = False
         self._secret: str | None = None
         self._address: BindingAddress | None = None
         self._bound = False
-        memory.footprint |= Footprint.of(binding)
+        state.inventory |= Inventory.of(binding)
 
-    async def run(self, last_address: BindingAddress | None) -> Result | None:
-        """None once a deleted binding has left nothing behind."""
+    async def run(self, last_address: BindingAddress | None) -> BindingResult | None:
+        """Returns None once a deleted binding has been finalized."""
         following = True
-        with self._noting_faults():
+        with self._collecting_errors():
             if "deletionTimestamp" in self._binding["metadata"]:
-                await self._record(await self._withdraw(Footprint()))
-                if not self._faults:
+                await self._save_inventory(await self._prune(Inventory()))
+                if not self._errors:
                     return None
             else:
                 binding = status.parse(self._binding)
-                self._context.rules.check(binding)
-                following = self._context.rules.follows(binding)
-                # An address is kept only on the bus. If it is lost, a route needs it found again.
+                self._context.policy.check(binding)
+                following = self._context.policy.follows(binding)
+                # An address is kept only on the bus. If it is lost, it must be resolved again.
                 is_lost = binding.spec.workload.is_route and last_address is None
                 if not following and not is_lost and status.was_bound_once(self._binding):
-                    await self._record(self._memory.footprint)  # a replace drops the finalizer
-                    return Result(outcome.readiness((), bound=True, following=False), last_address)
+                    await self._save_inventory(self._state.inventory)  # a PUT drops the finalizer
+                    return BindingResult(
+                        problems.readiness((), bound=True, following=False), last_address
+                    )
                 await self._bind(binding)
 
-        readiness = outcome.readiness(self._faults, bound=self._bound, following=following)
+        readiness = problems.readiness(self._errors, bound=self._bound, following=following)
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         wanted = status.status_of(self._binding, readiness, self._service, self._secret, now)
         try:
             if patch := templates.merge_patch(self._binding.get("status") or {}, wanted):
                 await self._patch_binding({"status": patch}, "/status")
-        except BindingError as fault:
-            readiness = outcome.readiness([*self._faults, fault], bound=False, following=True)
+        except BindingError as error:
+            readiness = problems.readiness([*self._errors, error], bound=False, following=True)
         if readiness.reason == BinderReason.BOUND_ONCE:
             self.reader.used.clear()
-        return Result(readiness, self._address)
+        return BindingResult(readiness, self._address)
 
     async def _bind(self, binding: ServiceBinding) -> None:
         spec = binding.spec
-        source = await self._resolve(spec.service)
+        data = await self._resolve(spec.service)
         if spec.workload.is_route:
             self._bound = True
-            self._faults += [no_address()] if source and not self._address else []
-            await self._record(await self._withdraw(Footprint()))
+            self._errors += [no_address()] if data and not self._address else []
+            await self._save_inventory(await self._prune(Inventory()))
             return
 
         resource = await self.reader.resource(spec.workload.api_version, spec.workload.kind)
         scope, workloads = await self._find_workloads(resource, spec.workload)
         named = frozenset(map(spec.workload.named, workloads))
-        if source:
-            with self._noting_faults():
+        if data:
+            with self._collecting_errors():
                 mapping = self._context.mapping(self._key, resource)
                 paths = status.paths_for(mapping, resource.api_version)
-                mount = await self._prepare(binding, project(binding, source), named)
+                mount = await self._prepare(binding, project(binding, data), named)
                 for name, workload in workloads.items():
-                    with self._noting_faults():
+                    with self._collecting_errors():
                         await self._project(scope, name, workload, mount, paths)
         # Workloads that still mount a Secret of ours keep it until all of them have moved on.
-        keeps_secret = bool(self._faults) or (source is not None and source.secret is None)
-        await self._record(await self._withdraw(Footprint(named, keeps_secret)))
+        keeps_secret = bool(self._errors) or (data is not None and data.secret is None)
+        await self._save_inventory(await self._prune(Inventory(named, keeps_secret)))
 
-    async def _resolve(self, service: Reference) -> Source | None:
+    async def _resolve(self, service: Reference) -> BindingData | None:
         try:
-            decide = functools.partial(resolve, service, self._context.rules)
-            source = await on_demand(decide, self.reader.get)
-        except BindingError as fault:
-            self._faults.append(fault)
-            self._service = fault
+            decide = functools.partial(resolve, service, self._context.policy)
+            data = await on_demand(decide, self.reader.get)
+        except BindingError as error:
+            self._errors.append(error)
+            self._service = error
             return None
-        self._service, self._secret = True, source.secret
-        self._address = address_of(source.entries, NO_REVISION)
-        return source
+        self._service, self._secret = True, data.secret
+        self._address = address_of(data.entries, NO_REVISION)
+        return data
 
     async def _find_workloads(
-        self, resource: Resource, wanted: Workloads
+        self, resource: ApiResource, wanted: Workloads
     ) -> tuple[Scope, dict[str, Object]]:
         labels = requirements(wanted.selector) if wanted.selector else ()
         scope = Scope(resource, self._key.namespace, wanted.name or "", labels)
         found = await self.reader.read(scope)
         if wanted.name and not found:
             absent = wanted.named(wanted.name)
-            self._faults.append(not_found(BinderReason.WORKLOAD_NOT_FOUND, absent))
+            self._errors.append(not_found(BinderReason.WORKLOAD_NOT_FOUND, absent))
         return scope, found
 
     async def _prepare(
         self, binding: ServiceBinding, projection: Projection, named: frozenset[Reference]
     ) -> Mount:
-        """Writes down what may be changed next, and stores what annotations have gathered."""
-        source = projection.source
-        secret, uid = source.secret or templates.own_name(self._key.name), source.secret_uid
+        """Extends the inventory before any change, and stores annotation data in a Secret."""
+        data = projection.data
+        secret, uid = data.secret or templates.own_name(self._key.name), data.secret_uid
         scope = Scope(SECRETS, self._key.namespace, secret)
-        stored = None if source.secret else (await self.reader.read(scope)).get(secret)
-        await self._record(self._memory.footprint | Footprint(named, source.secret is None))
-        if source.secret is None:
-            uid = (await self._store_secret(scope, stored, source))["metadata"]["uid"]
+        stored = None if data.secret else (await self.reader.read(scope)).get(secret)
+        await self._save_inventory(self._state.inventory | Inventory(named, data.secret is None))
+        if data.secret is None:
+            uid = (await self._store_secret(scope, stored, data))["metadata"]["uid"]
             self._secret = secret
         digest = templates.digest(projection, uid) if binding.asks(RESTART_ON_CHANGE) else ""
         return Mount(projection, secret, binding.spec.workload.containers, digest)
 
-    async def _store_secret(self, scope: Scope, stored: Object | None, source: Source) -> Object:
-        data = {key: base64.b64encode(value).decode() for key, value in source.entries.items()}
+    async def _store_secret(self, scope: Scope, stored: Object | None, data: BindingData) -> Object:
+        encoded = {key: base64.b64encode(value).decode() for key, value in data.entries.items()}
         owner = {name: self._binding[name] for name in ("apiVersion", "kind")}
         owner |= {name: self._binding["metadata"][name] for name in ("name", "uid")}
         metadata = {"name": scope.name, "ownerReferences": [owner]}
         if stored is None:
             with self._writing("create", f"Secret {scope.name}"):
-                body = {"metadata": metadata, "data": data}
+                body = {"metadata": metadata, "data": encoded}
                 made = await self._client.write("POST", SECRETS.path(scope.namespace), body)
             return msgspec.json.decode(made, type=Object)
         if not self._owns(stored):
             message = f"Secret {scope.name} is in the way, and is not this binding's; delete it"
             raise BindingError(BinderReason.CONFLICT, message)
-        wanted = stored | {"metadata": stored["metadata"] | metadata, "data": data or None}
+        wanted = stored | {"metadata": stored["metadata"] | metadata, "data": encoded or None}
         return await self._update(scope, scope.name, stored, wanted)
 
     async def _project(
@@ -195,8 +204,8 @@ class Attempt:
         def bound(found: Object) -> Object:
             try:
                 return templates.bind(found, self._key.name, mount, paths)
-            except BindingError as fault:
-                raise BindingError(fault.reason, f"{scope.resource.kind} {name} {fault}") from None
+            except BindingError as error:
+                raise BindingError(error.reason, f"{scope.resource.kind} {name} {error}") from None
 
         if (wanted := bound(workload)) != workload:
             written = await self._update(scope, name, workload, wanted)
@@ -214,16 +223,16 @@ class Attempt:
         with self._writing("patch", f"{scope.resource.kind} {name}"):
             path = scope.resource.path(scope.namespace, name)
             answer = await self._client.patch(path, seen, patch)
-        return self._context.cache.wrote(scope, name, seen, answer)
+        return self._context.cache.record_write(scope, name, seen, answer)
 
-    async def _withdraw(self, kept: Footprint) -> Footprint:
-        """Undoes what lies outside `kept`, and returns what is left of the footprint."""
-        before = self._memory.footprint
+    async def _prune(self, kept: Inventory) -> Inventory:
+        """Undoes what the inventory lists beyond `kept`, and returns the remaining inventory."""
+        before = self._state.inventory
         left = set(before.workloads)
-        staying = {_identity(workload): workload for workload in kept.workloads}
+        staying = {_unversioned(workload): workload for workload in kept.workloads}
         for workload in sorted(before.workloads - kept.workloads):
-            with self._noting_faults(), self._writing("unbind", str(workload)):
-                if renamed := staying.get(_identity(workload)):
+            with self._collecting_errors(), self._writing("unbind", str(workload)):
+                if renamed := staying.get(_unversioned(workload)):
                     left.add(renamed)
                 else:
                     await self._unbind(workload)
@@ -231,10 +240,10 @@ class Attempt:
         secret = before.secret
         if secret and not kept.secret and left <= kept.workloads:
             name = templates.own_name(self._key.name)
-            with self._noting_faults(), self._writing("delete", f"Secret {name}"):
+            with self._collecting_errors(), self._writing("delete", f"Secret {name}"):
                 await self._delete_secret(SECRETS.path(self._key.namespace, name))
                 secret = False
-        return Footprint(frozenset(left), secret)
+        return Inventory(frozenset(left), secret)
 
     async def _unbind(self, workload: Reference) -> None:
         resource = await self._context.discovery.find(workload.api_version, workload.kind)
@@ -260,10 +269,10 @@ class Attempt:
             for owner in dig(secret, "metadata", "ownerReferences") or ()
         )
 
-    async def _record(self, footprint: Footprint) -> None:
-        if patch := footprint.metadata_patch(self._binding):
+    async def _save_inventory(self, inventory: Inventory) -> None:
+        if patch := inventory.metadata_patch(self._binding):
             await self._patch_binding({"metadata": patch})
-        self._memory.footprint = footprint
+        self._state.inventory = inventory
 
     async def _patch_binding(self, patch: Object, part: str = "") -> None:
         with self._writing("patch", "the binding"):
@@ -271,22 +280,22 @@ class Attempt:
         before = self._binding["metadata"]["resourceVersion"]
         self._binding = msgspec.json.decode(answer)
         if self._binding["metadata"]["resourceVersion"] != before:
-            self._memory.superseded += (before,)
+            self._state.superseded += (before,)
 
     @contextlib.contextmanager
-    def _noting_faults(self) -> Iterator[None]:
+    def _collecting_errors(self) -> Iterator[None]:
         try:
             yield
-        except BindingError as fault:
-            self._faults.append(fault)
+        except BindingError as error:
+            self._errors.append(error)
 
     @contextlib.contextmanager
     def _writing(self, verb: str, what: str) -> Iterator[None]:
         try:
             yield
-        except DeniedError as error:
+        except StatusError as error:
             if error.code in (404, 409):
-                raise OvertakenError from None
+                raise ConflictError from None
             if error.code == 403:
                 self.reader.must_retry = True
                 message = f"the binder may not {verb} {what}; check its roles and admission rules"
@@ -295,6 +304,6 @@ class Attempt:
             raise BindingError(BinderReason.WRITE_FAILED, message) from None
 
 
-def _identity(workload: Reference) -> tuple[str, str, str]:
-    """The same in every version of its kind."""
+def _unversioned(workload: Reference) -> tuple[str, str, str]:
+    """Identifies a workload by group, kind and name, whatever its API version."""
     return workload.api_version.rpartition("/")[0], workload.kind, workload.name

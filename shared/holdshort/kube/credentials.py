@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
+from holdshort.kube.errors import CredentialsError
 from holdshort.runtime.errors import StartupError
 
 S = TypeVar("S", bound=Struct)
@@ -25,10 +26,6 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_SECONDS = 60  # tokens and certificates in files are rotated in place
 _PLUGIN_SECONDS = 30
 _RENEW_EARLY_SECONDS = 10
-
-
-class CredentialsError(Exception):
-    """Its message never quotes a file or a plugin's output."""
 
 
 class _Variable(Struct):
@@ -74,12 +71,12 @@ class _PluginOutput(Struct):
     status: _Issued
 
 
-class Identity(NamedTuple):
+class RequestAuth(NamedTuple):
     headers: dict[str, str]
     tls: ssl.SSLContext
 
 
-class Credentials:
+class KubeCredentials:
     def __init__(self, cluster: Cluster, user: _User, folder: Path) -> None:
         self.cluster = cluster
         self._user = user
@@ -94,7 +91,7 @@ class Credentials:
             raise StartupError(str(error)) from None
         self._good_until = 0 if user.exec else time.time() + _REREAD_SECONDS
 
-    async def identity(self) -> Identity:
+    async def identity(self) -> RequestAuth:
         async with self._renewing:
             if time.time() >= self._good_until:
                 # Every watch asks, and a plugin that fails must not be run for each of them.
@@ -127,7 +124,7 @@ class Credentials:
             self._good_until = max(until, time.time() + 1)
         self._obtained_at = time.monotonic()
 
-    def _from_files(self, token: str = "", pair: tuple[bytes, bytes] | None = None) -> Identity:
+    def _from_files(self, token: str = "", pair: tuple[bytes, bytes] | None = None) -> RequestAuth:
         user = self._user
         token = token or self._read("", user.token_file).decode(errors="replace") or user.token
         token = token.strip()
@@ -140,7 +137,7 @@ class Credentials:
         material = (self._authority(), *pair)
         if self._tls is None or self._tls[0] != material:  # a new context means new connections
             self._tls = material, self._context(*material)
-        return Identity({"Authorization": f"Bearer {token}"} if token else {}, self._tls[1])
+        return RequestAuth({"Authorization": f"Bearer {token}"} if token else {}, self._tls[1])
 
     def _authority(self) -> bytes:
         return self._read(
@@ -210,7 +207,7 @@ class Credentials:
                 process.kill()
 
 
-def from_kubeconfig(path: Path) -> Credentials:
+def from_kubeconfig(path: Path) -> KubeCredentials:
     try:
         config = _parse(path)
         if not (isinstance(config, dict) and config.get("current-context")):
@@ -225,19 +222,19 @@ def from_kubeconfig(path: Path) -> Credentials:
             raise ValueError("the cluster's server must be a URL")
         if cluster.proxy_url and not cluster.proxy_url.startswith("http://"):
             raise ValueError("proxy-url must begin with http://; other proxies are not supported")
-        return Credentials(cluster, _convert(user, _User), path.absolute().parent)
+        return KubeCredentials(cluster, _convert(user, _User), path.absolute().parent)
     except OSError as error:
         raise StartupError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
     except ValueError as error:
         raise StartupError(f"cannot use the kubeconfig {path}: {error}") from None
 
 
-def from_pod(environ: Mapping[str, str], account: Path = SERVICE_ACCOUNT) -> Credentials:
+def from_pod(environ: Mapping[str, str], account: Path = SERVICE_ACCOUNT) -> KubeCredentials:
     host, port = (environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     if not (host and port):
         raise StartupError("--in-cluster: KUBERNETES_SERVICE_HOST is not set, as it is in a pod")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Credentials(Cluster(server, "ca.crt"), _User(token_file="token"), account)
+    return KubeCredentials(Cluster(server, "ca.crt"), _User(token_file="token"), account)
 
 
 def _parse(path: Path) -> object:

@@ -1,1 +1,0 @@
-"""Serves the bindings of a Kubernetes cluster, by patching its workloads."""

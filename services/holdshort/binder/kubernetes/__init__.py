@@ -1,0 +1,1 @@
+"""Serves the ServiceBindings of a Kubernetes cluster, by patching its workloads."""

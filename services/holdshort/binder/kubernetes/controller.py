@@ -1,0 +1,238 @@
+"""The ServiceBinding controller: informers on bindings and mappings feed a work queue."""
+
+import asyncio
+import functools
+import itertools
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.kubernetes.reconciliation import (
+    NO_REVISION,
+    BindingState,
+    ConflictError,
+    ReconcileContext,
+    Reconciliation,
+)
+from holdshort.binder.results import BindingResult, Platform, ResultPublisher
+from holdshort.binder.settings import Settings
+from holdshort.contracts.health import Readiness, State
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.binding import GROUP, SERVICE_BINDING, VERSIONS, WORKLOAD_MAPPING
+from holdshort.contracts.reasons.binder import BinderReason
+from holdshort.contracts.records import BindingAddress, OpenWatch
+from holdshort.kube.cache import InformerCache, WatchLimits
+from holdshort.kube.client import KubeClient
+from holdshort.kube.credentials import KubeCredentials
+from holdshort.kube.discovery import Discovery
+from holdshort.kube.errors import ApiUnavailableError, NotSyncedError, StatusError
+from holdshort.kube.informer import Informer, OnChange
+from holdshort.kube.objects import Object
+from holdshort.kube.scopes import ApiResource, Scope
+from holdshort.runtime.queues import KeyQueue, back_off
+from holdshort.runtime.reporter import Reporter
+
+log = logging.getLogger(__name__)
+
+# After this the binder is ready, with a warning: an unreachable cluster must not hold up the bus.
+_STARTUP_SECONDS = 3
+_WORKERS = 8
+
+
+class KubernetesBinder:
+    def __init__(
+        self,
+        credentials: KubeCredentials,
+        settings: Settings,
+        policy: BindingPolicy,
+        results: ResultPublisher,
+        health: Reporter,
+    ) -> None:
+        self._settings = settings
+        self._results = results
+        self._health = health
+        self._queue = KeyQueue("cluster-bindings", self._reconcile, _WORKERS)
+        self._client = KubeClient(
+            credentials,
+            user_agent="holdshort-binder",
+            max_requests=_WORKERS,
+            metric="holdshort.binder.api.requests",
+        )
+        cluster_wide = settings.cluster_wide_watches and not settings.namespaces
+        limits = WatchLimits(settings.max_watches, cluster_wide, settings.watch_seconds)
+        self._cache: InformerCache[Key] = InformerCache(self._client, limits, self._queue.add)
+        self._discovery = Discovery(self._client)
+        self._context = ReconcileContext(
+            self._client, self._cache, self._discovery, policy, self._mapping
+        )
+        self._bindings: dict[str, Informer] = {}  # by namespace, or under "" for all
+        self._mappings: Informer | None = None
+        self._states: dict[Key, BindingState] = {}
+        self._problem: str | None = None
+        self._starting = True
+        self._report()
+
+    def restore_addresses(self) -> None:
+        """Keeps an earlier run's addresses in service until each binding has been reconciled."""
+        for key, address in self._results.stored_addresses.items():
+            if address.revision == NO_REVISION:
+                self._on_binding(key.namespace, key.name)
+                self._put_resolving(key, address)
+
+    def open_watches(self) -> Iterator[OpenWatch]:
+        own: Iterator[tuple[Informer, set[Key]]] = ((s, set()) for s in self._own_informers())
+        for informer, holders in itertools.chain(own, self._cache.informers()):
+            scope = informer.scope
+            yield OpenWatch(
+                Platform.KUBERNETES,
+                scope.resource.kind,
+                scope.namespace or "*",
+                scope.name or scope.label_selector or "*",
+                tuple(sorted(holder.path for holder in holders)),
+                informer.problem or ("open" if informer.synced else "opening"),
+            )
+
+    async def run(self, turn: Callable[[], Awaitable[None]]) -> None:
+        """A standby runs its informers too, but reconciles nothing until it is elected leader."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._end_startup())
+                bindings = await self._find_bindings()
+                for namespace in self._settings.namespaces or ("",):
+                    self._bindings[namespace] = self._informer(
+                        Scope(bindings, namespace), self._on_binding
+                    )
+                kind = WORKLOAD_MAPPING.name
+                mappings = ApiResource(bindings.api_version, kind, f"{kind.lower()}s", False)
+                self._mappings = self._informer(Scope(mappings), self._on_mapping)
+                self._problem = None
+                for informer in self._own_informers():
+                    tasks.create_task(informer.run())
+                tasks.create_task(self._cache.run())
+                tasks.create_task(self._queue.run(turn))
+        finally:
+            await self._client.close()
+
+    async def _end_startup(self) -> None:
+        await asyncio.sleep(_STARTUP_SECONDS)
+        self._starting = False
+        self._report()
+
+    async def _find_bindings(self) -> ApiResource:
+        """Waits for the ServiceBinding CRD, and returns the newest version that it serves."""
+        failures = 0
+        while True:
+            try:
+                for version in VERSIONS:
+                    api_version = f"{GROUP}/{version}"
+                    if found := await self._discovery.find(api_version, SERVICE_BINDING.name):
+                        return found
+                self._problem = "the cluster has no ServiceBinding kind; apply deploy/kubernetes"
+            except ApiUnavailableError as error:
+                self._problem = str(error)
+            except (StatusError, msgspec.DecodeError) as error:
+                self._problem = f"the API server does not describe {GROUP}: {error}"
+            self._report()
+            failures += 1
+            await asyncio.sleep(back_off(failures, first=0.25, longest=15))
+
+    def _informer(self, scope: Scope, on_change: OnChange) -> Informer:
+        seconds = self._settings.watch_seconds
+        return Informer(self._client, scope, seconds, on_change, self._on_state, full_objects=True)
+
+    def _own_informers(self) -> list[Informer]:
+        return [*self._bindings.values(), *filter(None, [self._mappings])]
+
+    def _on_binding(self, namespace: str, name: str, *_: object) -> None:
+        key = SERVICE_BINDING.key(namespace, name)
+        self._states.setdefault(key, BindingState())
+        self._queue.add(key)
+
+    def _on_mapping(self, namespace: str, name: str, *_: object) -> None:
+        self._queue.add_all(key for key, state in self._states.items() if state.mapping == name)
+
+    def _on_state(self) -> None:
+        self._report()
+        self._queue.add_all(self._states)
+
+    def _report(self) -> None:
+        # A cluster without the mapping kind has no mappings, which is not a problem.
+        informers = [
+            s for s in self._own_informers() if not (s is self._mappings and s.error_code == 404)
+        ]
+        problems = filter(None, [self._problem, *(informer.problem for informer in informers)])
+        reason = BinderReason.CLUSTER_UNAVAILABLE
+        if problem := next(problems, None):
+            self._health.set(self, State.WARN, reason, problem)
+        elif informers and all(informer.synced for informer in informers):
+            self._health.clear(self)
+        else:
+            state = State.NOT_READY if self._starting else State.WARN
+            self._health.set(self, state, reason, "reading the cluster's bindings")
+
+    def _mapping(self, key: Key, workloads: ApiResource) -> Object | None:
+        self._states[key].mapping = workloads.full_name
+        if self._mappings is None or not (
+            self._mappings.synced or self._mappings.error_code == 404
+        ):
+            raise NotSyncedError(WORKLOAD_MAPPING.name)
+        cached = self._mappings.in_namespace("").get(workloads.full_name)
+        return msgspec.json.decode(cached.body, type=Object) if cached else None
+
+    async def _reconcile(self, key: Key) -> None:
+        informer = self._bindings.get(key.namespace) or self._bindings.get("")
+        if informer and not informer.synced:
+            return
+        cached = informer.in_namespace(key.namespace).get(key.name) if informer else None
+        if informer is None or cached is None:
+            self._states.pop(key, None)
+            self._cache.retain(key, ())
+            self._results.drop(Platform.KUBERNETES, key)
+            return
+        state = self._states.setdefault(key, BindingState())
+        if cached.version in state.superseded:
+            return  # the informer is stale, and the event for our own write is on its way
+        state.superseded = ()
+
+        binding = msgspec.json.decode(cached.body)
+        reconciliation = Reconciliation(self._context, key, informer.scope.resource, binding, state)
+        last = self._results.get(Platform.KUBERNETES, key)
+        retry = functools.partial(self._retry, key, state)
+        try:
+            result = await reconciliation.run(last.address if last else None)
+        except (NotSyncedError, ConflictError, ApiUnavailableError) as delay:
+            if isinstance(delay, ApiUnavailableError):  # the outage may last, so say so
+                self._put_resolving(key, last.address if last else None, f"trying again: {delay}")
+            elif last is None:
+                self._put_resolving(key, None)
+            if not isinstance(delay, NotSyncedError):
+                log.debug("%s: will try again: %r", key, delay)
+                retry(getattr(delay, "retry_after", 0))
+            return
+
+        self._cache.retain(key, reconciliation.reader.used)
+        if result is None:
+            self._results.drop(Platform.KUBERNETES, key)
+        else:
+            self._put(key, result.readiness, result.address)
+        if reconciliation.reader.must_retry:
+            retry()
+        else:
+            state.retries = 0
+
+    def _retry(self, key: Key, state: BindingState, retry_after: float = 0) -> None:
+        state.retries += 1
+        self._queue.add_later(
+            key, max(retry_after, back_off(state.retries, first=0.25, longest=30))
+        )
+
+    def _put_resolving(self, key: Key, address: BindingAddress | None, why: str = "") -> None:
+        message = why or "waiting for the API server to show what the binding names"
+        self._put(key, Readiness(State.NOT_READY, BinderReason.RESOLVING, message), address)
+
+    def _put(self, key: Key, readiness: Readiness, address: BindingAddress | None) -> None:
+        named = replace(readiness, kind=SERVICE_BINDING.name)
+        self._results.put(Platform.KUBERNETES, key, BindingResult(named, address))

@@ -1,0 +1,1 @@
+"""A Kubernetes client for any service: kubeconfig, discovery, informers and an informer cache."""

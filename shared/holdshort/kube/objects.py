@@ -1,0 +1,12 @@
+"""Unstructured Kubernetes objects: decoded JSON, with no type for each kind."""
+
+from typing import Any
+
+Object = dict[str, Any]
+
+
+def dig(value: Any, *steps: str) -> Any:
+    """Returns the value at a path of fields, or None."""
+    for step in steps:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
