@@ -8,7 +8,7 @@ import random
 import re
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,12 +31,22 @@ _ROOM_FOR_HEADERS = 512
 _VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "([^ ]*)"')
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """asyncio says this whenever a connection that nats-py upgraded to TLS is closed."""
-    return "returning true from eof_received()" not in str(record.msg)
+@contextlib.contextmanager
+def _without_tls_close_warning() -> Iterator[None]:
+    """asyncio warns whenever a connection that nats-py upgraded to TLS is closed.
 
+    That logger is the whole program's, so the filter lasts only as long as a connection does.
+    """
 
-logging.getLogger("asyncio").addFilter(_is_news)
+    def keeps(record: logging.LogRecord) -> bool:
+        return "returning true from eof_received()" not in str(record.msg)
+
+    logger = logging.getLogger("asyncio")
+    logger.addFilter(keeps)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keeps)
 
 
 class Message(NamedTuple):
@@ -271,16 +281,17 @@ async def connect(
     candidates = urls.split(",")
     for url in random.sample(candidates, len(candidates)):
         connection = Connection(prefix, held.identity if held else None)
-        try:
+        with _without_tls_close_warning():
             try:
-                await connection._open(url.strip(), name, held.for_client() if held else None)
-            except BusError as failure:
-                failures.append(failure)
-            else:
-                yield connection
-                return
-        finally:
-            await connection._close()
+                try:
+                    await connection._open(url.strip(), name, held.for_client() if held else None)
+                except BusError as failure:
+                    failures.append(failure)
+                else:
+                    yield connection
+                    return
+            finally:
+                await connection._close()
     kind = DeniedError if any(isinstance(one, DeniedError) for one in failures) else BusError
     raise kind("; ".join(sorted(map(str, failures)))) from failures[0]
 
