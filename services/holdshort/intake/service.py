@@ -49,7 +49,7 @@ class Intake:
 
     async def follow_log(self, caught_up: asyncio.Event) -> None:
         store, connection = self._store, self._connection
-        newest = (await jetstream.info(connection, streams.LOG))["state"]["last_seq"]
+        newest = (await jetstream.info(connection, streams.LOG)).state.last_seq
         prefixes, after = [f"{streams.LOG.root}."], store.checkpoint.read_after
         server_clock = 0.0  # less our monotonic one, as of the last event
         async with consume(connection, streams.LOG, prefixes, after) as events:

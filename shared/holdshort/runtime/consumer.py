@@ -17,6 +17,7 @@ from holdshort.runtime.connection import Connection, Message
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.placement import create_on_leader
+from holdshort.runtime.replies import ConsumerInfo
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -79,8 +80,8 @@ class Consumer:
 
     async def has_read_all(self) -> bool:
         """Asks the server, since a reader that was held up cannot know what it has missed."""
-        found = await jetstream.call(self._connection, f"CONSUMER.INFO.{self._name}")
-        return not found["num_pending"] and found["delivered"]["consumer_seq"] <= self._delivered
+        found = await jetstream.call(self._connection, f"CONSUMER.INFO.{self._name}", ConsumerInfo)
+        return not found.num_pending and found.delivered.consumer_seq <= self._delivered
 
     async def _wait_for_messages(self) -> None:
         if self._messages:
@@ -144,9 +145,9 @@ async def consume(
         **_filters(connection, prefixes),
     }
     inbox, made = await create_on_leader(connection, stream, config)
-    consumer._name = f"{made['stream_name']}.{made['name']}"
-    if made["num_pending"] == 0:
-        consumer._all_there_was = made["delivered"]["consumer_seq"]
+    consumer._name = f"{made.stream_name}.{made.name}"
+    if made.num_pending == 0:
+        consumer._all_there_was = made.delivered.consumer_seq
     unsubscribe = await connection.subscribe(inbox, consumer._on_message)
     _reading[consumer] = stream
     try:

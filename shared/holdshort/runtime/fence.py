@@ -34,7 +34,7 @@ class Fence:
         """Returns when a batch may be sent."""
         await self._lease.held()
         while self._stream.strictly_ordered and self._newest is None:
-            self._newest = (await jetstream.info(connection, self._stream))["state"]["last_seq"]
+            self._newest = (await jetstream.info(connection, self._stream)).state.last_seq
             await self._lease.held()
 
     def headers(self, subject: str, place_in_batch: int) -> Headers:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from holdshort.contracts.streams import Stream
 from holdshort.runtime.connection import REQUEST_SECONDS, Connection, Headers, Message
-from holdshort.runtime.errors import RefusedError
+from holdshort.runtime.errors import BusError, RefusedError
+from holdshort.runtime.replies import ApiReply, MessageReply, PubAck, StreamInfo, WholeStreamConfig
+
+R = TypeVar("R")
 
 TOMBSTONE_HEADER = "Holdshort-Deleted"
 EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
@@ -34,54 +36,52 @@ class Entry(NamedTuple):
         return TOMBSTONE_HEADER in self.headers
 
 
-class _Stored(msgspec.Struct):
-    seq: int
-    time: datetime
-    data: bytes = b""
-    hdrs: bytes = b""
-
-
 def stream_name(connection: Connection, stream: Stream) -> str:
     return stream.name(connection.prefix)
 
 
-async def call(connection: Connection, api: str, body: object = None) -> dict[str, Any]:
+async def call(connection: Connection, api: str, reply: type[R], body: object = None) -> R:
     data = b"" if body is None else msgspec.json.encode(body)
     try:
         seconds = _ELECTION_SECONDS if connection.is_cluster else REQUEST_SECONDS
         answer = await connection.request(f"$JS.API.{api}", data, seconds)
     except RefusedError as error:
         raise RefusedError("JetStream does not answer; is it enabled on the server?") from error
-    return _checked(answer)
+    return _decode(answer, reply)
 
 
-def _checked(answer: bytes) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.json.decode(answer)
-    if error := fields.get("error"):
-        raise RefusedError(error.get("description", "refused"), error.get("err_code", 0))
-    return fields
+def _decode(answer: bytes, reply: type[R]) -> R:
+    try:
+        if error := msgspec.json.decode(answer, type=ApiReply).error:
+            raise RefusedError(error.description, error.err_code)
+        return msgspec.json.decode(answer, type=reply)
+    except msgspec.DecodeError as malformed:
+        raise BusError(f"cannot read JetStream's reply: {malformed}") from malformed
 
 
-async def info(connection: Connection, stream: Stream) -> dict[str, Any]:
-    return await call(connection, f"STREAM.INFO.{stream_name(connection, stream)}")
+async def info(connection: Connection, stream: Stream) -> StreamInfo:
+    return await call(connection, f"STREAM.INFO.{stream_name(connection, stream)}", StreamInfo)
 
 
-def leader(described: dict[str, Any]) -> str | None:
-    """The server that leads a stream or a consumer. None outside a cluster."""
-    name: str | None = described.get("cluster", {}).get("leader")
-    return name
+async def update(connection: Connection, stream: Stream, **changes: object) -> StreamInfo:
+    """Changes these settings of a stream, and keeps all others."""
+    name = stream_name(connection, stream)
+    whole = await call(connection, f"STREAM.INFO.{name}", WholeStreamConfig)
+    return await call(connection, f"STREAM.UPDATE.{name}", StreamInfo, whole.config | changes)
 
 
 async def last(connection: Connection, stream: Stream, subject: str) -> Entry | None:
     """The message on a subject. The stream's leader answers, so it is never a stale one."""
     api = f"STREAM.MSG.GET.{stream_name(connection, stream)}"
     try:
-        found = await call(connection, api, {"last_by_subj": f"{connection.prefix}.{subject}"})
+        found = await call(
+            connection, api, MessageReply, {"last_by_subj": f"{connection.prefix}.{subject}"}
+        )
     except RefusedError as refusal:
         if refusal.code == _NO_SUCH_MESSAGE:
             return None
         raise
-    message = msgspec.convert(found["message"], _Stored)
+    message = found.message
     lines = message.hdrs.decode(errors="replace").split("\r\n")[1:]
     headers = {name: value.strip() for name, _, value in (h.partition(":") for h in lines if h)}
     return Entry(subject, message.data, headers, message.seq, message.time.timestamp())
@@ -117,7 +117,7 @@ def _sequence(ack: Message) -> int | RefusedError:
     if not ack.data:
         return RefusedError("no stream holds the subject")
     try:
-        return int(_checked(ack.data)["seq"])
+        return _decode(ack.data, PubAck).seq
     except RefusedError as refusal:
         return refusal
 
@@ -126,7 +126,8 @@ async def purge(connection: Connection, stream: Stream, before: int) -> None:
     """Removes every message with a lower sequence than `before`."""
     # The server reads a sequence of 1 as "everything".
     if before > 1:
-        await call(connection, f"STREAM.PURGE.{stream_name(connection, stream)}", {"seq": before})
+        api = f"STREAM.PURGE.{stream_name(connection, stream)}"
+        await call(connection, api, ApiReply, {"seq": before})
 
 
 async def remove(
@@ -149,7 +150,7 @@ async def remove(
             if not answer.data:
                 raise RefusedError("JetStream does not answer")
             try:
-                _checked(answer.data)
+                _decode(answer.data, ApiReply)
             except RefusedError as refusal:
                 if not _ALREADY_GONE.search(str(refusal)):
                     raise
@@ -157,5 +158,5 @@ async def remove(
 
 async def usage(connection: Connection, stream: Stream) -> tuple[int, int]:
     """The bytes that a stream holds, and its first sequence."""
-    state = (await info(connection, stream))["state"]
-    return state["bytes"], state["first_seq"]
+    state = (await info(connection, stream)).state
+    return state.bytes, state.first_seq

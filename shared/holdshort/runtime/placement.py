@@ -5,15 +5,15 @@ whole, and for minutes a dead one is still given its share, so that the request 
 """
 
 import asyncio
-from typing import Any
 
 from holdshort.contracts.durations import SECOND
 from holdshort.contracts.streams import Stream
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import BusError
+from holdshort.runtime.replies import ConsumerInfo, StreamInfo
 
-Placed = tuple[str, dict[str, Any]]  # the inbox, and the server's description of the consumer
+Placed = tuple[str, ConsumerInfo]  # the inbox, and the consumer
 _Attempt = asyncio.Task[Placed | None]
 
 _ATTEMPTS = 40
@@ -49,9 +49,9 @@ async def _attempt(
 ) -> Placed | None:
     name, inbox = jetstream.stream_name(connection, stream), connection.new_inbox()
     request = {"stream_name": name, "config": config | {"deliver_subject": inbox}}
-    made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", request)
-    server = jetstream.leader(made)
-    if server is None or server == jetstream.leader(await jetstream.info(connection, stream)):
+    made = await jetstream.call(connection, f"CONSUMER.CREATE.{name}", ConsumerInfo, request)
+    server = made.cluster.leader
+    if server is None or server == (await jetstream.info(connection, stream)).cluster.leader:
         return inbox, made
     return None
 
@@ -68,7 +68,5 @@ async def _until_answered_or_lost(
             return {task for task in pending if task.done()}
 
 
-def _has_a_silent_server(described: dict[str, Any]) -> bool:
-    # `active` is how long ago the leader heard from it, or 0 for never.
-    followers = described.get("cluster", {}).get("replicas", ())
-    return any(not 0 < each.get("active", 0) < _TWO_HEARTBEATS for each in followers)
+def _has_a_silent_server(info: StreamInfo) -> bool:
+    return any(not 0 < follower.active < _TWO_HEARTBEATS for follower in info.cluster.replicas)

@@ -2,15 +2,15 @@
 
 import asyncio
 import secrets
-from typing import Any
 
 import msgspec
 
 from holdshort.contracts.streams import ACCEPTED, FORMAT_VERSION, REPORTS, STREAMS, Stream
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import NewerFormatError, RefusedError, StartupError
-from holdshort.runtime.jetstream import call, info, stream_name
+from holdshort.runtime.jetstream import call, info, stream_name, update
 from holdshort.runtime.programs import NATS, dotted
+from holdshort.runtime.replies import ApiReply, ConsumerNames, StreamInfo
 
 _NO_SUCH_STREAM = 10059
 _NO_SUCH_CONSUMER = 10014
@@ -34,7 +34,7 @@ async def ensure_streams(connection: Connection, replicas: int = 1) -> dict[Stre
     if replicas > 1 and not connection.is_cluster:
         raise StartupError(f"--stream-replicas is {replicas}, and NATS is not a cluster")
     found = {stream: await _ensure(connection, stream, replicas) for stream in STREAMS}
-    if connection.is_cluster and not found[REPORTS]["state"]["last_seq"]:
+    if connection.is_cluster and not found[REPORTS].state.last_seq:
         # A cluster grants creations that race, and the last one's epoch stays.
         await asyncio.sleep(_RACE_SECONDS)
         found = {stream: await info(connection, stream) for stream in STREAMS}
@@ -55,26 +55,28 @@ async def raise_format(connection: Connection) -> None:
         await _set_format(connection, stream, described)
 
 
-async def _set_format(connection: Connection, stream: Stream, described: dict[str, Any]) -> None:
+async def _set_format(connection: Connection, stream: Stream, described: StreamInfo) -> None:
     description = _Description(FORMAT_VERSION, _description(described).epoch)
-    config = described["config"] | {"description": msgspec.json.encode(description).decode()}
+    changes: dict[str, object] = {"description": msgspec.json.encode(description).decode()}
     # Format 1 could leave a stream unbounded. A limit below its size would drop messages.
-    if config["max_bytes"] < 0 and described["state"]["bytes"] < stream.max_bytes // 2:
-        config["max_bytes"] = stream.max_bytes
-    await call(connection, f"STREAM.UPDATE.{config['name']}", config)
+    if described.config.max_bytes < 0 and described.state.bytes < stream.max_bytes // 2:
+        changes["max_bytes"] = stream.max_bytes
+    await update(connection, stream, **changes)
 
 
 async def _delete_consumers(connection: Connection, stream: Stream) -> None:
     name = stream_name(connection, stream)
-    for consumer in (await call(connection, f"CONSUMER.NAMES.{name}"))["consumers"] or ():
+    for consumer in (
+        await call(connection, f"CONSUMER.NAMES.{name}", ConsumerNames)
+    ).consumers or ():
         try:
-            await call(connection, f"CONSUMER.DELETE.{name}.{consumer}")
+            await call(connection, f"CONSUMER.DELETE.{name}.{consumer}", ApiReply)
         except RefusedError as refusal:
             if refusal.code != _NO_SUCH_CONSUMER:
                 raise
 
 
-async def _ensure(connection: Connection, stream: Stream, replicas: int) -> dict[str, Any]:
+async def _ensure(connection: Connection, stream: Stream, replicas: int) -> StreamInfo:
     try:
         described = await info(connection, stream)
     except RefusedError as error:
@@ -82,14 +84,13 @@ async def _ensure(connection: Connection, stream: Stream, replicas: int) -> dict
             raise
         described = await _create(connection, stream, replicas)
     _description(described)
-    if (config := described["config"])["num_replicas"] < replicas:
-        more = config | {"num_replicas": replicas}
-        return await call(connection, f"STREAM.UPDATE.{config['name']}", more)
+    if described.config.num_replicas < replicas:
+        return await update(connection, stream, num_replicas=replicas)
     return described
 
 
-def _description(described: dict[str, Any]) -> _Description:
-    name, text = described["config"]["name"], described["config"].get("description", "")
+def _description(described: StreamInfo) -> _Description:
+    name, text = described.config.name, described.config.description
     try:
         found = msgspec.json.decode(text, type=_Description)
     except msgspec.DecodeError:
@@ -102,7 +103,7 @@ def _description(described: dict[str, Any]) -> _Description:
     return found
 
 
-async def _create(connection: Connection, stream: Stream, replicas: int) -> dict[str, Any]:
+async def _create(connection: Connection, stream: Stream, replicas: int) -> StreamInfo:
     name = stream_name(connection, stream)
     description = _Description(FORMAT_VERSION, secrets.token_hex(8))
     config: dict[str, object] = {
@@ -121,7 +122,7 @@ async def _create(connection: Connection, stream: Stream, replicas: int) -> dict
         source, destination = (f"{connection.prefix}.{root}.>" for root in stream.republish)
         config["republish"] = {"src": source, "dest": destination}
     try:
-        return await call(connection, f"STREAM.CREATE.{name}", config)
+        return await call(connection, f"STREAM.CREATE.{name}", StreamInfo, config)
     except RefusedError as refusal:
         try:  # another service may have been quicker
             return await info(connection, stream)

@@ -64,7 +64,7 @@ async def has_reached(connection: Connection, position: Position) -> bool:
 
 
 async def _holds(connection: Connection, position: Position) -> bool:
-    if (await jetstream.info(connection, ACCEPTED))["state"]["last_seq"] < position.sequence:
+    if (await jetstream.info(connection, ACCEPTED)).state.last_seq < position.sequence:
         return False
     known = await timelines(connection)
     ids = [timeline.id for timeline in known]

@@ -45,8 +45,8 @@ async def kill_a_follower(cluster, leader, connection):
     await cluster.kill(next(node for node in cluster.nodes if node != leader))
 
     async def longest_silence():
-        followers = (await jetstream.info(connection, ACCEPTED))["cluster"]["replicas"]
-        return max(each["active"] for each in followers)
+        followers = (await jetstream.info(connection, ACCEPTED)).cluster.replicas
+        return max(each.active for each in followers)
 
     await eventually(lambda: unless_it_fails(longest_silence()), lambda ns: (ns or 0) > 2 * SECOND)
 
@@ -88,4 +88,4 @@ async def test_consumers_land_on_the_leader_though_a_dead_server_is_given_some(
 ):
     await kill_a_follower(cluster, leader, connection)
     placed = await asyncio.gather(*(place(connection) for _ in range(10)))
-    assert {jetstream.leader(made) for _, made in placed} == {leader}
+    assert {made.cluster.leader for _, made in placed} == {leader}

@@ -49,7 +49,7 @@ async def _restore(
             await writes.recreate(settings, misplaced)
     deadline = time.monotonic() + seconds
     async with stored.connected(settings) as connection:
-        newest = (await jetstream.info(connection, LOG))["state"]["last_seq"]
+        newest = (await jetstream.info(connection, LOG)).state.last_seq
         if not await _reaches(connection, tables.CHECKPOINT, newest, deadline):
             complain("intake has not taken the events in; see holdshort status, and run this again")
             return 1
