@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 import yaml
 
-from holdshort.runtime.processes import Family
+from holdshort.runtime.processes import ProcessGroup
 from tests.support.cluster import ONE_THREAD
 from tests.support.ports import accepts, free_port
 from tests.support.stack import HOLDSHORT
@@ -72,7 +72,7 @@ class Up(WithShop):
         self.variables = os.environ | (variables or {})
         self.backend_port = free_port()
         self.child = None
-        self._family = Family()
+        self._family = ProcessGroup()
 
     @property
     def run_file(self):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from holdshort.runtime.processes import Family
+from holdshort.runtime.processes import ProcessGroup
 from tests.e2e.stacks import EXAMPLES, ROOT
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import eventually
@@ -57,7 +57,7 @@ async def test_the_tutorial_prints_what_it_shows(tmp_path):
         )
         return "\n".join(" ".join(line.split()) for line in done.stdout.splitlines())
 
-    with Family() as family, (tmp_path / "terminals.log").open("wb") as log:
+    with ProcessGroup() as family, (tmp_path / "terminals.log").open("wb") as log:
         # The download lasts until the step that looks at it is over, however slow the machine is.
         servers = [
             family.start(["sh", "-c", f"exec {command}"], stdout=log, **options)

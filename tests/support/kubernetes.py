@@ -16,7 +16,7 @@ from pathlib import Path
 import aiohttp
 import yaml
 
-from holdshort.runtime.processes import Family
+from holdshort.runtime.processes import ProcessGroup
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import eventually
 
@@ -76,7 +76,7 @@ class Cluster:
         self.admin_token = secrets.token_hex(16)
         self.binder_token = None
         self._etcd_port = free_port()
-        self._family = Family()
+        self._family = ProcessGroup()
 
     def close(self):
         self._family.__exit__()

@@ -140,7 +140,7 @@ def decision(data):
 
 def opa_output(data):
     for ending in (1, 2):
-        assert diagnosis.refusal(ending, data.decode(errors="replace")).reason
+        assert diagnosis.failure(ending, data.decode(errors="replace")).reason
 
 
 def address(data):

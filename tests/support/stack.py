@@ -11,7 +11,7 @@ import msgspec
 from holdshort.cli.common.components import settings_type
 from holdshort.cli.up.plan import nats_settings
 from holdshort.contracts.components import Component
-from holdshort.runtime.processes import Family
+from holdshort.runtime.processes import ProcessGroup
 from holdshort.runtime.programs import NATS
 from holdshort.runtime.settings import Address, loopback, variable
 from tests.support.ports import accepts, free_port
@@ -29,7 +29,7 @@ class Stack:
         self.processes = {}
         self._addresses = {}
         self._commands = {}
-        self._family = Family()
+        self._family = ProcessGroup()
 
     def close(self):
         self._family.__exit__()

@@ -37,7 +37,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     runtime.answer(subjects.query("watches"), watches)
     await runtime.load()
     if cluster:
-        runtime.spawn(cluster.run(runtime.turn))
+        runtime.spawn(cluster.run(runtime.until_active))
     await runtime.leading()
     await bus.store.scan()
     if cluster:

@@ -1,1 +1,1 @@
-"""Runs the OPA instances that routes need before they are needed, and answers decisions."""
+"""The loader: preloads an OPA instance for each policy bundle, and serves ext_authz checks."""

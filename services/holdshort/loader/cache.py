@@ -1,4 +1,4 @@
-"""The last good copy of each bundle, on disk. OPA is always started from here."""
+"""The bundle cache: each bundle's last good copy on disk. OPA always starts from here."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,7 @@ import msgspec
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import Position
-from holdshort.loader.core.source import Copy, fingerprint
+from holdshort.loader.core.source import CachedBundle, fingerprint
 from holdshort.runtime.errors import StartupError
 
 FORMAT_VERSION = 1
@@ -26,24 +26,24 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class Shelf:
+class CacheEntry:
     """One bundle's folder. Its record's modification time is when the copy was last confirmed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._record = folder / "copy.json"
 
-    def file(self, copy: Copy) -> Path:
+    def file(self, copy: CachedBundle) -> Path:
         return self._folder / f"{copy.digest}.tar.gz"
 
-    def read(self) -> tuple[Copy, float] | None:
+    def read(self) -> tuple[CachedBundle, float] | None:
         try:
-            copy = msgspec.json.decode(self._record.read_bytes(), type=Copy)
+            copy = msgspec.json.decode(self._record.read_bytes(), type=CachedBundle)
             return copy, self._record.stat().st_mtime
         except (OSError, ValueError):
             return None
 
-    def is_intact(self, copy: Copy) -> bool:
+    def is_intact(self, copy: CachedBundle) -> bool:
         try:
             return digest_of(self.file(copy)) == copy.digest
         except OSError:
@@ -60,14 +60,14 @@ class Shelf:
         finally:
             Path(name).unlink(missing_ok=True)
 
-    def keep(self, scratch: Path, copy: Copy, confirmed_at: float) -> None:
+    def keep(self, scratch: Path, copy: CachedBundle, confirmed_at: float) -> None:
         scratch.replace(self.file(copy))
-        self.note(copy, confirmed_at)
+        self.write_record(copy, confirmed_at)
         for other in self._folder.glob("*.tar.gz"):
             if other != self.file(copy):
                 other.unlink()
 
-    def note(self, copy: Copy, confirmed_at: float) -> None:
+    def write_record(self, copy: CachedBundle, confirmed_at: float) -> None:
         with self.scratch() as (path, file):
             file.write(msgspec.json.encode(copy))
             file.flush()
@@ -78,14 +78,14 @@ class Shelf:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-class Cache:
+class BundleCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         for leftover in folder.glob("*/*.part"):
             leftover.unlink()
 
-    def shelf(self, key: Key) -> Shelf:
-        return Shelf(self._place(key))
+    def entry(self, key: Key) -> CacheEntry:
+        return CacheEntry(self._folder_of(key))
 
     def position(self) -> Position | None:
         """How far the store had come, so that an older copy of it brings no old bundle back."""
@@ -94,16 +94,16 @@ class Cache:
         except (OSError, ValueError):
             return None
 
-    def note_position(self, position: Position) -> None:
+    def write_position(self, position: Position) -> None:
         with contextlib.suppress(OSError):  # the bundles' own writes say what is wrong
             (draft := self._folder / "position.part").write_bytes(msgspec.json.encode(position))
             draft.replace(self._folder / "position")
 
     def keep_only(self, keys: Iterable[Key]) -> None:
-        for orphan in set(self._folder.glob("bundle-*")) - set(map(self._place, keys)):
-            Shelf(orphan).clear()
+        for orphan in set(self._folder.glob("bundle-*")) - set(map(self._folder_of, keys)):
+            CacheEntry(orphan).clear()
 
-    def _place(self, key: Key) -> Path:
+    def _folder_of(self, key: Key) -> Path:
         # A namespace and a name together can be too long for a file name.
         return self._folder / f"bundle-{fingerprint(str(key))[:32]}"
 
@@ -128,7 +128,7 @@ def _check_format(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def open_cache(root: Path) -> Iterator[Cache]:
+def open_cache(root: Path) -> Iterator[BundleCache]:
     """Loaders that share a root each take the first folder in it that no other holds."""
     with contextlib.ExitStack() as held:
         try:
@@ -140,7 +140,7 @@ def open_cache(root: Path) -> Iterator[Cache]:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
             _check_format(folder)
-            cache = Cache(folder)
+            cache = BundleCache(folder)
         except OSError as error:
             raise StartupError(f"cannot use --cache-dir {root}: {error.strerror}") from error
         yield cache

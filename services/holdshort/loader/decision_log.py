@@ -1,11 +1,11 @@
-"""Publishes decisions on the bus. A decision never waits for its log entry."""
+"""Decision logs, published on the bus. A decision never waits for its log entry."""
 
 import asyncio
 import contextlib
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,10 +15,10 @@ from holdshort.contracts.records import DecisionEntry
 from holdshort.contracts.timestamps import timestamp
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core import log_rules
-from holdshort.loader.core.decision import UndecidedError, read_decision
+from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
 from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.masking import masked_input, masked_result
-from holdshort.loader.opa import LOG_RULES, Engine
+from holdshort.loader.opa import LOG_RULES, OpaInstance
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import RefusedError
@@ -30,6 +30,11 @@ _dropped = telemetry.meter.create_counter(
     "holdshort.loader.decision_logs.dropped",
     description="Log entries that could not be masked, or that the bus did not take",
 )
+
+
+class Evaluated(NamedTuple):
+    decision: Decision
+    answer: bytes  # as OPA gave it, which is the form that the bundle's log rules name
 
 
 class DecisionLog:
@@ -46,13 +51,12 @@ class DecisionLog:
     def record(
         self,
         bundle: Bundle,
-        engine: Engine,
+        opa: OpaInstance,
         decision_id: str,
         document: dict[str, Any],
-        outcome: bytes | Exception,
+        outcome: Evaluated | Exception,
         dry_run: bool,
     ) -> None:
-        """`outcome` is OPA's answer, if that holds a decision."""
         entry = DecisionEntry(
             decision_id=decision_id,
             timestamp=timestamp(time.time()),
@@ -61,31 +65,36 @@ class DecisionLog:
             path=bundle.source.spec.decision,
             dry_run=dry_run,
             input=masked_input(document),
-            error=None if isinstance(outcome, bytes) else str(outcome),
+            error=None if isinstance(outcome, Evaluated) else str(outcome),
         )
-        if not engine.has_log_rules:
-            if isinstance(outcome, bytes):
-                entry.result = masked_result(read_decision(outcome))
+        if not opa.has_log_rules:
+            if isinstance(outcome, Evaluated):
+                entry.result = masked_result(outcome.decision)
             self._enqueue(bundle.key, entry)
             return
-        results = (
-            {"result": msgspec.json.decode(outcome)["result"]} if isinstance(outcome, bytes) else {}
-        )
+        results = {}
+        if isinstance(outcome, Evaluated):
+            results["result"] = msgspec.json.decode(outcome.answer)["result"]
         event = {**msgspec.to_builtins(entry), "input": document, **results}
         query = msgspec.json.encode({"input": event})
         if self._masking_bytes[bundle.key] + len(query) > _MAX_MASKING_BYTES:
             _dropped.add(1)
         else:
             self._masking_bytes[bundle.key] += len(query)
-            self._spawn(self._mask(bundle.key, engine, entry, results, query))
+            self._spawn(self._mask(bundle.key, opa, entry, results, query))
 
     async def _mask(
-        self, key: Key, engine: Engine, entry: DecisionEntry, results: dict[str, Any], query: bytes
+        self,
+        key: Key,
+        opa: OpaInstance,
+        entry: DecisionEntry,
+        results: dict[str, Any],
+        query: bytes,
     ) -> None:
-        """An entry that the bundle's rules could not judge is not published."""
+        """An entry that the bundle's rules could not mask is not published."""
         try:
             drop, masks = await asyncio.gather(
-                *(self._evaluate(engine, rule, query) for rule in (b"/drop", b"/mask"))
+                *(self._evaluate(opa, rule, query) for rule in (b"/drop", b"/mask"))
             )
             if not log_rules.read_drop(drop):
                 _apply(log_rules.read_masks(masks), entry, results)
@@ -95,8 +104,8 @@ class DecisionLog:
         finally:
             self._masking_bytes -= Counter({key: len(query)})
 
-    async def _evaluate(self, engine: Engine, rule: bytes, query: bytes) -> bytes:
-        status, answer = await engine.evaluate(query, self._seconds, LOG_RULES + rule)
+    async def _evaluate(self, opa: OpaInstance, rule: bytes, query: bytes) -> bytes:
+        status, answer = await opa.evaluate(query, self._seconds, LOG_RULES + rule)
         if status != 200:
             raise ValueError("the rule failed")
         return answer

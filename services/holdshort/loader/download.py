@@ -1,4 +1,4 @@
-"""Bundles from HTTP servers, by OPA's Bundle Service API."""
+"""Downloads bundles over HTTP by OPA's Bundle Service API, with ETags and long polling."""
 
 import asyncio
 import base64
@@ -15,9 +15,9 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
+from holdshort.loader.core.allowlist import UrlAllowlist
 from holdshort.loader.core.failures import MIB, BundleError, too_large
-from holdshort.loader.core.guard import Guard
-from holdshort.loader.core.source import Fetched, SecretValues, Source
+from holdshort.loader.core.source import BundleSource, Fetched, SecretValues
 from holdshort.loader.settings import Settings
 
 _MAX_REDIRECTS = 5
@@ -25,11 +25,11 @@ _CONNECT_SECONDS = 10
 _LONG_POLLING = "application/vnd.openpolicyagent.bundles"
 
 
-class _GuardedResolver(AbstractResolver):
-    """Judges the very addresses that will be connected to, so a name cannot change in between."""
+class _CheckingResolver(AbstractResolver):
+    """Checks the very addresses that will be connected to, which defeats DNS rebinding."""
 
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    def __init__(self, allowlist: UrlAllowlist) -> None:
+        self._allowlist = allowlist
         # The loop's own few threads would let a dead name server hold up other look-ups.
         self._threads = ThreadPoolExecutor(32, "resolver")
 
@@ -51,7 +51,7 @@ class _GuardedResolver(AbstractResolver):
             for kind, _, protocol, _, address in found
         ]
         for result in results:
-            self._guard.check_address(result["host"])
+            self._allowlist.check_address(result["host"])
         return results
 
     async def close(self) -> None:
@@ -60,13 +60,15 @@ class _GuardedResolver(AbstractResolver):
 
 class Downloader:
     def __init__(self, settings: Settings, private_folder: Path) -> None:
-        self._guard = settings.guard()
-        self._resolver = _GuardedResolver(self._guard)
+        self._allowlist = settings.allowlist()
+        self._resolver = _CheckingResolver(self._allowlist)
         self._seconds = settings.download_seconds
         self._max_bytes = settings.max_download_mib * MIB
         self._private_folder = private_folder
 
-    async def fetch(self, url: str, source: Source, etag: str | None, target: BinaryIO) -> Fetched:
+    async def fetch(
+        self, url: str, source: BundleSource, etag: str | None, target: BinaryIO
+    ) -> Fetched:
         wait = source.long_poll_seconds if etag else 0
         headers = {"Prefer": "modes=snapshot" + (f";wait={wait}" if wait else "")}
         headers |= {"Accept-Encoding": "identity"} | ({"If-None-Match": etag} if etag else {})
@@ -98,19 +100,23 @@ class Downloader:
             raise _failed(f"{shown} took over {self._seconds:g} s (--download-seconds)") from None
 
     async def _get(
-        self, session: aiohttp.ClientSession, url: URL, headers: dict[str, str], source: Source
+        self,
+        session: aiohttp.ClientSession,
+        url: URL,
+        headers: dict[str, str],
+        source: BundleSource,
     ) -> aiohttp.ClientResponse:
-        """Follows redirects itself, to judge each hop and to keep credentials at their origin."""
-        home, secret = (url.scheme, url.host, url.port), source.credentials()
+        """Follows redirects itself, to check each hop and to keep credentials at their origin."""
+        origin, secret = (url.scheme, url.host, url.port), source.credentials()
         for _ in range(_MAX_REDIRECTS + 1):
-            self._guard.check_host(url.raw_host or "")
-            at_home = (url.scheme, url.host, url.port) == home
-            given = secret if at_home else {"ca.crt": secret.get("ca.crt", b"")}
+            self._allowlist.check_host(url.raw_host or "")
+            at_origin = (url.scheme, url.host, url.port) == origin
+            given = secret if at_origin else {"ca.crt": secret.get("ca.crt", b"")}
             has_tls = url.scheme == "https" and (given.get("ca.crt") or given.get("tls.crt"))
             response = await session.get(
                 url,
                 headers=headers | _authorization(given),
-                ssl=await asyncio.to_thread(self._tls, given, at_home) if has_tls else True,
+                ssl=await asyncio.to_thread(self._tls, given, at_origin) if has_tls else True,
                 allow_redirects=False,
             )
             if response.status not in (301, 302, 303, 307, 308):
@@ -129,11 +135,11 @@ class Downloader:
                 raise download_too_large(self._max_bytes)
             target.write(chunk)
 
-    def _tls(self, secret: SecretValues, at_home: bool) -> ssl.SSLContext:
+    def _tls(self, secret: SecretValues, at_origin: bool) -> ssl.SSLContext:
         """A private CA replaces the system's at the bundle's own server, and joins it elsewhere."""
         try:
             context = ssl.create_default_context(cadata=secret.get("ca.crt", b"").decode() or None)
-            if not at_home:
+            if not at_origin:
                 context.load_default_certs()
             if certificate := secret.get("tls.crt"):
                 with tempfile.NamedTemporaryFile(dir=self._private_folder) as file:

@@ -1,4 +1,4 @@
-"""Answers proxies' checks. Whatever goes wrong, the answer is not 200."""
+"""The ext_authz and forward-auth servers. They fail closed: no error is answered with 200."""
 
 import asyncio
 import contextlib
@@ -21,11 +21,16 @@ from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core.bodies import BadRequestError
 from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
-from holdshort.loader.core.dialects import Answer, Dialect
+from holdshort.loader.core.dialects import AuthzResponse, Dialect
 from holdshort.loader.core.failures import MIB
-from holdshort.loader.core.request import Connection, Request, input_document, merge_headers
-from holdshort.loader.decision_log import DecisionLog
-from holdshort.loader.opa import Engine
+from holdshort.loader.core.request import (
+    ClientRequest,
+    DownstreamConnection,
+    input_document,
+    merge_headers,
+)
+from holdshort.loader.decision_log import DecisionLog, Evaluated
+from holdshort.loader.opa import OpaInstance
 from holdshort.runtime import telemetry
 from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.errors import listening_on
@@ -36,7 +41,7 @@ _MAX_HELD_BY_ONE_BUNDLE = 16 * MIB  # so that one slow policy leaves room for th
 _BODY_SECONDS = 10
 _MAX_HEADER_BYTES = 96 * 1024  # all that Envoy can be set to accept
 _NOT_LOADED = "the policy bundle is not ready, or is not in use"
-_ASKERS = PROXIES | {Role.FORWARD_AUTH}
+_CLIENT_ROLES = PROXIES | {Role.FORWARD_AUTH}
 _PASS = Decision(allowed=True)
 
 _encode = msgspec.json.Encoder().encode
@@ -55,11 +60,11 @@ class UnavailableError(Exception):
     """The policy could not be asked."""
 
 
-class TooSlowError(UnavailableError):
+class DecisionTimeoutError(UnavailableError):
     """The policy ran out of time."""
 
 
-class Judge:
+class AuthzHandler:
     def __init__(
         self, bundles: Mapping[Key, Bundle], decision_log: DecisionLog, seconds: float
     ) -> None:
@@ -79,10 +84,10 @@ class Judge:
     def answered(self) -> int:
         return self._outcomes.total()
 
-    async def check(self, dialect: Dialect, check: web.BaseRequest) -> Answer:
+    async def check(self, dialect: Dialect, check: web.BaseRequest) -> AuthzResponse:
         try:
             key, rest = dialect.locate(_valid_unicode(check.raw_path))
-            if (bundle := self._bundles.get(key)) is None or bundle.engine is None:
+            if (bundle := self._bundles.get(key)) is None or bundle.opa is None:
                 raise UnavailableError(_NOT_LOADED)
             headers = merge_headers(check.raw_headers)
             request = dialect.read(check.method, rest, headers, check.remote or "")
@@ -92,36 +97,36 @@ class Judge:
             else:
                 decision = await self._decide(bundle, request, dialect)
         except BadRequestError as error:
-            return self._refuse("bad_request", error.status, str(error))
-        except TooSlowError as error:
-            return self._refuse("timed_out", dialect.timeout_status, str(error))
+            return self._fail("bad_request", error.status, str(error))
+        except DecisionTimeoutError as error:
+            return self._fail("timed_out", dialect.timeout_status, str(error))
         except UnavailableError as error:
-            return self._refuse("unavailable", 503, str(error))
+            return self._fail("unavailable", 503, str(error))
         except UndecidedError as error:
-            return self._refuse("undecided", 500, str(error))
+            return self._fail("undecided", 500, str(error))
         self._outcomes["allowed" if decision.allowed else "denied"] += 1
         return dialect.answer(decision, request.options)
 
-    async def try_out(self, trial: CheckRequest) -> Ruling:
+    async def explain(self, query: CheckRequest) -> Ruling:
         """Answers `query.decision`, for `explain`. Nothing is counted or logged."""
-        server_name = trial.host.partition(":")[0] if trial.scheme == "https" else ""
-        connection = Connection("HTTP/1.1", 0, "", trial.port, server_name)
-        request = Request(
-            trial.method,
-            trial.scheme,
-            trial.host,
-            trial.target,
+        server_name = query.host.partition(":")[0] if query.scheme == "https" else ""
+        connection = DownstreamConnection("HTTP/1.1", 0, "", query.port, server_name)
+        request = ClientRequest(
+            query.method,
+            query.scheme,
+            query.host,
+            query.target,
             "",
-            trial.headers,
-            trial.options,
+            query.headers,
+            query.options,
             connection,
         )
         request.truncated = request.announces_body()
         try:
-            bundle = self._bundles.get(Key.parse(trial.bundle))
-            if bundle is None or (engine := bundle.engine) is None:
+            bundle = self._bundles.get(Key.parse(query.bundle))
+            if bundle is None or (opa := bundle.opa) is None:
                 raise UnavailableError(_NOT_LOADED)
-            decision = read_decision(await self._ask(bundle, engine, input_document(request, "")))
+            decision = read_decision(await self._ask(bundle, opa, input_document(request, "")))
         except BadRequestError as error:
             return Ruling(False, error.status, str(error))
         except (UnavailableError, UndecidedError) as error:
@@ -129,13 +134,13 @@ class Judge:
         status = None if decision.allowed else decision.status or 403
         return Ruling(decision.allowed, status, decision.body, decision.headers)
 
-    def _refuse(self, outcome: str, status: int, message: str) -> Answer:
+    def _fail(self, outcome: str, status: int, message: str) -> AuthzResponse:
         self._outcomes[outcome] += 1
-        return Answer(status, [], f"{message}\n")
+        return AuthzResponse(status, [], f"{message}\n")
 
     @contextlib.asynccontextmanager
     async def _holding_body(
-        self, key: Key, check: web.BaseRequest, request: Request
+        self, key: Key, check: web.BaseRequest, request: ClientRequest
     ) -> AsyncIterator[None]:
         cap = request.options.max_body_bytes
         wanted = min(cap + 1, check.content_length or cap + 1)
@@ -160,38 +165,37 @@ class Judge:
         finally:
             held -= Counter({key: wanted})  # in place, and it forgets a bundle that holds nothing
 
-    async def _decide(self, bundle: Bundle, request: Request, dialect: Dialect) -> Decision:
+    async def _decide(self, bundle: Bundle, request: ClientRequest, dialect: Dialect) -> Decision:
         request.truncated = request.truncated or not dialect.saw_whole_body(request)
         decision_id, dry_run = f"{random.getrandbits(128):032x}", request.options.dry_run
-        document, engine = None, bundle.engine
-        outcome: bytes | Exception
+        document, opa = None, bundle.opa
+        outcome: Evaluated | Exception
         try:
             document = input_document(request, decision_id)
             document["parsed_body"] = request.parsed_body()
-            # Nothing waits between choosing the engine and using it, so no swap comes between.
-            if engine is None:
+            # Nothing waits between choosing the instance and using it, so no swap comes between.
+            if opa is None:
                 raise UnavailableError(_NOT_LOADED)
-            if engine.needs_envoy and request.connection is None:
-                raise UndecidedError(
-                    f"the policy reads {engine.needs_envoy}, which only Envoy gives"
-                )
-            decision = read_decision(outcome := await self._ask(bundle, engine, document))
+            if opa.needs_envoy and request.connection is None:
+                raise UndecidedError(f"the policy reads {opa.needs_envoy}, which only Envoy gives")
+            answer = await self._ask(bundle, opa, document)
+            outcome = Evaluated(read_decision(answer), answer)
         except (BadRequestError, UnavailableError, UndecidedError) as error:
             outcome = error
-        if document and engine and (dry_run or bundle.source.spec.decision_logs):
-            self._log.record(bundle, engine, decision_id, document, outcome, dry_run)
+        if document and opa and (dry_run or bundle.source.spec.decision_logs):
+            self._log.record(bundle, opa, decision_id, document, outcome, dry_run)
         if dry_run:
             return _PASS
         if isinstance(outcome, Exception):
             raise outcome
-        return decision
+        return outcome.decision
 
-    async def _ask(self, bundle: Bundle, engine: Engine, document: dict[str, Any]) -> bytes:
+    async def _ask(self, bundle: Bundle, opa: OpaInstance, document: dict[str, Any]) -> bytes:
         try:
-            status, answer = await engine.evaluate(_encode({"input": document}), self._seconds)
+            status, answer = await opa.evaluate(_encode({"input": document}), self._seconds)
         except TimeoutError:
             bundle.note_timeout()
-            raise TooSlowError(f"the policy took over {self._seconds:g} s") from None
+            raise DecisionTimeoutError(f"the policy took over {self._seconds:g} s") from None
         except OSError as error:
             raise UnavailableError(error.strerror or str(error)) from None
         if status != 200:
@@ -218,12 +222,12 @@ def _error_code(answer: bytes) -> str:
 def _is_from_a_proxy(check: web.BaseRequest) -> bool:
     names = (check.get_extra_info("peercert") or {}).get("subjectAltName", ())
     identity = Identity.among(name for kind, name in names if kind == "URI")
-    return identity is not None and identity.role in _ASKERS
+    return identity is not None and identity.role in _CLIENT_ROLES
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    judge: Judge, dialect: Dialect, address: Address, credentials: Path | None = None
+    handler: AuthzHandler, dialect: Dialect, address: Address, credentials: Path | None = None
 ) -> AsyncIterator[None]:
     """A bare server: a router would decode the client's path, and costs time."""
     tls = Credentials.read(credentials).for_server() if credentials else None
@@ -233,7 +237,7 @@ async def serving(
             return web.Response(status=403, text="this certificate is not a proxy's\n")
         if HOPS_HEADER in check.headers:
             return web.Response(status=403, text=f"{THROUGH_A_GATEWAY}\n")
-        status, headers, body = await judge.check(dialect, check)
+        status, headers, body = await handler.check(dialect, check)
         if not body:
             return web.Response(status=status, headers=headers)
         if all(name != "content-type" for name, _ in headers):

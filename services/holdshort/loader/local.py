@@ -1,4 +1,4 @@
-"""Bundles from a folder or a tarball under the configured root. All of this blocks."""
+"""Reads bundles from a folder or a tarball under `--bundle-root`. All of this blocks."""
 
 import errno
 import os
@@ -14,12 +14,8 @@ from holdshort.loader.core.source import Fetched, fingerprint
 from holdshort.loader.download import download_too_large
 from holdshort.loader.settings import Settings
 
-_OF_WRITING = (
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EFBIG,
-    errno.EROFS,
-)  # the cache's, not the source's
+# These are the cache's failures, not the source's.
+_WRITE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def fetch(path: str, settings: Settings, etag: str | None, target: BinaryIO) -> Fetched:
@@ -36,7 +32,7 @@ def fetch(path: str, settings: Settings, etag: str | None, target: BinaryIO) -> 
         if _version(_list(root, path)) != version:
             raise BundleError(Reason.DOWNLOAD_FAILED, f"{path} changed while it was being read")
     except OSError as error:
-        if error.errno in _OF_WRITING:
+        if error.errno in _WRITE_ERRNOS:
             raise
         raise BundleError(
             Reason.DOWNLOAD_FAILED, f"cannot read {path}: {error.strerror}"
@@ -57,7 +53,7 @@ def _list(root: Path, path: str) -> dict[str, Path]:
             raise BundleError(Reason.SOURCE_FORBIDDEN, f"{shown} leads out of --bundle-root")
         if real.is_dir():
             for entry in sorted(real.iterdir()):
-                if not _is_clutter(entry):
+                if not _is_ignored(entry):
                     yield from walk(entry, f"{name}/{entry.name}".lstrip("/"))
         elif real.is_file() or not real.exists():
             yield name, real
@@ -67,7 +63,7 @@ def _list(root: Path, path: str) -> dict[str, Path]:
     return dict(walk(root / path, ""))
 
 
-def _is_clutter(entry: Path) -> bool:
+def _is_ignored(entry: Path) -> bool:
     """.git, the `..data` behind a mounted ConfigMap's links, and what macOS and Emacs leave."""
     return entry.name.startswith("." if entry.is_dir() else ("._", ".#"))
 

@@ -1,4 +1,4 @@
-"""Real OPA processes, one for each running copy of a bundle."""
+"""Starts, probes and stops OPA processes, one for each running copy of a bundle."""
 
 import asyncio
 import contextlib
@@ -20,11 +20,11 @@ from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.core import diagnosis, inspection
 from holdshort.loader.core.budget import Budget
 from holdshort.loader.core.failures import MIB, BundleError
-from holdshort.loader.core.source import Copy
+from holdshort.loader.core.source import CachedBundle
 from holdshort.loader.opa_client import OpaClient
 from holdshort.loader.settings import Settings
 from holdshort.runtime.errors import StartupError
-from holdshort.runtime.processes import Child, Family
+from holdshort.runtime.processes import Child, ProcessGroup
 from holdshort.runtime.programs import OPA
 
 LOG_RULES = b"/v1/data/system/log"
@@ -37,12 +37,12 @@ _MAX_POLICIES_BYTES = 256 * MIB
 _LONGEST_TEMP_PATH = 60  # a socket's whole path must fit in about 100 bytes
 
 
-class Engine:
+class OpaInstance:
     """One OPA process and what it holds: a folder, and a share of the memory budget."""
 
     child: Child
 
-    def __init__(self, folder: Path, copy: Copy, budget: Budget) -> None:
+    def __init__(self, folder: Path, copy: CachedBundle, budget: Budget) -> None:
         self.folder = folder
         self.client = OpaClient(folder / "socket")
         self.needs_envoy: str | None = None  # a field that it reads, and other proxies do not give
@@ -52,7 +52,7 @@ class Engine:
         self._suspect = asyncio.Event()
         self._held = contextlib.ExitStack()
         budget.take(copy.memory)
-        self._held.callback(budget.give_back, copy.memory)
+        self._held.callback(budget.release, copy.memory)
         self._held.callback(shutil.rmtree, folder, ignore_errors=True)
         self._held.callback(self.client.close)
 
@@ -121,18 +121,18 @@ class Engine:
             self._suspect.clear()
 
 
-class Engines:
+class OpaLauncher:
     """Starts OPA processes: several at once at start-up, and after that one at a time."""
 
-    def __init__(self, settings: Settings, folder: Path, family: Family) -> None:
+    def __init__(self, settings: Settings, folder: Path, group: ProcessGroup) -> None:
         self.budget = Budget(settings.memory_budget_mib * MIB)
         self.private_folder = folder
         self._settings = settings
-        self._family = family
+        self._group = group
         self._program = OPA.require()
         self._numbers = itertools.count()
         self._width = min((os.cpu_count() or 1) + 1, 8)
-        self.turn = asyncio.Semaphore(self._width)  # the right to spend CPU on a bundle
+        self.activation_slots = asyncio.Semaphore(self._width)  # the right to spend CPU on a bundle
         self._capabilities = folder / "capabilities.json"
         try:
             offered = subprocess.check_output([self._program, "capabilities", "--current"], env={})
@@ -141,96 +141,96 @@ class Engines:
         allowed = offered if settings.allow_http_send else diagnosis.without_network(offered)
         self._capabilities.write_bytes(allowed)
 
-    async def narrow(self) -> None:
+    async def end_startup(self) -> None:
         """Ends start-up. Bundles that already wait keep their parallel turns."""
-        await asyncio.gather(*(self.turn.acquire() for _ in range(self._width - 1)))
+        await asyncio.gather(*(self.activation_slots.acquire() for _ in range(self._width - 1)))
 
     async def start(
-        self, file: Path, copy: Copy, signed: tuple[Verification, bytes] | None = None
-    ) -> Engine:
-        """Returns an engine that answers the copy's decision, or raises BundleError."""
-        engine = Engine(self.private_folder / str(next(self._numbers)), copy, self.budget)
+        self, file: Path, copy: CachedBundle, signed: tuple[Verification, bytes] | None = None
+    ) -> OpaInstance:
+        """Returns an instance that answers the copy's decision, or raises BundleError."""
+        opa = OpaInstance(self.private_folder / str(next(self._numbers)), copy, self.budget)
         seconds = self._settings.activation_seconds
         with contextlib.ExitStack() as on_failure:
-            on_failure.callback(engine.close)
+            on_failure.callback(opa.close)
             try:
                 async with asyncio.timeout(seconds):
-                    engine.folder.mkdir()
-                    (engine.folder / diagnosis.BUNDLE_FILE).symlink_to(file)
-                    await self._check(engine, copy)
-                    await self._serve(engine, copy, signed)
+                    opa.folder.mkdir()
+                    (opa.folder / diagnosis.BUNDLE_FILE).symlink_to(file)
+                    await self._check(opa, copy)
+                    await self._serve(opa, copy, signed)
             except TimeoutError:
                 message = f"OPA took over {seconds:g} s to load it; raise --activation-seconds"
                 raise BundleError(Reason.ACTIVATION_TIMED_OUT, message) from None
             except (OSError, StartupError) as error:
                 raise BundleError(Reason.ENGINE_FAILED, f"OPA did not start: {error}") from error
             on_failure.pop_all()
-        return engine
+        return opa
 
-    async def _check(self, engine: Engine, copy: Copy) -> None:
+    async def _check(self, opa: OpaInstance, copy: CachedBundle) -> None:
         """`opa run` takes no capabilities, so forbidden built-ins are found beforehand."""
-        self._spawn(engine, copy, "check", f"--capabilities={self._capabilities}")
+        self._spawn(opa, copy, "check", f"--capabilities={self._capabilities}")
         with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, engine.child.pid, 10)
-        if status := await engine.child.wait():
-            raise diagnosis.refusal(status, engine.output())
+            os.setpriority(os.PRIO_PROCESS, opa.child.pid, 10)
+        if status := await opa.child.wait():
+            raise diagnosis.failure(status, opa.output())
 
     async def _serve(
-        self, engine: Engine, copy: Copy, signed: tuple[Verification, bytes] | None
+        self, opa: OpaInstance, copy: CachedBundle, signed: tuple[Verification, bytes] | None
     ) -> None:
         flags = ["--server", "--addr=unix://socket", "--log-level=error", "--skip-version-check"]
         if signed is None:
             flags.append("--skip-verify")
         else:
             verification, key = signed
-            (engine.folder / "key").write_bytes(key)
+            (opa.folder / "key").write_bytes(key)
             flags += ["--verification-key=key", f"--signing-alg={verification.algorithm}"]
             flags += [f"--scope={verification.scope}"] if verification.scope else []
-        self._spawn(engine, copy, "run", *flags)
+        self._spawn(opa, copy, "run", *flags)
         pause = 0.004
         while True:
             await asyncio.sleep(pause := min(pause * 1.1, 0.05))
-            if (status := engine.child.process.returncode) is not None:
-                raise diagnosis.refusal(status, engine.output(), verifying=signed is not None)
+            if (status := opa.child.process.returncode) is not None:
+                raise diagnosis.failure(status, opa.output(), verifying=signed is not None)
             with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
-                _, policies = await engine.client.get(b"/v1/policies", _MAX_POLICIES_BYTES)
+                _, policies = await opa.client.get(b"/v1/policies", _MAX_POLICIES_BYTES)
                 break
-        (engine.folder / "key").unlink(missing_ok=True)
-        engine.needs_envoy = await asyncio.to_thread(inspection.inspect, policies, copy.decision)
-        engine.has_log_rules = await _defines(engine, LOG_RULES)
+        (opa.folder / "key").unlink(missing_ok=True)
+        opa.needs_envoy = await asyncio.to_thread(inspection.inspect, policies, copy.decision)
+        opa.has_log_rules = await _defines(opa, LOG_RULES)
 
-    def _spawn(self, engine: Engine, copy: Copy, *arguments: str) -> None:
+    def _spawn(self, opa: OpaInstance, copy: CachedBundle, *arguments: str) -> None:
         dialect = ["--v0-compatible"] if copy.rego_version == 0 else []
         limit = 2 * copy.memory + _HEADROOM
         # Policies can read their process's environment, so it holds nothing of ours.
         environment = {"GOMAXPROCS": str(self._settings.opa_threads), "GOMEMLIMIT": str(limit // 2)}
-        with (engine.folder / "output").open("wb") as output:
-            child = self._family.start(
+        with (opa.folder / "output").open("wb") as output:
+            child = self._group.start(
                 [self._program, *arguments, *dialect, "--bundle", diagnosis.BUNDLE_FILE],
-                cwd=engine.folder,
+                cwd=opa.folder,
                 env=environment,
                 stdout=output,
                 stderr=subprocess.STDOUT,
             )
-        engine.adopt(child)
+        opa.adopt(child)
         if sys.platform == "linux":
             with contextlib.suppress(ProcessLookupError):
                 resource.prlimit(child.pid, resource.RLIMIT_DATA, (limit, limit))
 
 
-async def _defines(engine: Engine, path: bytes) -> bool:
+async def _defines(opa: OpaInstance, path: bytes) -> bool:
     """A package is defined whatever the input, and one that fails without any is there too."""
-    status, answer = await engine.client.get(path, _MAX_POLICIES_BYTES)
+    status, answer = await opa.client.get(path, _MAX_POLICIES_BYTES)
     return status != 200 or "result" in msgspec.json.decode(answer, type=dict[str, msgspec.Raw])
 
 
 @contextlib.contextmanager
-def open_engines(settings: Settings) -> Iterator[Engines]:
+def open_launcher(settings: Settings) -> Iterator[OpaLauncher]:
     """OPA's API has no authentication, so its sockets are in a folder that only we can enter."""
     short_enough = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
     try:
         folder = Path(tempfile.mkdtemp(prefix="holdshort-", dir=None if short_enough else "/tmp"))
     except OSError as error:
         raise StartupError(f"cannot make a temporary folder: {error.strerror}") from error
-    with Family([folder]) as family:
-        yield Engines(settings, folder, family)
+    with ProcessGroup([folder]) as group:
+        yield OpaLauncher(settings, folder, group)

@@ -1,4 +1,4 @@
-"""HTTP to one OPA process, on its unix socket, at a fifth of a general client's cost.
+"""An HTTP client for one OPA process's unix socket, at a fifth of a general client's cost.
 
 It speaks HTTP/1.0 with keep-alive, so an answer has a length or ends with its connection.
 """
@@ -66,7 +66,7 @@ class OpaClient:
     def __init__(self, socket: Path) -> None:
         self._socket = str(socket)
         self._idle: list[_Connection] = []
-        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
 
     async def get(self, path: bytes, max_bytes: int = MIB) -> tuple[int, bytes]:
         """Never waits behind evaluations."""
@@ -75,7 +75,7 @@ class OpaClient:
 
     async def post(self, path: bytes, body: bytes) -> tuple[int, bytes]:
         request = b"POST %b HTTP/1.0\r\nConnection: keep-alive\r\nContent-Length: %d\r\n\r\n%b"
-        async with self._turns:
+        async with self._slots:
             return await self._call(request % (path, len(body), body), MIB)
 
     def close(self) -> None:

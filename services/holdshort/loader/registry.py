@@ -1,4 +1,4 @@
-"""The control loop: which bundles are loaded, when each is refreshed, and what is said of it."""
+"""The bundle controller: reconciles which bundles are loaded, and reports their readiness."""
 
 import asyncio
 import math
@@ -16,16 +16,16 @@ from holdshort.contracts.kinds.core import Secret
 from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
 from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.records import Accepted, Checkpoint, Coverage, Serving
-from holdshort.loader.bundle import Bundle, Workshop
-from holdshort.loader.cache import Cache
+from holdshort.loader.bundle import Bundle, BundleContext
+from holdshort.loader.cache import BundleCache
 from holdshort.loader.core import status
 from holdshort.loader.core.departures import Departures, Guards
-from holdshort.loader.core.source import Source
+from holdshort.loader.core.source import BundleSource
 from holdshort.loader.core.usage import Usage
-from holdshort.loader.opa import Engines
+from holdshort.loader.fetcher import Fetcher
+from holdshort.loader.opa import OpaLauncher
 from holdshort.loader.replicas import ReplicaCoordinator
 from holdshort.loader.settings import Settings
-from holdshort.loader.sources import Sources
 from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import KeyQueue
 from holdshort.runtime.service import Runtime
@@ -34,15 +34,20 @@ from holdshort.runtime.watches import NotLoadedError, Watches
 
 
 class Registry:
-    """A look at a bundle waits for neither its source nor OPA, so none can hold up another."""
+    """A reconcile waits for neither the source nor OPA, so no bundle can hold up another."""
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, cache: Cache, engines: Engines, address: Address
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        cache: BundleCache,
+        launcher: OpaLauncher,
+        address: Address,
     ) -> None:
         self.bundles: dict[Key, Bundle] = {}
         self._runtime = runtime
         self._coverage = Coverage(settings.namespaces)
-        self._elsewhere: set[Key] = set()  # the bundles of namespaces that it does not cover
+        self._uncovered: set[Key] = set()  # the bundles of namespaces that it does not cover
         self._template = settings.template()
         self._grace_seconds = settings.grace_seconds
         self._usage = Usage()
@@ -55,10 +60,10 @@ class Registry:
         self._none_pending = asyncio.Event()
 
         self._queue = queue = runtime.queue(KeyQueue("bundles", self._reconcile))
-        sources = Sources(settings, engines.private_folder)
-        self._workshop = Workshop(settings, sources, cache, engines, runtime.spawn, queue.add)
+        fetcher = Fetcher(settings, launcher.private_folder)
+        self._context = BundleContext(settings, fetcher, cache, launcher, runtime.spawn, queue.add)
         self._secrets: Watches[Secret, Key] = Watches(runtime, Secret, queue.add)
-        self.team = ReplicaCoordinator(
+        self.replicas = ReplicaCoordinator(
             runtime, address, self._coverage, queue.add, self._coverage_changed
         )
         documents = tables.accepted(PolicyBundle).under(POLICY_BUNDLE.token)
@@ -75,11 +80,11 @@ class Registry:
         oldest: dict[str, float] = {}
         for key, bundle in self.bundles.items():
             if (state := self._states.get(key)) and bundle.revision is not None:
-                oldest[state.value] = max(oldest.get(state.value, 0), bundle.standing().age)
+                oldest[state.value] = max(oldest.get(state.value, 0), bundle.status().age)
         return oldest
 
     def prune_cache(self) -> None:
-        self._workshop.cache.keep_only(self._states)
+        self._context.cache.keep_only(self._states)
 
     async def settled(self) -> None:
         """Returns when each bundle in use has activated or failed for good."""
@@ -90,7 +95,7 @@ class Registry:
     def is_for_a_peer(self, key: Key) -> bool:
         """Whether another loader can decide with the bundle, and this one cannot."""
         bundle = self.bundles.get(key)
-        return not (bundle and bundle.engine) and bool(self.team.peers.serving(key))
+        return not (bundle and bundle.opa) and bool(self.replicas.peers.serving(key))
 
     def _route_changed(self, change: Change[Key, Accepted[HTTPRoute]]) -> None:
         guards = change.value.document.guards() if change.value else frozenset()
@@ -112,43 +117,43 @@ class Registry:
             self._queue.add_all(self._deferred)
 
     def _coverage_changed(self) -> None:
-        self._queue.add_all(self._elsewhere)
+        self._queue.add_all(self._uncovered)
 
     async def _reconcile(self, key: Key) -> None:
         source = await self._source_to_run(key)
         wanted = source if source and (key in self._usage or source.spec.preload) else None
-        self._elsewhere.discard(key)
+        self._uncovered.discard(key)
         if not self._coverage.includes(key.namespace):
             pause = math.inf
             self._leave_to_others(key, source, in_use=wanted is not None)
         elif wanted:
             self._unused_since.pop(key, None)
-            pause = self._tend(key, wanted)
-            standing = self.bundles[key].standing() if key in self.bundles else None
-            self._say(key, status.readiness(standing or status.Standing(source=wanted)))
+            pause = self._keep_loaded(key, wanted)
+            current = self.bundles[key].status() if key in self.bundles else None
+            self._report(key, status.readiness(current or status.BundleStatus(source=wanted)))
         else:
-            pause = self._wind_down(key, source)
-            self._say(key, status.unused(source.revision) if source and source.created else None)
+            pause = self._unload_after_grace(key, source)
+            self._report(key, status.unused(source.revision) if source and source.created else None)
 
         bundle = self.bundles.get(key)
         draining = key in self._deferred and not self._is_committing
-        self.team.offer(key, bundle.revision if bundle and bundle.engine else None, draining)
-        self.team.clear_up(key, wanted.created if wanted else None)
+        self.replicas.advertise(key, bundle.revision if bundle and bundle.opa else None, draining)
+        self.replicas.remove_orphans(key, wanted.created if wanted else None)
         if pause < math.inf:
             self._queue.add_later(key, pause)
 
-    def _leave_to_others(self, key: Key, source: Source | None, in_use: bool) -> None:
-        """Speaks of another namespace's bundle only if nobody else will."""
+    def _leave_to_others(self, key: Key, source: BundleSource | None, in_use: bool) -> None:
+        """Reports on another namespace's bundle only if no loader covers it."""
         if source and (source.created or in_use):
-            self._elsewhere.add(key)
-            if not self.team.peers.cover(key.namespace):
+            self._uncovered.add(key)
+            if not self.replicas.peers.cover(key.namespace):
                 self._runtime.set_readiness(
                     key, status.not_covered(key.namespace, source.revision, in_use)
                 )
                 return
         self._runtime.clear_readiness(key)
 
-    async def _source_to_run(self, key: Key) -> Source | None:
+    async def _source_to_run(self, key: Key) -> BundleSource | None:
         """The newest, unless it would decide for a route that the same change moves elsewhere."""
         self._deferred.discard(key)
         if self._is_edited(key):
@@ -162,12 +167,12 @@ class Registry:
         bundle, record = self.bundles.get(key), self._documents.get(key)
         return bool(bundle and record and record.revision != bundle.source.revision)
 
-    def _source_of(self, key: Key) -> Source | None:
+    def _source_of(self, key: Key) -> BundleSource | None:
         if record := self._documents.get(key):
-            return Source.of(key, record)
+            return BundleSource.of(key, record)
         return self._template.source(key) if self._template else None
 
-    def _tend(self, key: Key, source: Source) -> float:
+    def _keep_loaded(self, key: Key, source: BundleSource) -> float:
         if key in self.bundles and self.bundles[key].source.created != source.created:
             self.bundles.pop(key).close()  # another resource of the same name
         self._secrets.hold(key, source.secret_keys)
@@ -178,29 +183,29 @@ class Registry:
         secrets = {each: record.document.values() for each, record in records.items() if record}
         source = replace(source, secrets=secrets)
         if key not in self.bundles:
-            self.bundles[key] = Bundle(key, source, self._workshop)
+            self.bundles[key] = Bundle(key, source, self._context)
         self.bundles[key].follow(source)
-        return self.bundles[key].tend()
+        return self.bundles[key].reconcile()
 
-    def _wind_down(self, key: Key, source: Source | None) -> float:
+    def _unload_after_grace(self, key: Key, source: BundleSource | None) -> float:
         """An unused bundle stays current for a while, in case a route comes back for it."""
         if source and key in self.bundles and self.bundles[key].source.created == source.created:
             now = time.monotonic()
             if (left := self._unused_since.setdefault(key, now) + self._grace_seconds - now) > 0:
-                return min(left, self._tend(key, source))
+                return min(left, self._keep_loaded(key, source))
         self._unused_since.pop(key, None)
         self._secrets.release(key)
         if bundle := self.bundles.pop(key, None):
             bundle.close()
         return math.inf
 
-    def _say(self, key: Key, readiness: Readiness | None) -> None:
+    def _report(self, key: Key, readiness: Readiness | None) -> None:
         if readiness is None:
             self._runtime.clear_readiness(key)
         else:
-            others = self.team.peers.serving(key)
+            others = self.replicas.peers.serving(key)
             self._runtime.set_readiness(
-                key, status.beside(readiness, self._runtime.instance, others)
+                key, status.with_replicas(readiness, self._runtime.instance, others)
             )
         if readiness and readiness.tags:
             self._states[key] = readiness.state

@@ -1,6 +1,6 @@
-"""This loader among its replicas: what it tells Envoy and them, and what it clears up after them.
+"""Coordinates loader replicas: advertises this one's bundles, and removes dead peers' records.
 
-Only a live loader removes a silent one's records, and only those that Envoy can do without.
+Only a live loader removes an expired one's records, and only those that Envoy can do without.
 So no outage takes a bundle's last loader away from a proxy that may still reach it.
 """
 
@@ -33,7 +33,7 @@ class ReplicaCoordinator:
         self._address = address
         self._bundle_changed = bundle_changed
         self._coverage_changed = coverage_changed
-        self._offered: set[Key] = set()
+        self._advertised: set[Key] = set()
         self._has_left = False
 
         self._writer = runtime.writer(streams.OUTPUT)
@@ -44,51 +44,51 @@ class ReplicaCoordinator:
         runtime.follow(tables.COVERAGE, self._on_coverage)
         runtime.follow(tables.REPORTS.under(me.component), self._on_report)
 
-    def offer(self, bundle: Key, revision: int | None, draining: bool = False) -> None:
+    def advertise(self, bundle: Key, revision: int | None, draining: bool = False) -> None:
         """Tells the proxies to ask this loader about the bundle; with None, to stop."""
-        claim = ReportKey(self._me, bundle)
+        report_key = ReportKey(self._me, bundle)
         if revision is None or self._has_left:
-            self._offered.discard(bundle)
-            self._serving.delete(claim)
+            self._advertised.discard(bundle)
+            self._serving.delete(report_key)
         else:
-            self._offered.add(bundle)
+            self._advertised.add(bundle)
             host, port = self._address.host, self._address.port
-            self._serving.put(claim, ServingBundle(revision, host, port, draining))
+            self._serving.put(report_key, ServingBundle(revision, host, port, draining))
 
-    def clear_up(self, bundle: Key, created: int | None) -> None:
-        """Removes silent peers' needless records. `created` is None for a bundle out of use."""
-        is_served = bundle in self._offered or bool(self.peers.serving(bundle))
+    def remove_orphans(self, bundle: Key, created: int | None) -> None:
+        """Removes expired peers' needless records. `created` is None for a bundle out of use."""
+        is_served = bundle in self._advertised or bool(self.peers.serving(bundle))
         for peer, record in self.peers.orphaned(bundle).items():
             if is_served or created is None or record.revision < created:
                 self._writer.delete(tables.SERVING_BUNDLES, ReportKey(peer, bundle))
 
     def leave(self) -> None:
         self._has_left = True
-        for bundle in list(self._offered):
-            self.offer(bundle, None)
+        for bundle in list(self._advertised):
+            self.advertise(bundle, None)
         self._coverage.delete(ReportKey(self._me, tables.ALL_BUNDLES))
 
     def _on_record(self, change: Change[ReportKey, ServingBundle]) -> None:
-        claim = change.key
-        if claim.instance != self._me:
-            self.peers.set_serving(claim, change.value)
+        report_key = change.key
+        if report_key.instance != self._me:
+            self.peers.set_serving(report_key, change.value)
             if change.value:
-                self._renew(claim.instance)
-            self._bundle_changed(claim.resource)
+                self._renew(report_key.instance)
+            self._bundle_changed(report_key.resource)
         elif change.value is None:  # a peer may have taken us for dead
-            self._serving.repeat(claim)
+            self._serving.repeat(report_key)
 
     def _on_coverage(self, change: Change[ReportKey, Coverage]) -> None:
-        speaker = change.key.instance
-        if speaker == self._me:
+        reporter = change.key.instance
+        if reporter == self._me:
             if change.value is None:
                 self._coverage.repeat(change.key)
             return
         if change.value:
-            self.peers.coverage[speaker] = change.value
-            self._renew(speaker)
+            self.peers.coverage[reporter] = change.value
+            self._renew(reporter)
         else:
-            self.peers.coverage.pop(speaker, None)
+            self.peers.coverage.pop(reporter, None)
         self._coverage_changed()
 
     def _on_report(self, change: Change[Instance, Report]) -> None:
@@ -101,13 +101,13 @@ class ReplicaCoordinator:
             if peer in self.peers.coverage:
                 log.warning("%s has fallen silent", peer)
                 self._writer.delete(tables.COVERAGE, ReportKey(peer, tables.ALL_BUNDLES))
-            self._reconsider(peer)
+            self._requeue_bundles_of(peer)
 
     def _renew(self, peer: Instance) -> None:
         if self.peers.renew(peer):
-            self._reconsider(peer)
+            self._requeue_bundles_of(peer)
 
-    def _reconsider(self, peer: Instance) -> None:
+    def _requeue_bundles_of(self, peer: Instance) -> None:
         for bundle in self.peers.bundles_of(peer):
             self._bundle_changed(bundle)
         self._coverage_changed()

@@ -1,4 +1,4 @@
-"""Has the OPA instances that routes need running before they are needed, and answers decisions."""
+"""Wires the loader together: start-up, the authorization listeners, and draining at shutdown."""
 
 import asyncio
 import contextlib
@@ -13,16 +13,16 @@ from holdshort.contracts import subjects
 from holdshort.contracts.explanation import CheckRequest, Ruling
 from holdshort.contracts.keys import Key
 from holdshort.loader import endpoints
-from holdshort.loader.cache import Cache, open_cache
+from holdshort.loader.cache import BundleCache, open_cache
 from holdshort.loader.core.dialects import Envoy, ForwardAuth
 from holdshort.loader.decision_log import DecisionLog
-from holdshort.loader.opa import open_engines
+from holdshort.loader.opa import open_launcher
 from holdshort.loader.registry import Registry
 from holdshort.loader.settings import Settings
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import StartupError
-from holdshort.runtime.queries import NotMineError
+from holdshort.runtime.queries import DeferToPeerError
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.settings import Address
 
@@ -36,19 +36,21 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         cache = held.enter_context(open_cache(settings.cache_dir))
         runtime.bus.store.position = cache.position()
         runtime.spawn(_remember_position(runtime, cache))
-        engines = held.enter_context(open_engines(settings))
-        registry = Registry(runtime, settings, cache, engines, _advertised(settings.envoy_authz))
+        launcher = held.enter_context(open_launcher(settings))
+        registry = Registry(runtime, settings, cache, launcher, _advertised(settings.envoy_authz))
         decision_log = DecisionLog(runtime.spawn, settings.decision_seconds)
         runtime.on_connection(decision_log.publish)
-        judge = endpoints.Judge(registry.bundles, decision_log, settings.decision_seconds)
+        handler = endpoints.AuthzHandler(registry.bundles, decision_log, settings.decision_seconds)
         await held.enter_async_context(
-            endpoints.serving(judge, Envoy(), settings.envoy_authz, settings.credentials)
+            endpoints.serving(handler, Envoy(), settings.envoy_authz, settings.credentials)
         )
         await held.enter_async_context(
-            endpoints.serving(judge, ForwardAuth(), settings.authz, settings.credentials)
+            endpoints.serving(handler, ForwardAuth(), settings.authz, settings.credentials)
         )
-        runtime.answer(subjects.DECISION_QUERY, functools.partial(_try_out, registry, judge))
-        held.push_async_callback(_drain, runtime, registry, judge, settings.drain_seconds)
+        runtime.answer(
+            subjects.DECISION_QUERY, functools.partial(_explain_decision, registry, handler)
+        )
+        held.push_async_callback(_drain, runtime, registry, handler, settings.drain_seconds)
         telemetry.gauge("holdshort.loader.bundles", "Bundles in use", "state", registry.states)
         telemetry.gauge(
             "holdshort.loader.bundle.age.seconds",
@@ -60,7 +62,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
             "holdshort.loader.budget.bytes",
             "The memory budget",
             "part",
-            lambda: {"taken": engines.budget.taken, "total": engines.budget.total},
+            lambda: {"taken": launcher.budget.taken, "total": launcher.budget.total},
         )
 
         await runtime.start()
@@ -68,41 +70,43 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.startup_seconds):
                 await registry.settled()
-        runtime.spawn(engines.narrow())
+        runtime.spawn(launcher.end_startup())
         await runtime.serve()
 
 
-async def _remember_position(runtime: Runtime, cache: Cache) -> None:
+async def _remember_position(runtime: Runtime, cache: BundleCache) -> None:
     noted = runtime.bus.store.position
     while True:
         try:
             await asyncio.sleep(_REMEMBER_SECONDS)
         finally:
             if (position := runtime.bus.store.position) and position != noted:
-                cache.note_position(noted := position)
+                cache.write_position(noted := position)
 
 
-async def _try_out(registry: Registry, judge: endpoints.Judge, question: Message) -> Ruling:
-    trial = msgspec.json.decode(question.data, type=CheckRequest)
-    if registry.is_for_a_peer(Key.parse(trial.bundle)):
-        raise NotMineError
-    return await judge.try_out(trial)
+async def _explain_decision(
+    registry: Registry, handler: endpoints.AuthzHandler, question: Message
+) -> Ruling:
+    query = msgspec.json.decode(question.data, type=CheckRequest)
+    if registry.is_for_a_peer(Key.parse(query.bundle)):
+        raise DeferToPeerError
+    return await handler.explain(query)
 
 
 async def _drain(
-    runtime: Runtime, registry: Registry, judge: endpoints.Judge, seconds: float
+    runtime: Runtime, registry: Registry, handler: endpoints.AuthzHandler, seconds: float
 ) -> None:
     """Tells the proxies to ask elsewhere, and goes on answering until they do."""
-    registry.team.leave()
-    if not judge.answered:
+    registry.replicas.leave()
+    if not handler.answered:
         return
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             if runtime.bus.connection:
                 await runtime.flush()
             answered = None
-            while answered != judge.answered:
-                answered = judge.answered
+            while answered != handler.answered:
+                answered = handler.answered
                 await asyncio.sleep(_QUIET_SECONDS)
 
 

@@ -1,3 +1,5 @@
+"""The loader's settings."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -5,7 +7,7 @@ from holdshort.contracts.authz import MAX_DECISION_SECONDS
 from holdshort.contracts.kinds.base import DNS_NAME, NamespaceName
 from holdshort.contracts.kinds.bundle import PolicyBundleSpec, check_url
 from holdshort.contracts.problems import check_duration
-from holdshort.loader.core.guard import LINK_LOCAL, Guard
+from holdshort.loader.core.allowlist import LINK_LOCAL, UrlAllowlist
 from holdshort.loader.core.source import Template
 from holdshort.runtime.errors import UsageError
 from holdshort.runtime.settings import Address, HttpAddress, ServiceSettings, doc, loopback
@@ -56,9 +58,9 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
         float, doc("the time for one decision", gt=0, le=MAX_DECISION_SECONDS)
     ] = 2
 
-    def guard(self) -> Guard:
+    def allowlist(self) -> UrlAllowlist:
         try:
-            return Guard(self.allowed_hosts, self.denied_networks)
+            return UrlAllowlist(self.allowed_hosts, self.denied_networks)
         except ValueError as error:
             raise UsageError(f"--denied-networks: {error}") from error
 
@@ -75,5 +77,5 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
         return Template(spec, self.template_secret)
 
     def __post_init__(self) -> None:
-        self.guard()
+        self.allowlist()
         self.template()

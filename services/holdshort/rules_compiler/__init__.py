@@ -1,1 +1,1 @@
-"""Holds one shared structure of outbound rules for each mesh and policy type."""
+"""The rules-compiler: resolves Kuma policies into merged outbound rules for each proxy class."""

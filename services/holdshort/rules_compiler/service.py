@@ -1,4 +1,4 @@
-"""Keeps the rule book current, publishes what xds needs of it, and answers questions about it."""
+"""Wires the rules-compiler: keeps the policy index current, publishes rules, answers queries."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,10 @@ from holdshort.contracts.records import Accepted, Acknowledged, Connected, Water
 from holdshort.rules_compiler.core import queries
 from holdshort.rules_compiler.core.compiler import Compiler
 from holdshort.rules_compiler.core.proxies import ConnectedProxies
-from holdshort.rules_compiler.core.publication import Plan
+from holdshort.rules_compiler.core.publication import WriteBatch
 from holdshort.rules_compiler.core.resources import VIEWS
 from holdshort.rules_compiler.settings import Settings
-from holdshort.rules_compiler.store import Store
+from holdshort.rules_compiler.store import RulesStore
 from holdshort.runtime import telemetry
 from holdshort.runtime.feed import Change
 from holdshort.runtime.service import Runtime
@@ -30,45 +30,48 @@ class RulesCompiler:
         self._runtime = runtime
         self._compiler = Compiler(settings.site, settings.default_gateway)
         self._proxies = ConnectedProxies()
-        self._store = Store(runtime)
-        self._mark = Watermark(0)
+        self._store = RulesStore(runtime)
+        self._watermark = Watermark(0)
         self._woken = asyncio.Event()
         self._trace: telemetry.Trace = None
         for kind in VIEWS:
             runtime.follow(tables.accepted(dict[str, Any]).under(kind), self._on_document)
-        runtime.follow(tables.RULES_MARK, self._on_mark)
+        runtime.follow(tables.RULES_MARK, self._on_watermark)
         runtime.follow(tables.CONNECTED, self._on_connection)
         runtime.follow(tables.ACKNOWLEDGED, self._on_acknowledgement)
         runtime.follow(tables.REPORTS.under(Component.XDS), self._on_report)
         runtime.answer(
-            subjects.RULES_QUERY, lambda request: queries.respond(self._compiler.book, request.data)
+            subjects.RULES_QUERY,
+            lambda request: queries.respond(self._compiler.index, request.data),
         )
 
     async def start(self) -> None:
         await self._runtime.load()
-        await self._store.recalled.wait()
-        plan, mark = self._decide(), self._mark
+        await self._store.loaded.wait()
+        plan, watermark = self._reconcile(), self._watermark
         await self._runtime.start()
-        await self._store.carry_out(plan, mark)
+        await self._store.write(plan, watermark)
 
     async def keep_current(self) -> None:
         while True:
-            patience = min(self._proxies.next_deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS)
+            timeout_seconds = min(
+                self._proxies.next_deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS
+            )
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout_seconds):
                     await self._woken.wait()
             await self._runtime.caught_up()
             with telemetry.span("compile", self._trace, "rules") if self._trace else _UNTRACED:
-                await self._store.carry_out(self._decide(), self._mark)
+                await self._store.write(self._reconcile(), self._watermark)
 
-    def _decide(self) -> Plan:
+    def _reconcile(self) -> WriteBatch:
         self._woken.clear()
         self._trace = None
         self._proxies.expire(time.monotonic())
         for dataplane, is_connected in self._proxies.take_connections().items():
             self._compiler.set_connected(dataplane, is_connected)
         plan = self._compiler.plan()
-        for key, readiness in self._compiler.judge(self._proxies.acknowledged()):
+        for key, readiness in self._compiler.readiness(self._proxies.acknowledged()):
             if readiness is None:
                 self._runtime.clear_readiness(key)
             else:
@@ -81,12 +84,12 @@ class RulesCompiler:
         else:
             # A tombstone's own mark is still to come. An absence shows only after a whole replay.
             is_tombstone = change.stored_at > 0
-            self._compiler.delete(change.key, self._mark.revision + is_tombstone)
+            self._compiler.delete(change.key, self._watermark.revision + is_tombstone)
         self._trace = telemetry.current_trace() or self._trace
         self._woken.set()
 
-    def _on_mark(self, change: Change[str, Watermark]) -> None:
-        self._mark = change.value or Watermark(0)
+    def _on_watermark(self, change: Change[str, Watermark]) -> None:
+        self._watermark = change.value or Watermark(0)
         self._woken.set()
 
     def _on_connection(self, change: Change[ReportKey, Connected]) -> None:

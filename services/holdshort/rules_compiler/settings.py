@@ -1,3 +1,5 @@
+"""The rules-compiler's settings."""
+
 from holdshort.runtime.settings import HttpAddress, ServiceSettings, loopback
 
 

@@ -5,35 +5,35 @@ from typing import Any
 
 from holdshort.contracts import tables
 from holdshort.contracts.records import Watermark
-from holdshort.rules_compiler.core.publication import Plan
+from holdshort.rules_compiler.core.publication import WriteBatch
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.consumer import read
 from holdshort.runtime.outputs import Outputs
 from holdshort.runtime.service import Runtime
 
 
-class Store:
+class RulesStore:
     def __init__(self, runtime: Runtime) -> None:
-        self.recalled = asyncio.Event()
+        self.loaded = asyncio.Event()
         self._runtime = runtime
         self._rules = runtime.outputs(tables.RULES)
         self._classes = runtime.outputs(tables.PROXY_CLASSES)
         self._watermark = runtime.outputs(tables.RULES_WATERMARK)
-        self._inherited = Plan()
-        runtime.on_connection(self._recall)
+        self._inherited = WriteBatch()
+        runtime.on_connection(self._load_previous)
 
-    async def _recall(self, connection: Connection) -> None:
+    async def _load_previous(self, connection: Connection) -> None:
         """An earlier run's outputs stand until the first plan replaces them, in its own order."""
-        if not self.recalled.is_set():
+        if not self.loaded.is_set():
             await self._runtime.leading()
             rules = await _adopt(connection, self._rules)
             classes = await _adopt(connection, self._classes)
             await _adopt(connection, self._watermark)
-            self._inherited = Plan(classes=dict.fromkeys(classes), obsolete=rules)
-            self.recalled.set()
+            self._inherited = WriteBatch(classes=dict.fromkeys(classes), obsolete=rules)
+            self.loaded.set()
 
-    async def carry_out(self, plan: Plan, mark: Watermark) -> None:
-        inherited, self._inherited = self._inherited, Plan()
+    async def write(self, plan: WriteBatch, watermark: Watermark) -> None:
+        inherited, self._inherited = self._inherited, WriteBatch()
         for key, rules in plan.rules.items():
             self._rules.put(key, rules)
         await self._rules.flush()
@@ -46,7 +46,7 @@ class Store:
         for key in plan.obsolete | (inherited.obsolete - plan.rules.keys()):
             self._rules.delete(key)
         await self._rules.flush()
-        self._watermark.put(tables.LATEST, mark)
+        self._watermark.put(tables.LATEST, watermark)
         await self._watermark.flush()
 
 

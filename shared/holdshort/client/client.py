@@ -1,4 +1,4 @@
-"""The client. It holds no connection: each call makes its own."""
+"""The `Client`: applies documents, waits for them and reads verdicts. Each call connects anew."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from holdshort.client import batching
-from holdshort.client.link import Link, prepare_streams
+from holdshort.client.connector import Connector, prepare_streams
 from holdshort.client.plugin import Plugin
 from holdshort.client.verdicts import OVERALL, SILENCE, Subscription, Verdict, ask
 from holdshort.contracts import subjects
@@ -57,8 +57,8 @@ class Client:
         defaults = settings.load(settings.CommonSettings, (), os.environ)
         folder = Path(credentials) if credentials else defaults.credentials
         if folder:
-            Credentials.read(folder).for_client()  # or a background task would find the fault
-        self._link = Link(url or defaults.nats_url, prefix or defaults.prefix, folder)
+            Credentials.read(folder).for_client()  # fails here, and not in a background task
+        self._connector = Connector(url or defaults.nats_url, prefix or defaults.prefix, folder)
 
     @contextlib.asynccontextmanager
     async def plugin(
@@ -71,18 +71,18 @@ class Client:
         if ttl < 0:
             raise ValueError("ttl must not be negative")
         plugin = Plugin(Instance.parse(f"{component}.{instance or settings.host_name()}"), ttl)
-        farewell = State.GONE, "stopped on purpose", RuntimeReason.STOPPED.value
+        final_report = State.GONE, "stopped on purpose", RuntimeReason.STOPPED.value
         try:
-            async with self._link.running(plugin._beat, plugin._on_failure):
-                await plugin._admitted()
+            async with self._connector.running(plugin._heartbeat, plugin._on_failure):
+                await plugin._first_attempt()
                 yield plugin
         except Exception as error:
-            farewell = State.ERROR, f"ended by {type(error).__name__}; see its log", "Failed"
+            final_report = State.ERROR, f"ended by {type(error).__name__}; see its log", "Failed"
             raise
         finally:
-            plugin.report(*farewell)
+            plugin.report(*final_report)
             with contextlib.suppress(BusError, TimeoutError):
-                async with asyncio.timeout(2), self._link.open() as connection:
+                async with asyncio.timeout(2), self._connector.open() as connection:
                     await plugin._send(connection)
 
     async def apply(self, *documents: Mapping[str, Any]) -> dict[Key, int]:
@@ -104,7 +104,7 @@ class Client:
         events = list(events)
         revisions: dict[Key, int] = {}
         stored = 0
-        async with self._link.open() as connection:
+        async with self._connector.open() as connection:
             await prepare_streams(connection)
             for some in batching.rounds(events, telemetry.trace_headers() | condition):
                 messages = ((subjects.apply(key), body, headers) for key, body, headers in some)
@@ -145,7 +145,7 @@ class Client:
         with contextlib.suppress(TimeoutError):
             async with (
                 asyncio.timeout(seconds),
-                self._link.running(subscription.run, subscription.on_failure),
+                self._connector.running(subscription.run, subscription.on_failure),
             ):
                 while waiting:
                     topic, verdict = await subscription.next()
@@ -154,7 +154,7 @@ class Client:
                     if has_arrived(verdict, revisions[key]):
                         done[key] = verdict
                         waiting.pop(key, None)
-                    elif not gone and _is_hopeless(verdict, revisions[key]):
+                    elif not gone and _can_never_be_ready(verdict, revisions[key]):
                         raise NotReadyError({key: verdict})
                     else:
                         waiting[key] = verdict
@@ -165,7 +165,7 @@ class Client:
 
     async def verdict(self, topic: str | Key = OVERALL) -> Verdict | None:
         """The present verdict, or None when no aggregator answers."""
-        async with self._link.open() as connection:
+        async with self._connector.open() as connection:
             return (await ask(connection, [name := _topic(topic)])).get(name)
 
     async def verdicts(self, *topics: str | Key) -> AsyncGenerator[Verdict]:
@@ -174,7 +174,7 @@ class Client:
         While the aggregator cannot be heard, those topics are `not_ready` with reason `Unknown`.
         """
         subscription = Subscription([_topic(topic) for topic in topics or [OVERALL]])
-        async with self._link.running(subscription.run, subscription.on_failure):
+        async with self._connector.running(subscription.run, subscription.on_failure):
             while True:
                 yield (await subscription.next())[1]
 
@@ -213,7 +213,7 @@ def _is_deleted(verdict: ResourceVerdict, revision: int) -> bool:
     return verdict.state is not State.GONE and verdict.ready
 
 
-def _is_hopeless(verdict: ResourceVerdict, revision: int) -> bool:
+def _can_never_be_ready(verdict: ResourceVerdict, revision: int) -> bool:
     if verdict.state is State.GONE:
         return (verdict.revision or 0) > revision
     return verdict.reason == IntakeReason.INVALID and verdict.revision == revision

@@ -1,4 +1,4 @@
-"""Reports a program's own health."""
+"""The `Plugin`: sends an outside program's heartbeat to the health aggregator."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ import secrets
 
 import msgspec
 
-from holdshort.client.link import prepare_streams
+from holdshort.client.connector import prepare_streams
 from holdshort.contracts.health import MAX_MESSAGE_LENGTH, MAX_REASON_LENGTH, Report, State, clip
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.reasons.runtime import RuntimeReason
@@ -49,7 +49,7 @@ class Plugin:
         )
         self._changed.set()
 
-    async def _admitted(self) -> None:
+    async def _first_attempt(self) -> None:
         """Raises if the first report is denied. A bus that is away holds nothing up."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ADMISSION_SECONDS):
@@ -65,7 +65,7 @@ class Plugin:
             self._denial = error
         self._tried.set()
 
-    async def _beat(self, connection: Connection) -> None:
+    async def _heartbeat(self, connection: Connection) -> None:
         await prepare_streams(connection)
         pause = min(self._report.ttl / _BEATS_PER_TTL or float("inf"), _SLOWEST_BEAT_SECONDS)
         while True:

@@ -1,4 +1,4 @@
-"""Asks for verdicts, and follows them. A topic is what comes after `health.` in a subject."""
+"""Queries verdicts and subscribes to them. A topic is what follows `health.` in a subject."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,7 @@ _TYPES: dict[str, type[Verdict]] = {
     "resource": ResourceVerdict,
 }
 _QUERIES_AT_ONCE = 500
-_MOST_SUBSCRIPTIONS = 64
+_MAX_SUBSCRIPTIONS = 64
 
 
 def decode(topic: str, data: bytes) -> Verdict | None:
@@ -72,10 +72,10 @@ class Subscription:
         self._last: dict[str, Verdict] = {}
         self._unread: OrderedDict[str, Verdict] = OrderedDict()
         self._arrived = asyncio.Event()
-        self._unasked: set[str] = set()  # topics whose present verdict we may have missed
+        self._to_query: set[str] = set()  # topics whose present verdict we may have missed
         self._denial: DeniedError | None = None
-        self._heard = asyncio.Event()
-        self._heard_at = time.monotonic()
+        self._heartbeat = asyncio.Event()
+        self._last_message_at = time.monotonic()
 
     async def next(self) -> tuple[str, Verdict]:
         while not self._unread:
@@ -85,23 +85,23 @@ class Subscription:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await self._arrived.wait()
-            if time.monotonic() - self._heard_at > TTL_SECONDS:
-                self._doubt_everything()
+            if time.monotonic() - self._last_message_at > TTL_SECONDS:
+                self._mark_unknown()
         return self._unread.popitem(last=False)
 
     async def run(self, connection: Connection) -> None:
-        self._unasked = set(self._literals)
+        self._to_query = set(self._literals)
         await connection.subscribe(subjects.OVERALL, self._on_heartbeat)
         for pattern in self._patterns:
             await connection.subscribe(f"{subjects.HEALTH}.{pattern}", self._on_verdict)
-        for topic in self._literals if len(self._literals) <= _MOST_SUBSCRIPTIONS else [">"]:
+        for topic in self._literals if len(self._literals) <= _MAX_SUBSCRIPTIONS else [">"]:
             await connection.subscribe(f"{subjects.HEALTH}.{topic}", self._on_literal)
         while True:
-            self._heard.clear()
-            for topic, verdict in (await ask(connection, sorted(self._unasked))).items():
-                if topic in self._unasked:  # or something newer was published meanwhile
+            self._heartbeat.clear()
+            for topic, verdict in (await ask(connection, sorted(self._to_query))).items():
+                if topic in self._to_query:  # or something newer was published meanwhile
                     self._keep(topic, verdict)
-            await self._heard.wait()
+            await self._heartbeat.wait()
 
     def on_failure(self, error: BaseException) -> None:
         if isinstance(error, DeniedError):
@@ -109,8 +109,8 @@ class Subscription:
             self._arrived.set()
 
     def _on_heartbeat(self, _: Message) -> None:
-        self._heard_at = time.monotonic()
-        self._heard.set()
+        self._last_message_at = time.monotonic()
+        self._heartbeat.set()
 
     def _on_literal(self, message: Message) -> None:
         if _topic(message) in self._literals:
@@ -121,8 +121,8 @@ class Subscription:
             self._keep(topic, verdict)
 
     def _keep(self, topic: str, verdict: Verdict) -> None:
-        self._unasked.discard(topic)
-        self._heard_at = time.monotonic()
+        self._to_query.discard(topic)
+        self._last_message_at = time.monotonic()
         self._offer(topic, verdict)
 
     def _offer(self, topic: str, verdict: Verdict) -> None:
@@ -133,8 +133,8 @@ class Subscription:
         if verdict.state is State.GONE and topic not in self._literals:
             del self._last[topic]
 
-    def _doubt_everything(self) -> None:
-        self._unasked |= self._literals
+    def _mark_unknown(self) -> None:
+        self._to_query |= self._literals
         now = timestamp(time.time())
         unknown = OverallVerdict.blind(HealthReason.UNKNOWN, SILENCE, now)
         for topic in self._literals:

@@ -1,1 +1,1 @@
-"""What every service stands on. Start reading at `service.Runtime`."""
+"""The runtime that every service shares. Start reading at `service.Runtime`."""

@@ -1,4 +1,4 @@
-"""Keeps a service connected: on any doubt it drops the connection and starts every job again."""
+"""The reconnect loop: on any bus error it drops the NATS connection and restarts every job."""
 
 import asyncio
 import logging
@@ -43,15 +43,15 @@ class Bus:
         self._report("connecting to NATS")
 
     async def run(self) -> None:
-        complaint = None
+        failure = None
         while True:
             try:
                 await self._use_one_connection()
             except* BusError as errors:
-                previous, complaint = complaint, str(first_error(errors))
-                if complaint != previous or not self._failures:
-                    log.warning("%s; trying again", complaint)
-                self._report(complaint)
+                previous, failure = failure, str(first_error(errors))
+                if failure != previous or not self._failures:
+                    log.warning("%s; trying again", failure)
+                self._report(failure)
             self._failures += 1
             await asyncio.sleep(back_off(self._failures, first=0.05, longest=1))
 
@@ -69,8 +69,8 @@ class Bus:
             except* (NewerFormatError, UnreadableError) as errors:
                 error = first_error(errors)
             if isinstance(error, NewerFormatError) and not self.epochs:
-                raise error  # it has nothing yet that is worth keeping
-            await self._stand_still(connection, error)
+                raise error  # the service has no state yet that is worth keeping
+            await self._pause_while_unreadable(connection, error)
             raise BusError("what could not be read has changed")
 
     async def _run_jobs(self, connection: Connection) -> None:
@@ -91,8 +91,8 @@ class Bus:
             finally:
                 self.connection = None
 
-    async def _stand_still(self, connection: Connection, error: BaseException) -> None:
-        """Reads and writes nothing, and says why, for as long as the store is beyond us."""
+    async def _pause_while_unreadable(self, connection: Connection, error: BaseException) -> None:
+        """Reads and writes nothing, and reports why, until the unreadable record changes."""
 
         async def has_changed() -> bool:
             if not isinstance(error, UnreadableError):

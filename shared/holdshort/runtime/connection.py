@@ -1,4 +1,4 @@
-"""One connection to NATS. It never reconnects or buffers: when it ends, all that used it ends."""
+"""One NATS connection. It never reconnects or buffers: when it ends, all that used it ends."""
 
 import asyncio
 import contextlib
@@ -118,7 +118,7 @@ class Connection:
             raise BusError(_describe(error)) from error
 
     async def respond(self, request: Message, data: bytes) -> None:
-        # The asker chooses the reply subject, and must not have us write in its place.
+        # The requester chooses the reply subject, and must not have us write in its place.
         if request.reply.startswith((f"{self.prefix}.", "$")):
             raise RefusedError(f"{request.reply[:100]!r} is no inbox")
         await self._publish(request.reply, data, None, "")
@@ -219,8 +219,8 @@ class Connection:
             return
         for asked, answer in self._requests.values():
             if asked.lower() == subject and not answer.done():
-                answer.set_exception(DeniedError(f"{who} may not {_deed(asked)}"))
-                answer.exception()  # of many, the caller looks at the first
+                answer.set_exception(DeniedError(f"{who} may not {_describe_operation(asked)}"))
+                answer.exception()  # marks it retrieved: the caller may await only the first
                 return
         log.warning("%s may not publish to %s", who, subject)
 
@@ -241,7 +241,7 @@ class Connection:
                     connect_timeout=_CONNECT_SECONDS,
                     ping_interval=5,
                     pending_size=0,
-                    no_echo=True,  # so a writer that hears its own subjects has a rival
+                    no_echo=True,  # so any message on a writer's own subjects is another's
                     error_cb=self._on_error,
                     closed_cb=self._on_closed,
                 )
@@ -296,7 +296,7 @@ async def connect(
     raise kind("; ".join(sorted(map(str, failures)))) from failures[0]
 
 
-def _deed(subject: str) -> str:
+def _describe_operation(subject: str) -> str:
     if subject.startswith("$JS.API."):
         return f"read or manage the store ({subject})"
     return f"publish to {subject}"

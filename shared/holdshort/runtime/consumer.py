@@ -1,4 +1,4 @@
-"""Reads a stream in order through an ephemeral push consumer, and knows when it has caught up."""
+"""An ordered JetStream consumer (ephemeral, push) that knows when it has caught up."""
 
 import asyncio
 import logging
@@ -56,7 +56,7 @@ class Consumer:
         self._messages: deque[Message] = deque()
         self._arrived = asyncio.Event()
         self._delivered = 0
-        self._all_there_was: int | None = None
+        self._initial_count: int | None = None
         self._last_read = time.monotonic()
         self._name = ""  # <stream>.<consumer>
 
@@ -64,7 +64,7 @@ class Consumer:
         return self
 
     async def __anext__(self) -> list[Entry]:
-        if not self.caught_up and self._all_there_was == self._delivered:
+        if not self.caught_up and self._initial_count == self._delivered:
             self.caught_up = True
             return []
         await self._wait_for_messages()
@@ -147,7 +147,7 @@ async def consume(
     inbox, made = await create_on_leader(connection, stream, config)
     consumer._name = f"{made.stream_name}.{made.name}"
     if made.num_pending == 0:
-        consumer._all_there_was = made.delivered.consumer_seq
+        consumer._initial_count = made.delivered.consumer_seq
     unsubscribe = await connection.subscribe(inbox, consumer._on_message)
     _reading[consumer] = stream
     try:

@@ -1,4 +1,4 @@
-"""A folder with a certificate, its key and the authority's certificate: one holder's identity."""
+"""mTLS credentials: a folder with a certificate, its key and the CA's certificate."""
 
 import ssl
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Credentials:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        from cryptography import x509  # only those who have credentials pay for it
+        from cryptography import x509  # slow to import, and needed only for mTLS
 
         path = folder / CERTIFICATE
         try:
@@ -38,7 +38,7 @@ class Credentials:
         return self._context(ssl.PROTOCOL_TLS_CLIENT)
 
     def for_server(self) -> ssl.SSLContext:
-        """It turns away a client that has no certificate from the same authority."""
+        """The context rejects a client that has no certificate from the same CA."""
         return self._context(ssl.PROTOCOL_TLS_SERVER)
 
     def _context(self, protocol: int) -> ssl.SSLContext:

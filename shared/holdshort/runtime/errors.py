@@ -1,4 +1,4 @@
-"""Failures that reach the user as one line, never as a traceback."""
+"""Errors that reach the user as one line, never as a traceback."""
 
 import os
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class BusError(Exception):
 
 
 class RefusedError(BusError):
-    """The server answered, and said no."""
+    """The NATS server answered with an error, or would have."""
 
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Typed tables kept current from one stream, in the order in which they were written."""
+"""Informers on the bus: typed tables kept current from one stream, in the order of writing."""
 
 import asyncio
 import logging
@@ -23,11 +23,11 @@ class Change(NamedTuple, Generic[K, V]):
     key: K
     value: V | None  # None when the key is gone
     stored_at: float = 0
-    tombstone_value: V | None = None  # what a tombstone had to say
+    tombstone_value: V | None = None  # the tombstone's body, if it has one
 
 
 class Follower(Generic[K, V]):
-    """Hands one table's changes to a handler. After a replay it hands over only what differs."""
+    """Passes one table's changes to a handler. A replay passes only what differs."""
 
     def __init__(
         self, table: Table[K, V], handler: Callable[[Change[K, V]], object], keep_absent: bool
@@ -45,7 +45,7 @@ class Follower(Generic[K, V]):
         """Treats an absent key as deleted."""
         self.absent.discard(subject)
         del self._sequences[subject]
-        self._hand_over(Change(self.table.key(subject), None))
+        self._dispatch(Change(self.table.key(subject), None))
 
     async def purge(self, connection: Connection, pattern: str) -> None:
         """Removes from the stream what it has seen on a subject, or on those under `prefix.>`.
@@ -86,12 +86,12 @@ class Follower(Generic[K, V]):
         with telemetry.continuing(entry.headers.get(telemetry.TRACE_HEADER)):
             if entry.is_tombstone:
                 self._sequences.pop(entry.subject, None)
-                self._hand_over(Change(key, None, entry.stored_at, value))
+                self._dispatch(Change(key, None, entry.stored_at, value))
             else:
                 self._sequences[entry.subject] = entry.sequence
-                self._hand_over(Change(key, value, entry.stored_at))
+                self._dispatch(Change(key, value, entry.stored_at))
 
-    def _hand_over(self, change: Change[K, V]) -> None:
+    def _dispatch(self, change: Change[K, V]) -> None:
         try:
             self._handler(change)
         except Exception:
@@ -111,7 +111,7 @@ class Feed:
         self._consumer: Consumer | None = None
 
     async def is_current(self) -> bool:
-        """Whether it has handed over all that the stream holds, by the server's word."""
+        """Asks the server whether the feed has dispatched all that the stream holds."""
         consumer = self._consumer if self.caught_up.is_set() else None
         return consumer is not None and await consumer.has_read_all()
 
@@ -125,7 +125,7 @@ class Feed:
             async with consume(connection, self.stream, prefixes) as consumer:
                 self._consumer, last = consumer, None
                 async for batch in consumer:
-                    self._share_out(batch)
+                    self._route(batch)
                     last = batch[-1] if batch else last
                     if consumer.caught_up and not self.caught_up.is_set():
                         for follower in self.followers:
@@ -143,7 +143,7 @@ class Feed:
         finally:
             self.caught_up.clear()
 
-    def _share_out(self, batch: list[Entry]) -> None:
+    def _route(self, batch: list[Entry]) -> None:
         for entry in batch:
             for follower in self.followers:
                 if entry.subject.startswith(follower.prefix):

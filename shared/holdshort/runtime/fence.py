@@ -1,4 +1,4 @@
-"""Keeps a deposed writer from overwriting its successor.
+"""Fencing: keeps a deposed leader from overwriting its successor's writes.
 
 A lease alone cannot: a process may freeze between checking it and writing. So each write names the
 message that it replaces, and the server refuses it if another has come between.
@@ -16,7 +16,7 @@ from holdshort.runtime.lease import Lease
 
 _WRITER_HEADER = "Holdshort-Writer"
 _FOLLOWS_HEADER = "Nats-Expected-Last-Sequence"
-_STORING_SECONDS = 1  # a subscriber hears a write before the stream has stored it
+_STORING_SECONDS = 1  # a subscriber receives a write before the stream has stored it
 
 
 class Fence:
@@ -26,9 +26,9 @@ class Fence:
         self._boot = boot
         self._sequences: dict[str, int] = {}
         self._newest: int | None = None  # of a strictly ordered stream, where we know it
-        self._surveyed: set[str] = set()
-        self._overheard: set[str] = set()
-        self._stirred = asyncio.Event()
+        self._scanned: set[str] = set()
+        self._foreign_writes: set[str] = set()
+        self._woken = asyncio.Event()
 
     async def open(self, connection: Connection) -> None:
         """Returns when a batch may be sent."""
@@ -45,7 +45,7 @@ class Fence:
         return headers
 
     def sequence(self, subject: str) -> int:
-        """Of the message that we know to be on the subject, or 0."""
+        """The sequence of the message that we know to be on the subject, or 0."""
         return self._sequences.get(subject, 0)
 
     def stored(self, subject: str, sequence: int) -> None:
@@ -57,21 +57,21 @@ class Fence:
         if self._sequences.get(subject) == sequence:
             del self._sequences[subject]
 
-    def survey(self, prefix: str, entries: Iterable[Entry]) -> None:
-        """The first survey of a prefix inherits what is there. After that it is ours alone."""
+    def observe(self, prefix: str, entries: Iterable[Entry]) -> None:
+        """The first scan of a prefix inherits what is there. Later ones must find only ours."""
         for entry in entries:
-            if prefix in self._surveyed:
-                self._refuse_if_foreign(entry)
+            if prefix in self._scanned:
+                self._restart_if_foreign(entry)
             self._note(entry.subject, entry.sequence)
-        self._surveyed.add(prefix)
+        self._scanned.add(prefix)
 
-    async def look_again(self, connection: Connection, subject: str) -> None:
+    async def refresh(self, connection: Connection, subject: str) -> None:
         """A write of our own may have been stored although its acknowledgement was lost."""
         before, self._newest = self._sequences.get(subject, 0), None
         if entry := await jetstream.last(connection, self._stream, subject):
             if entry.sequence < before:  # as after a power cut; no write would be taken again
                 raise RestartError(f"the store has lost our write of {subject[:200]!r}")
-            self._refuse_if_foreign(entry)
+            self._restart_if_foreign(entry)
             self._note(subject, entry.sequence)
         else:
             self.removed(subject, before)
@@ -79,25 +79,25 @@ class Fence:
     async def listen(self, connection: Connection, prefix: str) -> None:
         """A predecessor's late write can still land where we have not written yet."""
 
-        def overhear(subject: str) -> None:
-            self._overheard.add(subject)
-            self._stirred.set()
+        def on_write(subject: str) -> None:
+            self._foreign_writes.add(subject)
+            self._woken.set()
 
-        await connection.subscribe(f"{prefix}>", lambda message: overhear(message.subject))
+        await connection.subscribe(f"{prefix}>", lambda message: on_write(message.subject))
 
     async def run(self, connection: Connection) -> None:
         while True:
-            await self._stirred.wait()
-            self._stirred.clear()
-            subjects, self._overheard = self._overheard, set()
+            await self._woken.wait()
+            self._woken.clear()
+            subjects, self._foreign_writes = self._foreign_writes, set()
             await asyncio.sleep(_STORING_SECONDS)
             for subject in subjects:
-                await self.look_again(connection, subject)
+                await self.refresh(connection, subject)
 
     def _note(self, subject: str, sequence: int) -> None:
         self._sequences[subject] = max(sequence, self._sequences.get(subject, 0))
 
-    def _refuse_if_foreign(self, entry: Entry) -> None:
+    def _restart_if_foreign(self, entry: Entry) -> None:
         is_new = entry.sequence > self._sequences.get(entry.subject, 0)
         if is_new and entry.headers.get(_WRITER_HEADER) != self._boot:
             raise RestartError(f"another writer has stored {entry.subject[:200]!r}")

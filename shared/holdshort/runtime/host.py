@@ -1,4 +1,4 @@
-"""Runs one service as a process: signals, logs, probes, and a clean stop."""
+"""Runs one service as a process: signals, logs, probes and graceful shutdown."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _DRAIN_SECONDS = 2
 
 
 def run_process(component: str, main: Main[S], settings: S) -> None:
-    """Returns after SIGTERM or SIGINT. Raises StartupError for what the operator must mend."""
+    """Returns after SIGTERM or SIGINT. Raises StartupError for what the operator must fix."""
     stop = asyncio.Event()
 
     async def until_signalled() -> None:
@@ -55,20 +55,20 @@ def run_process(component: str, main: Main[S], settings: S) -> None:
 
 
 async def host(runtime: Runtime, main: Main[S], settings: S, stop: asyncio.Event) -> None:
-    """Runs the service until `stop` is set. The bus outlasts it, so that its last words arrive."""
+    """Runs the service until `stop` is set. The bus outlasts it, to send its final report."""
 
     async def work() -> None:
         async with runtime.tasks:
             await main(runtime, settings)
             raise RuntimeError("the service ended by itself")
 
-    async def talk() -> None:
+    async def run_bus() -> None:
         await runtime.declared.wait()
         async with web.serving(runtime.app, settings.http):
             await runtime.bus.run()
 
     async with asyncio.TaskGroup() as tasks:
-        working, talking = tasks.create_task(work()), tasks.create_task(talk())
+        working, bus_task = tasks.create_task(work()), tasks.create_task(run_bus())
         await stop.wait()
         runtime.health.set(host, State.GONE, RuntimeReason.STOPPED, "stopped on purpose")
         working.cancel()
@@ -77,4 +77,4 @@ async def host(runtime: Runtime, main: Main[S], settings: S, stop: asyncio.Event
             async with asyncio.timeout(_DRAIN_SECONDS):
                 if connection := runtime.bus.connection:
                     await runtime.leave(connection)
-        talking.cancel()
+        bus_task.cancel()

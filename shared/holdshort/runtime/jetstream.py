@@ -1,4 +1,4 @@
-"""The JetStream calls that we use, made on the core API: reads, stores and purges."""
+"""The JetStream API calls that we use, as core NATS requests: get, publish, purge and delete."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -18,9 +18,9 @@ EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 CONFLICTS = (10071, 10164)  # the codes of a write whose expectation was wrong
 
 _NO_SUCH_MESSAGE = 10037
-_ELECTION_SECONDS = 5  # what is asked during one is never answered, so ask again soon
+_ELECTION_SECONDS = 5  # a request during an election is never answered, so retry soon
 _REMOVALS_AT_ONCE = 256
-# One error code covers these and real failures, so only the words tell them apart.
+# One error code covers these and real failures, so only the description tells them apart.
 _ALREADY_GONE = re.compile("not found|no message found|EOF")
 
 

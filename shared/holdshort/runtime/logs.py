@@ -1,4 +1,4 @@
-"""Logs as one JSON object a line, on standard error."""
+"""Structured logging: one JSON object a line, on standard error."""
 
 import logging
 

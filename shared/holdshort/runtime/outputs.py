@@ -1,4 +1,4 @@
-"""A table that a service derives from its inputs."""
+"""Output tables: a service declares the desired state, and the store is reconciled to it."""
 
 import asyncio
 from typing import Generic, TypeVar
@@ -14,7 +14,7 @@ V = TypeVar("V")
 
 
 class Outputs(Generic[K, V]):
-    """Says what the table should hold; only differences are written.
+    """Holds the table's desired state; only differences are written.
 
     Nothing is written until the service has started. From then on each connection begins by
     comparing the table with the store, which removes an earlier run's orphans and refills a
@@ -42,7 +42,7 @@ class Outputs(Generic[K, V]):
         subject = self.table.subject(key)
         held = self._wanted.pop(subject, None) is not None
         if self._open.is_set() and (held or tombstone_value is not None):
-            self._bury(subject, tombstone_value)
+            self._write_tombstone(subject, tombstone_value)
 
     def repeat(self, key: K) -> None:
         """Writes a value again, which somebody else has removed."""
@@ -51,21 +51,21 @@ class Outputs(Generic[K, V]):
             self._writer.write(subject, self._wanted[subject])
 
     async def flush(self) -> None:
-        """Returns once all that was said before the call is stored."""
+        """Returns once every change made before the call is stored."""
         await self._open.wait()
         await self._writer.flush()
 
     async def reconcile(self, connection: Connection) -> None:
         stored = await self._writer.scan(connection, self.table.prefix)
         for subject in stored.keys() - self._wanted.keys():
-            self._bury(subject, None)
+            self._write_tombstone(subject, None)
         for subject, data in self._wanted.items():
             if subject not in stored or stored[subject].data != data:
                 self._writer.write(subject, data)
         self._open.set()
         await self._writer.flush()
 
-    def _bury(self, subject: str, tombstone_value: V | None) -> None:
+    def _write_tombstone(self, subject: str, tombstone_value: V | None) -> None:
         body = self._tombstone_value if tombstone_value is None else tombstone_value
         data = b"" if body is None else msgspec.json.encode(body)
         self._writer.write(subject, data, tombstone=True)

@@ -1,4 +1,4 @@
-"""Gets a consumer onto the server that leads its stream.
+"""Consumer placement: gets a JetStream consumer onto the server that leads its stream.
 
 A cluster puts a consumer on any of the stream's servers. One that lags would show a part as the
 whole, and for minutes a dead one is still given its share, so that the request gets no answer.
@@ -17,8 +17,8 @@ Placed = tuple[str, ConsumerInfo]  # the inbox, and the consumer
 _Attempt = asyncio.Task[Placed | None]
 
 _ATTEMPTS = 40
-_FIRST_PATIENCE_SECONDS = 0.25
-_PATIENCE_GROWTH = 1.5
+_FIRST_TIMEOUT_SECONDS = 0.25
+_TIMEOUT_GROWTH = 1.5
 _TWO_HEARTBEATS = 2 * SECOND
 
 
@@ -27,15 +27,15 @@ async def create_on_leader(
 ) -> Placed:
     """The consumers that we pass over have no subscriber, and expire."""
     pending: set[_Attempt] = set()
-    patience = _FIRST_PATIENCE_SECONDS
+    wait_seconds = _FIRST_TIMEOUT_SECONDS
     try:
         for _ in range(_ATTEMPTS):
             pending.add(asyncio.create_task(_attempt(connection, stream, config)))
-            done = await _until_answered_or_lost(connection, stream, pending, patience)
+            done = await _until_answered_or_lost(connection, stream, pending, wait_seconds)
             if placed := next(filter(None, (task.result() for task in done)), None):
                 return placed
             pending -= done
-            patience = _FIRST_PATIENCE_SECONDS if done else patience * _PATIENCE_GROWTH
+            wait_seconds = _FIRST_TIMEOUT_SECONDS if done else wait_seconds * _TIMEOUT_GROWTH
     finally:
         for task in pending:
             task.cancel()
@@ -57,11 +57,11 @@ async def _attempt(
 
 
 async def _until_answered_or_lost(
-    connection: Connection, stream: Stream, pending: set[_Attempt], patience: float
+    connection: Connection, stream: Stream, pending: set[_Attempt], wait_seconds: float
 ) -> set[_Attempt]:
     """Each request is a write to the cluster's own log, so asking a slow cluster again slows it
     further. A request counts as lost only while one of the stream's servers is silent."""
-    seconds = patience if connection.is_cluster else None
+    seconds = wait_seconds if connection.is_cluster else None
     while True:
         done, _ = await asyncio.wait(pending, timeout=seconds, return_when="FIRST_COMPLETED")
         if done or _has_a_silent_server(await jetstream.info(connection, stream)):

@@ -1,4 +1,4 @@
-"""Finding TCP ports that nothing listens on."""
+"""Finds free TCP ports."""
 
 import contextlib
 import itertools

@@ -12,7 +12,7 @@ from typing import Any, Self
 from holdshort.runtime.errors import StartupError
 
 # Blocks until its input closes, as it does however the parent ends, then kills its own group.
-_GUARDIAN = 'trap "" HUP INT TERM; read _; [ $# = 0 ] || /bin/rm -rf -- "$@"; kill -s KILL 0'
+_REAPER = 'trap "" HUP INT TERM; read _; [ $# = 0 ] || /bin/rm -rf -- "$@"; kill -s KILL 0'
 
 
 class Child:
@@ -47,15 +47,15 @@ class Child:
             await self.wait()
 
 
-class Family:
+class ProcessGroup:
     """A process group that is killed when this object closes or this process dies, even by SIGKILL.
 
     The `leftovers` are removed at the same moment.
     """
 
     def __init__(self, leftovers: Sequence[Path] = ()) -> None:
-        self._guardian = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARDIAN, "holdshort-guardian", *leftovers],
+        self._reaper = subprocess.Popen(
+            ["/bin/sh", "-c", _REAPER, "holdshort-guardian", *leftovers],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -66,12 +66,12 @@ class Family:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._guardian.communicate()
+        self._reaper.communicate()
 
     def start(self, command: Sequence[str | Path], **options: Any) -> Child:
         """`options` are those of `subprocess.Popen`."""
         options.setdefault("stdin", subprocess.DEVNULL)
         try:
-            return Child(subprocess.Popen(command, process_group=self._guardian.pid, **options))
+            return Child(subprocess.Popen(command, process_group=self._reaper.pid, **options))
         except OSError as error:
             raise StartupError(f"cannot run {command[0]}: {error.strerror}") from error

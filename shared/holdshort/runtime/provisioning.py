@@ -1,4 +1,4 @@
-"""Makes the streams, and refuses those that this version must not touch."""
+"""Creates and upgrades the JetStream streams, and rejects those of a newer format."""
 
 import asyncio
 import secrets
@@ -42,7 +42,7 @@ async def ensure_streams(connection: Connection, replicas: int = 1) -> dict[Stre
 
 
 async def raise_format(connection: Connection) -> None:
-    """Says in each stream that it needs this version's readers. It comes before intake's writes.
+    """Marks each stream as needing this version's readers. Intake does so before it writes.
 
     A reader looks at the format only when it connects, so those that are connected are cut off.
     """

@@ -1,4 +1,4 @@
-"""Answers requests on a subject."""
+"""Serves NATS request-reply queries on a subject."""
 
 import asyncio
 import inspect
@@ -12,14 +12,14 @@ from holdshort.runtime.errors import RefusedError
 
 log = logging.getLogger(__name__)
 
-# Gives the answer, or raises ValueError with a message for the asker. It may be async.
+# Gives the answer, or raises ValueError with a message for the requester. It may be async.
 Answerer = Callable[[Message], object]
 
 _BACKLOG = 20_000
 _AT_ONCE = 16
 
 
-class NotMineError(Exception):
+class DeferToPeerError(Exception):
     """An answerer raises it to stay silent, and leave the request to another replica."""
 
 
@@ -36,10 +36,10 @@ async def answer_queries(connection: Connection, subject: str, answerer: Answere
             request = await requests.get()
             try:
                 await connection.respond(request, await _answer(answerer, request))
-            except NotMineError:
+            except DeferToPeerError:
                 continue
             except RefusedError as refusal:
-                await _apologise(connection, request, refusal)
+                await _send_error(connection, request, refusal)
 
     await connection.subscribe(subject, take)
     async with asyncio.TaskGroup() as tasks:
@@ -51,7 +51,7 @@ async def _answer(answerer: Answerer, request: Message) -> bytes:
     try:
         answer = answerer(request)
         return msgspec.json.encode(await answer if inspect.isawaitable(answer) else answer)
-    except NotMineError:
+    except DeferToPeerError:
         raise
     except (ValueError, RecursionError) as error:
         return msgspec.json.encode({"error": str(error)})
@@ -60,7 +60,7 @@ async def _answer(answerer: Answerer, request: Message) -> bytes:
         return msgspec.json.encode({"error": "the service failed; see its log"})
 
 
-async def _apologise(connection: Connection, request: Message, refusal: RefusedError) -> None:
+async def _send_error(connection: Connection, request: Message, refusal: RefusedError) -> None:
     try:
         await connection.respond(request, msgspec.json.encode({"error": str(refusal)}))
     except RefusedError:

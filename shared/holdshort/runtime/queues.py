@@ -1,4 +1,4 @@
-"""Queues of keys. A key waits at most once, so a burst of changes costs one look."""
+"""Work queues of keys. A key waits at most once, so a burst of changes costs one reconcile."""
 
 import asyncio
 import itertools
@@ -51,7 +51,7 @@ class Queue(ABC, Generic[K]):
             self.add(key)
 
     def add_later(self, key: K, seconds: float) -> None:
-        """Replaces the key's earlier appointment. An `add` in the meantime cancels it."""
+        """Replaces the key's earlier timer. An `add` in the meantime cancels it."""
         if timer := self._timers.get(key):
             timer.cancel()
         self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key)
@@ -60,19 +60,19 @@ class Queue(ABC, Generic[K]):
         """Returns when no key waits or runs. Keys that are due later do not count."""
         await self._idle.wait()
 
-    async def run(self, turn: Callable[[], Awaitable[None]] | None = None) -> None:
+    async def run(self, gate: Callable[[], Awaitable[None]] | None = None) -> None:
         """`turn` is awaited before each piece of work, and may hold it back."""
         async with asyncio.TaskGroup() as workers:
             for _ in range(self._workers):
-                workers.create_task(self._work(turn))
+                workers.create_task(self._work(gate))
 
     @abstractmethod
     async def _handle(self, batch: dict[K, telemetry.Trace]) -> None: ...
 
-    async def _work(self, turn: Callable[[], Awaitable[None]] | None) -> None:
+    async def _work(self, gate: Callable[[], Awaitable[None]] | None) -> None:
         while True:
-            if turn:
-                await turn()
+            if gate:
+                await gate()
             free = (key for key in self._waiting if key not in self._running)
             if keys := list(itertools.islice(free, self._batch_size)):
                 await self._attempt({key: self._waiting.pop(key) for key in keys})
@@ -100,7 +100,7 @@ class Queue(ABC, Generic[K]):
 
 
 class KeyQueue(Queue[K]):
-    """Hands over one key at a time, to as many workers as asked for."""
+    """Reconciles one key at a time, to as many workers as asked for."""
 
     def __init__(
         self, name: str, handler: Callable[[K], Awaitable[None]], workers: int = 1
@@ -115,7 +115,7 @@ class KeyQueue(Queue[K]):
 
 
 class BatchQueue(Queue[K]):
-    """Hands over the waiting keys together, each with its trace, for work that shares a cost."""
+    """Reconciles the waiting keys together, each with its trace, for work that shares a cost."""
 
     def __init__(
         self,

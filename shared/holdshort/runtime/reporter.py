@@ -1,4 +1,4 @@
-"""A service's own health, pushed to the aggregator on change and as a heartbeat."""
+"""A service's heartbeat: its own health, sent to the aggregator periodically and on change."""
 
 import asyncio
 import contextlib
@@ -16,12 +16,12 @@ from holdshort.runtime.connection import Connection
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _WORST_FIRST = (State.GONE, State.ERROR, State.NOT_READY, State.WARN, State.OK)
 
 
 class Reporter:
-    """Holds the problems that stand now, each under its raiser's name. The worst is reported."""
+    """Holds the current problems, each under its owner's key, and reports the worst."""
 
     def __init__(self, instance: Instance) -> None:
         self._subject = REPORTS.subject(instance)
@@ -35,17 +35,17 @@ class Reporter:
         problems = reversed(self._problems.values())  # of equals, the newest explains most
         return min(problems, key=lambda p: _WORST_FIRST.index(p.state), default=Report(State.OK))
 
-    def set(self, raiser: Hashable, state: State, reason: str, message: str) -> None:
+    def set(self, owner: Hashable, state: State, reason: str, message: str) -> None:
         problem = Report(state, reason, message)
-        if self._problems.get(raiser) != problem:
-            self._problems.pop(raiser, None)
-            self._problems[raiser] = problem
+        if self._problems.get(owner) != problem:
+            self._problems.pop(owner, None)
+            self._problems[owner] = problem
             self._changed.set()
             if state in (State.ERROR, State.WARN):
                 log.warning("%s: %s", reason, message)
 
-    def clear(self, raiser: Hashable) -> None:
-        if self._problems.pop(raiser, None):
+    def clear(self, owner: Hashable) -> None:
+        if self._problems.pop(owner, None):
             self._changed.set()
 
     async def run(self, connection: Connection) -> None:
@@ -61,7 +61,7 @@ class Reporter:
         async with asyncio.TaskGroup() as tasks:
             reporting = tasks.create_task(self.run(connection))
             while not await done():  # noqa: ASYNC110 - the state is remote
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
             reporting.cancel()
 
     async def send(self, connection: Connection) -> None:

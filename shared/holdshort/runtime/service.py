@@ -1,4 +1,4 @@
-"""What a service is written against.
+"""The `Runtime` that a service is written against: inputs, work queues, outputs, life cycle.
 
     async def run(runtime: Runtime, settings: Settings) -> None:
         async def reconcile(key: Key) -> None:
@@ -56,7 +56,7 @@ class Runtime:
         self.health = Reporter(self.instance)
         self.health.set(self, State.NOT_READY, RuntimeReason.STARTING, "loading its inputs")
         self.bus = Bus(settings, self.instance, self.health)
-        self.bus.jobs += [self._exchange, self.health.run]
+        self.bus.jobs += [self._sync, self.health.run]
         self.app = web.probes(self.health)  # a service may add routes of its own
         self.declared = asyncio.Event()
         self.tasks = asyncio.TaskGroup()
@@ -67,14 +67,14 @@ class Runtime:
         self._outputs: list[Outputs[Any, Any]] = []
         self._queues: list[Queue[Any]] = []
         self._working = asyncio.Event()
-        self._worked_through = asyncio.Event()
+        self._first_pass_done = asyncio.Event()
         self._started = asyncio.Event()
         self._readiness = self.outputs(tables.READINESS.under(self.instance), Readiness(State.GONE))
 
     # Replicas
 
     def use_lease(self) -> None:
-        """Lets one copy work at a time. Call it before declaring an output."""
+        """Turns leader election on. Call it before declaring an output."""
         lease = self._lease = Lease(self.instance, self._lease_ttl, self.health)
 
         async def job(connection: Connection) -> None:
@@ -92,7 +92,7 @@ class Runtime:
         if self._lease:
             await self._lease.held()
 
-    async def turn(self) -> None:
+    async def until_active(self) -> None:
         """Returns when queued work may be done: after the start, and while the lease holds."""
         await self._working.wait()
         await self.leading()
@@ -213,8 +213,8 @@ class Runtime:
             raise BusError("the bus is away")
 
     async def start(self) -> None:
-        """Loads, gives each waiting key its first look, and publishes the outputs."""
-        if self._worked_through.is_set():
+        """Loads, reconciles each waiting key once, and publishes the outputs."""
+        if self._first_pass_done.is_set():
             return
         await self.load()
         await self.leading()
@@ -227,10 +227,10 @@ class Runtime:
         telemetry.gauge("holdshort.stream.lag", "Messages yet to be read", "stream", consumer.lag)
         self._working.set()
         for queue in self._queues:
-            self.spawn(queue.run(self.turn if self._lease else None))
+            self.spawn(queue.run(self.until_active if self._lease else None))
         for queue in self._queues:
             await queue.idle()
-        self._worked_through.set()
+        self._first_pass_done.set()
         await self._started.wait()
 
     async def serve(self) -> None:
@@ -252,10 +252,10 @@ class Runtime:
             await self._lease.release(connection)
         await self.health.send(connection)
 
-    async def _exchange(self, connection: Connection) -> None:
+    async def _sync(self, connection: Connection) -> None:
         """Reads and writes on one connection. The service is not ready until both are current."""
         message = "catching up with the bus"
-        self.health.set(self._exchange, State.NOT_READY, RuntimeReason.CATCHING_UP, message)
+        self.health.set(self._sync, State.NOT_READY, RuntimeReason.CATCHING_UP, message)
         async with asyncio.TaskGroup() as tasks:
             for stream, feed in self._feeds.items():
                 tasks.create_task(feed.run(connection, self.bus.epochs[stream]))
@@ -266,22 +266,22 @@ class Runtime:
                 standing_by = tasks.create_task(self._stand_by(connection, self._lease))
                 await self._lease.won.wait()
                 standing_by.cancel()
-            await self._worked_through.wait()
+            await self._first_pass_done.wait()
             for outputs in self._outputs:
                 await outputs.reconcile(connection)
             self._started.set()
-            self.health.clear(self._exchange)
-            await self._vouch_again_after_freezes(connection)
+            self.health.clear(self._sync)
+            await self._republish_readiness_after_freezes(connection)
 
     async def _stand_by(self, connection: Connection, lease: Lease) -> None:
-        """Takes back what an earlier run said of resources, once the holder has had its say."""
-        await lease.rival_is_ready.wait()
+        """Clears an earlier run's readiness reports, once the leader has published its own."""
+        await lease.leader_is_ready.wait()
         await self._readiness.reconcile(connection)
         self.health.clear(self)
-        self.health.clear(self._exchange)
+        self.health.clear(self._sync)
 
-    async def _vouch_again_after_freezes(self, connection: Connection) -> None:
-        """The aggregator erases the words of an instance that went stale and was replaced."""
+    async def _republish_readiness_after_freezes(self, connection: Connection) -> None:
+        """The aggregator purges the reports of an instance that went stale and was replaced."""
         while True:
             before = time.monotonic()
             await asyncio.sleep(HEARTBEAT_SECONDS)

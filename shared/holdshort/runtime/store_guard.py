@@ -1,4 +1,4 @@
-"""Keeps a service from taking a lost store, or an older copy of it, for the present world."""
+"""Store loss detection: stops a service from trusting a wiped store, or an older copy of it."""
 
 import asyncio
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ async def advance(connection: Connection, stage: Recovery) -> None:
 
 
 async def timelines(connection: Connection) -> tuple[Timeline, ...]:
-    """The newest of them, oldest first."""
+    """The store's most recent timelines, oldest first."""
     entry = await jetstream.last(connection, ACCEPTED, TIMELINES.subject(LATEST))
     if entry is None:
         return ()
@@ -130,7 +130,10 @@ class StoreGuard:
         return not await has_reached(connection, self.position)
 
     async def _declare_lost(self, connection: Connection) -> None:
-        """For those who cannot tell. An older copy may hold the end of an earlier recovery."""
+        """Records the loss for services that cannot detect it.
+
+        An older copy may hold the end of an earlier recovery, which must not count.
+        """
         entry = await jetstream.last(connection, RECOVERY.stream, _SUBJECT)
         if _stage(entry, since=self.position.at if self.position else 0) is None:
             lost = msgspec.json.encode(Recovery.LOST)

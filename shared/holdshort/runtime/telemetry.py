@@ -1,4 +1,4 @@
-"""Traces and metrics. A trace travels between services in the `traceparent` header."""
+"""OpenTelemetry traces and metrics. A trace crosses services in the `traceparent` header."""
 
 import asyncio
 import atexit

@@ -1,4 +1,4 @@
-"""Follows single accepted resources on demand, so that what nobody names costs nothing.
+"""On-demand watches of single accepted resources, so that an unreferenced one costs nothing.
 
     secrets = Watches(runtime, Secret, queue.add)   # declare it before `runtime.load()`
 
@@ -7,8 +7,8 @@
         await secrets.loaded(secret_key)            # or catch NotLoadedError and return
         record = secrets.get(secret_key)            # None: it does not exist
 
-A watch is a plain subscription to the stream's announcements, and one read of the stream on each
-connection. While the bus is away, a loaded watch keeps its last answer.
+A watch is a plain subscription to the stream's republished subject, and one read of the stream on
+each connection. While the bus is away, a loaded watch keeps its last answer.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ D = TypeVar("D")
 H = TypeVar("H", bound=Hashable)
 
 assert streams.ACCEPTED.republish
-_STORED, _ANNOUNCED = streams.ACCEPTED.republish
+_STORED, _REPUBLISHED = streams.ACCEPTED.republish
 _SEQUENCE_HEADER = "Nats-Sequence"
 _LEADER_ELECTED = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED"
 _READS_AT_ONCE = 32
@@ -46,11 +46,11 @@ events_received = telemetry.meter.create_counter(
 )
 
 
-_everyone: "WeakSet[Watches[Any, Any]]" = WeakSet()
+_all_watches: "WeakSet[Watches[Any, Any]]" = WeakSet()
 
 
 def _count_by_kind() -> dict[str, float]:
-    return dict(Counter(target.kind for watches in _everyone for target in watches._watches))
+    return dict(Counter(target.kind for watches in _all_watches for target in watches._watches))
 
 
 telemetry.gauge("holdshort.watch.open", "On-demand watches that are open", "kind", _count_by_kind)
@@ -78,8 +78,8 @@ class _Watch(Generic[D, H]):
         self.holders: set[H] = set()
         self.records: dict[Key, Accepted[D]] = {}
         self.loaded = asyncio.Event()
-        self.early: list[Entry] | None = None  # announcements that came during a read
-        self.read_at: dict[str, int] = {}  # announcements up to these sequences are old news
+        self.early: list[Entry] | None = None  # events that came during a read
+        self.read_at: dict[str, int] = {}  # the read covered events up to these sequences
 
 
 class Watches(Generic[D, H]):
@@ -93,10 +93,10 @@ class Watches(Generic[D, H]):
         self._on_change = on_change
         self._watches: dict[Target, _Watch[D, H]] = {}
         self._held: dict[H, frozenset[Target]] = {}
-        self._unsettled: dict[Target, None] = {}  # to be opened or closed, oldest first
+        self._dirty: dict[Target, None] = {}  # to be opened or closed, oldest first
         self._wanted = asyncio.Event()
         runtime.on_connection(self._run)
-        _everyone.add(self)
+        _all_watches.add(self)
 
     def hold(self, holder: H, targets: Iterable[Target]) -> None:
         """Makes these, and no others, the holder's watches. A bad key raises ValueError."""
@@ -108,13 +108,13 @@ class Watches(Generic[D, H]):
         for target in wanted - before:
             if target not in self._watches:
                 self._watches[target] = _Watch()
-                self._unsettle(target)
+                self._mark_dirty(target)
             self._watches[target].holders.add(holder)
         for target in before - wanted:
             self._watches[target].holders.remove(holder)
             if not self._watches[target].holders:
                 self._watches.pop(target).loaded.set()  # nobody may wait for it for ever
-                self._unsettle(target)
+                self._mark_dirty(target)
         if wanted:
             self._held[holder] = wanted
         else:
@@ -143,39 +143,40 @@ class Watches(Generic[D, H]):
             raise NotLoadedError(target)
         return watch.records
 
-    def _unsettle(self, target: Target) -> None:
-        self._unsettled[target] = None
+    def _mark_dirty(self, target: Target) -> None:
+        self._dirty[target] = None
         self._wanted.set()
 
     async def _run(self, connection: Connection) -> None:
         subscriptions: dict[Target, Callable[[], Awaitable[None]]] = {}
 
-        async def settle(target: Target) -> None:
+        async def sync(target: Target) -> None:
             if unsubscribe := subscriptions.pop(target, None):
                 await unsubscribe()
             if watch := self._watches.get(target):
                 watch.early = []
                 subscriptions[target] = await connection.subscribe(
-                    f"{_ANNOUNCED}.{target}", functools.partial(self._announced, target, watch)
+                    f"{_REPUBLISHED}.{target}",
+                    functools.partial(self._on_republished, target, watch),
                 )
                 self._load(watch, await _read(connection, target))
 
         def read_all(_: object = None) -> None:
             for target in self._watches:
-                self._unsettle(target)
+                self._mark_dirty(target)
 
-        if connection.is_cluster:  # only a leader announces, so a change of leader can lose some
+        if connection.is_cluster:  # only a leader republishes, so a change of leader can lose some
             stream = jetstream.stream_name(connection, streams.ACCEPTED)
             await connection.subscribe(f"{_LEADER_ELECTED}.{stream}", read_all)
-        self._unsettled = {}
+        self._dirty = {}
         read_all()
         while True:
             self._wanted.clear()
-            while batch := list(itertools.islice(self._unsettled, _READS_AT_ONCE)):
+            while batch := list(itertools.islice(self._dirty, _READS_AT_ONCE)):
                 async with asyncio.TaskGroup() as reads:
                     for target in batch:
-                        del self._unsettled[target]
-                        reads.create_task(settle(target))
+                        del self._dirty[target]
+                        reads.create_task(sync(target))
             await self._wanted.wait()
 
     def _load(self, watch: _Watch[D, H], entries: dict[str, Entry]) -> None:
@@ -183,33 +184,33 @@ class Watches(Generic[D, H]):
         watch.records = {k: v for k, v in before.items() if self._table.subject(k) in entries}
         watch.read_at = {}
         for entry in entries.values():
-            self._take(watch, entry)
+            self._apply(watch, entry)
         watch.read_at = {subject: entry.sequence for subject, entry in entries.items()}
         early, watch.early = watch.early or [], None
         for entry in early:
-            self._take(watch, entry)
+            self._apply(watch, entry)
         if not watch.loaded.is_set() or watch.records != before:
             watch.loaded.set()
-            self._tell(watch)
+            self._notify(watch)
 
-    def _announced(self, target: Target, watch: _Watch[D, H], message: Message) -> None:
+    def _on_republished(self, target: Target, watch: _Watch[D, H], message: Message) -> None:
         events_received.add(1, {"source": "bus"})
-        subject = _STORED + message.subject.removeprefix(_ANNOUNCED)
+        subject = _STORED + message.subject.removeprefix(_REPUBLISHED)
         if (entry := _entry(subject, message)) is None:
             return
         if watch.early is not None:
             watch.early.append(entry)
             return
         try:
-            is_news = self._take(watch, entry)
+            has_changed = self._apply(watch, entry)
         except consumer.UnreadableError:
-            self._unsettle(target)  # reading it raises where the service notices
+            self._mark_dirty(target)  # reading it raises where the service notices
             return
-        if is_news:
+        if has_changed:
             with telemetry.continuing(entry.headers.get(telemetry.TRACE_HEADER)):
-                self._tell(watch)
+                self._notify(watch)
 
-    def _take(self, watch: _Watch[D, H], entry: Entry) -> bool:
+    def _apply(self, watch: _Watch[D, H], entry: Entry) -> bool:
         if entry.sequence <= watch.read_at.get(entry.subject, 0):
             return False
         watch.read_at.pop(entry.subject, None)
@@ -223,7 +224,7 @@ class Watches(Generic[D, H]):
             raise consumer.UnreadableError(self._table.stream, entry, error) from error
         return True
 
-    def _tell(self, watch: _Watch[D, H]) -> None:
+    def _notify(self, watch: _Watch[D, H]) -> None:
         for holder in list(watch.holders):
             self._on_change(holder)
 

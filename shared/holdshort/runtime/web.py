@@ -1,4 +1,4 @@
-"""Serving HTTP, and the probes that every service has."""
+"""The HTTP server, with the liveness and readiness probes and metrics that every service has."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""Stores writes to one stream in order, retrying until the server has acknowledged each."""
+"""A pipelined JetStream publisher: stores writes in order, and retries each until it is acked."""
 
 import asyncio
 import contextlib
@@ -95,7 +95,7 @@ class Writer:
             await self._fence.listen(connection, prefix)
         entries = await consumer.scan(connection, self.stream, prefix)
         if self._fence:
-            self._fence.survey(prefix, entries.values())
+            self._fence.observe(prefix, entries.values())
         for subject, entry in list(entries.items()):
             if entry.is_tombstone:
                 self._expire_later(subject, entries.pop(subject).sequence)
@@ -158,7 +158,7 @@ class Writer:
                 self._acknowledge(subject, write, outcome, sent_at=count)
                 continue
             if self._fence and outcome.code in jetstream.CONFLICTS:
-                await self._fence.look_again(connection, subject)
+                await self._fence.refresh(connection, subject)
             else:
                 refusal = f"the bus refused {subject}: {outcome}"
             if self.stream.strictly_ordered:
@@ -172,7 +172,7 @@ class Writer:
             await asyncio.sleep(_RETRY_SECONDS)
 
     def _report_silence(self, connection: Connection) -> None:
-        """It stands until a write is answered: a bus that takes no writes may still let us read."""
+        """The problem stays until a write is acked: a bus that takes none may still serve reads."""
         name = jetstream.stream_name(connection, self.stream)
         message = f"the bus does not acknowledge writes to {name}; see NATS's log and disk"
         self._is_unanswered = True

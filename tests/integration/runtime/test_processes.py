@@ -5,16 +5,16 @@ import sys
 import pytest
 
 from holdshort.runtime.errors import StartupError
-from holdshort.runtime.processes import Family
+from holdshort.runtime.processes import ProcessGroup
 from holdshort.runtime.programs import Program
 from tests.support.waiting import eventually
 
 PARENT = """
 import asyncio, pathlib, sys
-from holdshort.runtime.processes import Family
+from holdshort.runtime.processes import ProcessGroup
 
 async def main():
-    family = Family([pathlib.Path(sys.argv[1])])
+    family = ProcessGroup([pathlib.Path(sys.argv[1])])
     await family.start(["sh", "-c", "sleep 600 & echo started; wait"]).wait()
 
 asyncio.run(main())
@@ -32,13 +32,13 @@ def test_a_killed_parent_takes_its_descendants_and_leftovers_with_it(tmp_path):
 
 
 async def test_closing_kills_the_children():
-    with Family() as family:
+    with ProcessGroup() as family:
         child = family.start(["sleep", "600"])
     assert await child.wait() == -signal.SIGKILL
 
 
 async def test_a_frozen_child_is_still_asked_to_stop():
-    with Family() as family:
+    with ProcessGroup() as family:
         child = family.start(["sleep", "600"])
         child.process.send_signal(signal.SIGSTOP)
         await child.stop(grace_seconds=30)
@@ -46,7 +46,7 @@ async def test_a_frozen_child_is_still_asked_to_stop():
 
 
 async def test_a_child_that_will_not_stop_is_killed(tmp_path):
-    with Family() as family:
+    with ProcessGroup() as family:
         child = family.start(["sh", "-c", "trap '' TERM; touch deaf; sleep 600"], cwd=tmp_path)
         await eventually((tmp_path / "deaf").exists)
         await child.stop(grace_seconds=0.05)
@@ -54,7 +54,7 @@ async def test_a_child_that_will_not_stop_is_killed(tmp_path):
 
 
 async def test_a_program_that_cannot_run_is_named(tmp_path):
-    with Family() as family, pytest.raises(StartupError, match=r"cannot run .*absent"):
+    with ProcessGroup() as family, pytest.raises(StartupError, match=r"cannot run .*absent"):
         family.start([tmp_path / "absent"])
 
 

@@ -58,7 +58,7 @@ def test_refused(case):
 
 
 def test_damage_gives_a_reason_and_never_another_exception():
-    chance, refused = random.Random(1), 0
+    chance, rejected = random.Random(1), 0
     plain = gzip.decompress(tarball({"é" * 80 + ".rego": ALLOW, "data.json": "{}"}))
     for _ in range(500):
         damaged = bytearray(plain)
@@ -66,5 +66,5 @@ def test_damage_gives_a_reason_and_never_another_exception():
         try:
             measure(gzip.compress(damaged))
         except BundleError:
-            refused += 1
-    assert refused
+            rejected += 1
+    assert rejected

@@ -10,13 +10,13 @@ from holdshort.loader.core.bodies import BadRequestError, parse_body
 from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
 from holdshort.loader.core.dialects import ForwardAuth
 from holdshort.loader.core.masking import masked_input
-from holdshort.loader.core.request import Request, input_document, merge_headers
+from holdshort.loader.core.request import ClientRequest, input_document, merge_headers
 
 MULTIPART = "multipart/form-data; boundary=B"
 
 
 def document(target="/", headers=None, **fields):
-    request = Request(
+    request = ClientRequest(
         "GET", "https", "a.test", target, "::1", headers or {}, CheckOptions(), **fields
     )
     made = input_document(request, "id") | {"parsed_body": request.parsed_body()}

@@ -140,4 +140,4 @@ def test_a_mistake_is_refused_with_its_path(compiled, document, field, words):
 def test_the_system_namespace_may_mix_items_and_exports_may_keep_their_extras(compiled):
     mixed = kuma("MeshTimeout", "t", "kuma-system", to=items(to_service("web"), MESH))
     exported = timeout("t", None, MESH, "1s") | {"creationTime": "2026-01-02T03:04:05Z"}
-    assert len(compiled(mixed | {"status": {}}, exported).book.policies) == 2
+    assert len(compiled(mixed | {"status": {}}, exported).index.policies) == 2

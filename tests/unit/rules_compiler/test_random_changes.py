@@ -107,7 +107,7 @@ class World:
         self.stored.classes = _without_nones(self.stored.classes | plan.classes)
         for key in plan.obsolete:
             del self.stored.rules[key]
-        judged = dict(self.compiler.judge([Acknowledged(10**9)]))
+        judged = dict(self.compiler.readiness([Acknowledged(10**9)]))
         self.verdicts = _without_nones(self.verdicts | judged)
 
 
@@ -117,7 +117,7 @@ def _without_nones(mapping):
 
 def check_answers(world, records):
     documents = implied_documents(GATEWAY) | {key: r.document for key, r in records.items()}
-    naive, book = NaiveRules(documents, SITE), world.compiler.book
+    naive, book = NaiveRules(documents, SITE), world.compiler.index
     answered = 0
     for key, proxy in naive.proxies.items():
         proxies = book.proxies.classes[key]
@@ -168,7 +168,7 @@ def test_random_changes(seed):
         world.compiler.delete(key, 0)
     world.publish()
     assert (world.stored, world.verdicts) == (World().stored, {})
-    assert set(world.compiler.book.proxies.classes.values()) == {frozenset()}
+    assert set(world.compiler.index.proxies.classes.values()) == {frozenset()}
 
 
 def test_changes_among_policies_whose_order_is_circular():

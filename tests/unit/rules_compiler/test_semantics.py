@@ -17,7 +17,7 @@ WEST = {"kuma.io/zone": "west"}
 @pytest.fixture
 def ask(compiled):
     def ask(*documents, kind="MeshTimeout", proxy="cart.front", site=None, **query):
-        book = compiled(CART, service("web"), *documents, **site or {}).book
+        book = compiled(CART, service("web"), *documents, **site or {}).index
         return answer(book, Query(kind, proxy, **{"destination": WEB} | query))
 
     return ask

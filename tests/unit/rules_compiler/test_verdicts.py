@@ -16,7 +16,7 @@ WEB = Key("service", "shop", "web")
 
 def verdicts(compiler, acknowledged):
     compiler.plan()
-    return dict(compiler.judge(acknowledged))
+    return dict(compiler.readiness(acknowledged))
 
 
 @pytest.mark.parametrize(

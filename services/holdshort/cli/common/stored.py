@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from holdshort.client.link import prepare_streams
+from holdshort.client.connector import prepare_streams
 from holdshort.contracts import tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import Unread

@@ -12,7 +12,7 @@ from holdshort.cli.up import readiness
 from holdshort.cli.up.folder import Folder
 from holdshort.cli.up.plan import Choices, Launch, Plan, make_plan
 from holdshort.runtime.errors import StartupError
-from holdshort.runtime.processes import Child, Family
+from holdshort.runtime.processes import Child, ProcessGroup
 
 _POLL_SECONDS = 0.05
 _EXPLAIN_AFTER_SECONDS = 10
@@ -27,12 +27,12 @@ def run(choices: Choices) -> None:
         plan = make_plan(choices, os.environ)
         for path, text in plan.files.items():
             path.write_text(text)
-        with Family(leftovers=[folder.run_file]) as family:
+        with ProcessGroup(leftovers=[folder.run_file]) as family:
             asyncio.run(Supervisor(plan, folder, family).run())
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, folder: Folder, family: Family) -> None:
+    def __init__(self, plan: Plan, folder: Folder, family: ProcessGroup) -> None:
         self._plan = plan
         self._folder = folder
         self._family = family

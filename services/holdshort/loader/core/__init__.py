@@ -1,1 +1,1 @@
-"""The loader's decisions, free of I/O."""
+"""The loader's pure logic, free of I/O."""

@@ -1,4 +1,4 @@
-"""The memory that all OPA processes together may need."""
+"""The memory budget that all OPA processes share."""
 
 import math
 
@@ -21,5 +21,5 @@ class Budget:
             )
         self.taken += amount
 
-    def give_back(self, amount: int) -> None:
+    def release(self, amount: int) -> None:
         self.taken -= amount

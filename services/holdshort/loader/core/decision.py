@@ -16,7 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _MAX_HEADERS = 64
 _MAX_HEADER_BYTES = 48 * 1024
 # They describe one hop or one message's framing, so no policy may set or remove them.
-_OF_THE_HOP = frozenset(
+_HOP_BY_HOP = frozenset(
     {"connection", "content-length", "host", "keep-alive", "te", "transfer-encoding", "upgrade"}
 )
 
@@ -66,7 +66,7 @@ def read_decision(answer: bytes) -> Decision:
     if result.allowed and (result.query_parameters_to_set or result.query_parameters_to_remove):
         raise UndecidedError("the decision changes query parameters, which is not supported")
     headers, response_headers = _flatten(result.headers), _flatten(result.response_headers_to_add)
-    removed = [name for name in map(_name, result.request_headers_to_remove) if _is_free(name)]
+    removed = [name for name in map(_name, result.request_headers_to_remove) if _is_settable(name)]
     every = headers + response_headers
     size = sum(len(name) + len(value.encode()) for name, value in every) + sum(map(len, removed))
     if len(every) > _MAX_HEADERS or size > _MAX_HEADER_BYTES:
@@ -82,8 +82,8 @@ def _name(text: str) -> str:
     return text.lower()
 
 
-def _is_free(name: str) -> bool:
-    return not (name in _OF_THE_HOP or is_reserved(name) or name.startswith("x-envoy-"))
+def _is_settable(name: str) -> bool:
+    return not (name in _HOP_BY_HOP or is_reserved(name) or name.startswith("x-envoy-"))
 
 
 def _flatten(given: _HeaderMap | list[_HeaderMap]) -> Headers:
@@ -96,4 +96,4 @@ def _flatten(given: _HeaderMap | list[_HeaderMap]) -> Headers:
     for name, value in headers:
         if _CONTROL.search(value):
             raise UndecidedError(f"the decision's header {name} holds a control character")
-    return [header for header in headers if _is_free(header[0])]
+    return [header for header in headers if _is_settable(header[0])]

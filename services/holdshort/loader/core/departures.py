@@ -1,4 +1,4 @@
-"""The bundles that still decide requests which an accepted change has taken from them."""
+"""Finds bundles that still decide for a serving route whose accepted revision has left them."""
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.gateway_api.httproute import Guard

@@ -1,4 +1,4 @@
-"""Reads what OPA says of a bundle."""
+"""Turns OPA's exit status and output into a reason, and restricts its capabilities."""
 
 import re
 
@@ -30,21 +30,21 @@ def ran_out_of_memory(output: str) -> bool:
     return _OUT_OF_MEMORY.search(output) is not None
 
 
-def refusal(status: int, output: str, *, verifying: bool = False) -> BundleError:
-    """Why OPA ended when it was given a bundle that had compiled, if `verifying`."""
+def failure(status: int, output: str, *, verifying: bool = False) -> BundleError:
+    """Explains why OPA exited. `verifying` means that it was checking a signature."""
     lines = (line for line in output.splitlines() if not line.startswith('{"'))  # its own log
-    said = _PREAMBLE.sub("", " ".join(" ".join(lines).split()))
-    said = re.sub(rf"{BUNDLE_FILE}/+", "", said)
+    text = _PREAMBLE.sub("", " ".join(" ".join(lines).split()))
+    text = re.sub(rf"{BUNDLE_FILE}/+", "", text)
     if status != 1:
         if ran_out_of_memory(output):
             message = "OPA needed far more memory than the bundle's size suggests; simplify it"
             return BundleError(Reason.BUNDLE_TOO_LARGE, message)
-        return BundleError(Reason.ENGINE_FAILED, f"OPA ended with status {status}: {said[:300]}")
-    if found := _FORBIDDEN.search(said):
-        message = f"{found[1]} is off unless the loader runs with --allow-http-send: {said}"
+        return BundleError(Reason.ENGINE_FAILED, f"OPA ended with status {status}: {text[:300]}")
+    if found := _FORBIDDEN.search(text):
+        message = f"{found[1]} is off unless the loader runs with --allow-http-send: {text}"
         return BundleError(Reason.BUILTIN_FORBIDDEN, message)
-    if verifying and "rego_" not in said:
-        return BundleError(Reason.SIGNATURE_INVALID, f"the signature does not hold: {said}")
-    if "keyword is required" in said:
-        said = f"{said[:1000]} (for Rego v0, set spec.regoVersion to 0)"
-    return BundleError(Reason.POLICY_INVALID, said)
+    if verifying and "rego_" not in text:
+        return BundleError(Reason.SIGNATURE_INVALID, f"the signature does not hold: {text}")
+    if "keyword is required" in text:
+        text = f"{text[:1000]} (for Rego v0, set spec.regoVersion to 0)"
+    return BundleError(Reason.POLICY_INVALID, text)

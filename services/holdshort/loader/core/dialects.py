@@ -1,4 +1,4 @@
-"""How each proxy asks for a decision, and how it must be answered."""
+"""The check protocols: Envoy's HTTP ext_authz, and forward auth for nginx and Traefik."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.loader.core.bodies import BadRequestError
 from holdshort.loader.core.decision import Decision, Headers
-from holdshort.loader.core.request import Connection, Request
+from holdshort.loader.core.request import ClientRequest, DownstreamConnection
 
 _NO_OPTIONS = CheckOptions()
 _BUNDLE = POLICY_BUNDLE.token
@@ -19,10 +19,10 @@ _BODILESS = "=yes"
 _FRAMING_HEADER = "x-original-framing"  # nginx can repeat Content-Length or Transfer-Encoding here
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 # They describe Envoy's check and not the client's request. Every check is marked as internal.
-_OF_THE_CHECK = ("content-length", "x-envoy-internal", "x-envoy-expected-rq-timeout-ms")
+_CHECK_HEADERS = ("content-length", "x-envoy-internal", "x-envoy-expected-rq-timeout-ms")
 
 
-class Answer(NamedTuple):
+class AuthzResponse(NamedTuple):
     status: int
     headers: Headers
     body: str = ""
@@ -34,17 +34,17 @@ class Dialect(Protocol):
     def locate(self, target: str) -> tuple[Key, str]:
         """The bundle that a check is addressed to, and the rest of the address."""
 
-    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> Request:
+    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> ClientRequest:
         """The client's request. It takes over `headers`."""
 
-    def saw_whole_body(self, request: Request) -> bool:
-        """Asked once as much as came with the check is in `request.body`."""
+    def saw_whole_body(self, request: ClientRequest) -> bool:
+        """Call it once `request.body` holds all that came with the check."""
 
-    def answer(self, decision: Decision, options: CheckOptions) -> Answer: ...
+    def answer(self, decision: Decision, options: CheckOptions) -> AuthzResponse: ...
 
 
 class Envoy:
-    """Believes only the check's own address and the headers that Envoy overwrites."""
+    """Trusts only the check's own address and the headers that Envoy overwrites."""
 
     timeout_status = 500  # Envoy would try a 503 again, and run a looping policy three times
 
@@ -55,11 +55,11 @@ class Envoy:
             raise BadRequestError("expected /<namespace>/<bundle>/<path>", 404) from None
         return Key(_BUNDLE, namespace, name), f"/{rest}"
 
-    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> Request:
+    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> ClientRequest:
         scheme = headers.pop(authz.SCHEME_HEADER, "http")
         client = headers.pop(authz.CLIENT_HEADER, "")
         options = headers.pop(authz.OPTIONS_HEADER, None)
-        for name in _OF_THE_CHECK:
+        for name in _CHECK_HEADERS:
             headers.pop(name, None)
         if (length := headers.pop(authz.LENGTH_HEADER, "").removeprefix("=")).isdigit():
             headers["content-length"] = length
@@ -67,32 +67,32 @@ class Envoy:
         chosen = _options(options) if options else _NO_OPTIONS
         more = headers.pop(authz.BODILESS_HEADER, _BODILESS) != _BODILESS
         connection = _connection(headers.pop(authz.CONNECTION_HEADER, ""))
-        return Request(
+        return ClientRequest(
             method, scheme, host, rest, client, headers, chosen, connection, has_more=more
         )
 
-    def saw_whole_body(self, request: Request) -> bool:
+    def saw_whole_body(self, request: ClientRequest) -> bool:
         if length := request.headers.get("content-length"):
             return int(length) == len(request.body)
         if "upgrade" in request.headers:  # it never ends, so Envoy does not wait for a body
             return not request.announces_body()
         return bool(request.options.max_body_bytes) or not request.has_more
 
-    def answer(self, decision: Decision, options: CheckOptions) -> Answer:
+    def answer(self, decision: Decision, options: CheckOptions) -> AuthzResponse:
         if decision.allowed and not options.serve_response:
             headers = _joined(decision.headers)
             headers += [(authz.RESPONSE_HEADER, f"{n}:{v}") for n, v in decision.response_headers]
             if decision.headers_to_remove:
                 names = ",".join(decision.headers_to_remove)
                 headers.append(("x-envoy-auth-headers-to-remove", names))
-            return Answer(200, headers)
+            return AuthzResponse(200, headers)
         status = decision.status or (200 if decision.allowed else 403)
         headers = decision.headers + decision.response_headers
         if 400 <= status < 500:
-            return Answer(status, headers, decision.body)
+            return AuthzResponse(status, headers, decision.body)
         # Envoy would take 200 for "allow" and 5xx for our own failure. Lua puts the status back.
         body = "" if status in (204, 304) else decision.body
-        return Answer(403, [*headers, (authz.STATUS_HEADER, str(status))], body)
+        return AuthzResponse(403, [*headers, (authz.STATUS_HEADER, str(status))], body)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -103,11 +103,11 @@ def _options(header: str) -> CheckOptions:
         raise BadRequestError(f"{authz.OPTIONS_HEADER} is unreadable", 500) from None
 
 
-def _connection(header: str) -> Connection | None:
+def _connection(header: str) -> DownstreamConnection | None:
     try:
         protocol, client_port, address, port, *rest = header.split(" ", 4)
         server_name = "" if rest in ([], ["-"]) else rest[0]
-        return Connection(protocol, int(client_port), address, int(port), server_name)
+        return DownstreamConnection(protocol, int(client_port), address, int(port), server_name)
     except ValueError:
         return None
 
@@ -131,35 +131,35 @@ class ForwardAuth:
             raise BadRequestError("expected /authz/<namespace>/<bundle>", 404)
         return Key(_BUNDLE, found[1], found[2]), found[3] or ""
 
-    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> Request:
+    def read(self, method: str, rest: str, headers: dict[str, str], peer: str) -> ClientRequest:
         for name in [name for name in headers if name.startswith(authz.OUR_HEADERS)]:
             del headers[name]
         own_host = headers.pop("host", "")
-        return Request(
+        return ClientRequest(
             _forwarded(headers, "method"),
             headers.get("x-forwarded-proto", "http"),
             headers.get("x-forwarded-host", own_host),
             _unambiguous(_forwarded(headers, "uri")),
-            # Only the last entry is the proxy's own word.
+            # Only the last entry is the proxy's own; a client can forge the others.
             headers.get("x-forwarded-for", peer).rpartition(",")[2].strip(),
             headers,
             CheckOptions(dict(parse_qsl(rest)), authz.MAX_BODY_BYTES),
             has_more=headers.pop(_FRAMING_HEADER, "0") != "0",
         )
 
-    def saw_whole_body(self, request: Request) -> bool:
+    def saw_whole_body(self, request: ClientRequest) -> bool:
         if request.body:
             return True
         if request.headers.get("content-length") == "0":
             del request.headers["content-length"]  # it may describe only the check
         return not (request.has_more or request.announces_body())
 
-    def answer(self, decision: Decision, options: CheckOptions) -> Answer:
+    def answer(self, decision: Decision, options: CheckOptions) -> AuthzResponse:
         if decision.allowed:
-            return Answer(200, decision.headers)
+            return AuthzResponse(200, decision.headers)
         # These proxies take any 2xx for "allow".
         status = decision.status if decision.status and decision.status >= 300 else 403
-        return Answer(status, decision.headers + decision.response_headers, decision.body)
+        return AuthzResponse(status, decision.headers + decision.response_headers, decision.body)
 
 
 def _forwarded(headers: dict[str, str], what: str) -> str:
@@ -174,7 +174,7 @@ def _forwarded(headers: dict[str, str], what: str) -> str:
 
 
 def _unambiguous(target: str) -> str:
-    """The proxy forwards the path as it came, so the policy must not judge a tidier one."""
+    """The proxy forwards the path as it came, so the policy must not see a tidier one."""
     path, mark, query = target.partition("?")
     segments = [unquote(segment) for segment in path.split("/")]
     if (

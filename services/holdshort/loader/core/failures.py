@@ -1,4 +1,4 @@
-"""Why a bundle could not be loaded, and what follows from each reason."""
+"""Bundle errors: why one could not be loaded, and whether a retry can help."""
 
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 
@@ -6,7 +6,7 @@ MIB = 1024 * 1024
 
 _MAX_MESSAGE_LENGTH = 1500
 _TRANSIENT = {Reason.DOWNLOAD_FAILED, Reason.CACHE_FAILED, Reason.ENGINE_FAILED}
-_IN_THE_CONTENT = {
+_CONTENT_ERRORS = {
     Reason.BUNDLE_TOO_LARGE,
     Reason.BUNDLE_MALFORMED,
     Reason.BUNDLE_EMPTY,
@@ -31,9 +31,9 @@ class BundleError(Exception):
         return self.reason in _TRANSIENT
 
     @property
-    def in_the_content(self) -> bool:
+    def is_content_error(self) -> bool:
         """Whether the same bytes would fail in the same way."""
-        return self.reason in _IN_THE_CONTENT
+        return self.reason in _CONTENT_ERRORS
 
     def detached(self) -> "BundleError":
         """A copy to keep, without the traceback and all that it holds on to."""

@@ -1,4 +1,4 @@
-"""What a bundle's rules decide and read, from the syntax trees that OPA's `/v1/policies` gives.
+"""Static analysis of Rego: what a bundle decides and reads, from OPA's syntax trees.
 
 A rule that denies on a field which is never there would allow everything.
 """
@@ -28,7 +28,7 @@ _NEVER_GIVEN = (
     *("source.address.Address", "destination.address.Address", "request.http.raw_body"),
     *("context_extensions", "metadata_context"),
 )
-_OF_THE_CONNECTION = (
+_CONNECTION_FIELDS = (
     "destination",
     "request.http.protocol",
     "request.http.size",
@@ -82,7 +82,7 @@ def inspect(policies: bytes, decision: str) -> str | None:
     """Raises BundleError. Returns a field that the decision reads and only Envoy can give."""
     rules, wanted = list(_rules(policies)), tuple(decision.split("/"))
     # OPA answers a misspelt path with 200. It may name a package, or a field of a rule's value.
-    if not any(_meet(rule.path, wanted) for rule in rules if not rule.is_function):
+    if not any(_overlap(rule.path, wanted) for rule in rules if not rule.is_function):
         known = ", ".join(sorted({rule.name for rule in rules if not rule.is_function})[:10])
         message = f"no rule {decision}; set spec.decision to one of: {known}"
         raise BundleError(
@@ -95,7 +95,7 @@ def inspect(policies: bytes, decision: str) -> str | None:
             "only seems to, refer to the fields beside that one by their whole paths"
         )
         raise BundleError(Reason.INPUT_UNAVAILABLE, message)
-    return reads.first_of(_OF_THE_CONNECTION)
+    return reads.first_of(_CONNECTION_FIELDS)
 
 
 class _Reads:
@@ -114,7 +114,7 @@ class _Reads:
             followed |= new
             unread = []
             for rule in rules:
-                if any(_meet(rule.path, path) for path in new):
+                if any(_overlap(rule.path, path) for path in new):
                     self._read(msgspec.json.decode(rule.tree))
                 else:
                     unread.append(rule)
@@ -184,6 +184,6 @@ def _rules(policies: bytes) -> Iterator[_Rule]:
             yield _Rule("/".join([*package, name.value]), path, bool(head.args), tree)
 
 
-def _meet(first: Path, second: Path) -> bool:
+def _overlap(first: Path, second: Path) -> bool:
     """Whether one may be the other, or lie inside it."""
     return all(a == b or None in (a, b) for a, b in zip(first, second, strict=False))

@@ -1,4 +1,4 @@
-"""Takes credentials out of what is logged of a decision."""
+"""Masks credentials in decision logs."""
 
 import re
 from collections.abc import Iterable

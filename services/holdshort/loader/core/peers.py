@@ -27,14 +27,14 @@ class Peers:
         # The clock must pass a deadline, not just reach it: it was up to a step behind at renewal.
         return self._live.expire(math.nextafter(self._clock.now, -math.inf))
 
-    def set_serving(self, claim: ReportKey, record: ServingBundle | None) -> None:
-        records = self._records.setdefault(claim.resource, {})
+    def set_serving(self, report_key: ReportKey, record: ServingBundle | None) -> None:
+        records = self._records.setdefault(report_key.resource, {})
         if record:
-            records[claim.instance] = record
+            records[report_key.instance] = record
         else:
-            records.pop(claim.instance, None)
+            records.pop(report_key.instance, None)
         if not records:
-            del self._records[claim.resource]
+            del self._records[report_key.resource]
 
     def bundles_of(self, peer: Instance) -> list[Key]:
         return [bundle for bundle, records in self._records.items() if peer in records]

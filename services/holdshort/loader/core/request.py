@@ -17,7 +17,7 @@ _PARTIAL_BODY = "x-envoy-auth-partial-body"  # Envoy can be wrong about it
 _USUALLY_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 
 
-class Connection(NamedTuple):
+class DownstreamConnection(NamedTuple):
     """The client's connection to the gateway."""
 
     protocol: str
@@ -27,7 +27,7 @@ class Connection(NamedTuple):
     server_name: str = ""
 
 
-class Request(Struct, gc=False):
+class ClientRequest(Struct, gc=False):
     method: str
     scheme: str
     host: str
@@ -35,13 +35,13 @@ class Request(Struct, gc=False):
     client: str
     headers: dict[str, str]
     options: CheckOptions
-    connection: Connection | None = None  # only Envoy says
+    connection: DownstreamConnection | None = None  # only Envoy sends it
     body: bytes = b""
     truncated: bool = False
     has_more: bool = False  # the proxy says that something follows the headers
 
     def announces_body(self) -> bool:
-        """Judges by the head alone. When a request gives no length, it may well have a body."""
+        """Goes by the headers alone. When a request gives no length, it may well have a body."""
         if length := self.headers.get("content-length"):
             return length != "0"
         return self.method in _USUALLY_WITH_BODY or "content-type" in self.headers
@@ -69,7 +69,7 @@ def merge_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     return headers
 
 
-def input_document(request: Request, decision_id: str) -> dict[str, Any]:
+def input_document(request: ClientRequest, decision_id: str) -> dict[str, Any]:
     """All but `parsed_body`, so that a request whose body is refused can still be logged.
 
     As in a protobuf message, a field that would be empty or 0 is absent.

@@ -1,4 +1,4 @@
-"""What a bundle should be made from, and the copy that was last made."""
+"""A bundle's source, which is its desired state, and the record of its cached copy."""
 
 import hashlib
 import math
@@ -25,7 +25,7 @@ def fingerprint(*values: object) -> str:
     return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()
 
 
-class Source(Struct, frozen=True):
+class BundleSource(Struct, frozen=True):
     """`revision` and `created` are 0 for a bundle that only the URL template implies."""
 
     spec: PolicyBundleSpec
@@ -36,7 +36,7 @@ class Source(Struct, frozen=True):
     secrets: dict[Key, SecretValues] = {}  # those of the two above that exist
 
     @classmethod
-    def of(cls, key: Key, record: Accepted[PolicyBundle]) -> "Source":
+    def of(cls, key: Key, record: Accepted[PolicyBundle]) -> "BundleSource":
         spec = record.document.spec
         references = spec.secret_ref, spec.verification and spec.verification.secret_ref
         credentials, signing_key = (
@@ -50,7 +50,7 @@ class Source(Struct, frozen=True):
 
     @property
     def recipe(self) -> str:
-        """Equal for two sources if a copy of one is a copy of the other."""
+        """A fingerprint that is equal for two sources if they yield the same bundle."""
         spec = self.spec
         key = self.secrets.get(self.signing_key_from, {}) if self.signing_key_from else {}
         place = spec.url, spec.path, spec.files, spec.secret_ref
@@ -98,23 +98,23 @@ class Template(Struct, frozen=True):
     spec: PolicyBundleSpec
     secret: str
 
-    def source(self, key: Key) -> Source:
+    def source(self, key: Key) -> BundleSource:
         url = (
             (self.spec.url or "").replace("{namespace}", key.namespace).replace("{name}", key.name)
         )
         credentials = SECRET.key(*self.secret.split("/")) if self.secret else None
-        return Source(replace(self.spec, url=url), credentials_from=credentials)
+        return BundleSource(replace(self.spec, url=url), credentials_from=credentials)
 
 
 class Fetched(Struct, frozen=True):
-    """What asking a source came to."""
+    """The result of one fetch from a source."""
 
     changed: bool
     etag: str | None
     long_polls: bool = False
 
 
-class Copy(Struct, frozen=True):
+class CachedBundle(Struct, frozen=True):
     """A bundle that has activated, with all that it takes to start it again."""
 
     digest: str
@@ -127,11 +127,11 @@ class Copy(Struct, frozen=True):
     memory: int
 
     @classmethod
-    def of(cls, source: Source, digest: str, etag: str | None, memory: int) -> "Copy":
+    def of(cls, source: BundleSource, digest: str, etag: str | None, memory: int) -> "CachedBundle":
         origin = source.recipe, source.revision, source.created
         return cls(digest, etag, *origin, source.spec.decision, source.spec.rego_version, memory)
 
-    def may_serve(self, source: Source) -> bool:
+    def may_serve(self, source: BundleSource) -> bool:
         """Whether it is of this source, or of an earlier revision of the same resource."""
         earlier = self.created == source.created and self.revision <= source.revision
         return self.recipe == source.recipe or (earlier and source.created > 0)

@@ -1,4 +1,4 @@
-"""What the loader says of a bundle."""
+"""Turns a bundle's status into the loader's readiness report on it."""
 
 from collections.abc import Mapping
 
@@ -11,15 +11,15 @@ from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.contracts.records import ServingBundle
 from holdshort.loader.core.failures import BundleError
-from holdshort.loader.core.source import Source
+from holdshort.loader.core.source import BundleSource
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class BundleStatus(Struct, frozen=True, kw_only=True):
     """The facts about a bundle that is in use."""
 
-    source: Source
+    source: BundleSource
     running: int | None = None  # the revision that OPA runs
-    age: float = 0  # seconds since the source last vouched for what runs
+    age: float = 0  # seconds since the source last confirmed what runs
     too_stale: bool = False
     activating: bool = False
     failure: BundleError | None = None
@@ -39,7 +39,9 @@ def not_covered(namespace: str, revision: int, in_use: bool) -> Readiness:
     )
 
 
-def beside(own: Readiness, me: Instance, others: Mapping[Instance, ServingBundle]) -> Readiness:
+def with_replicas(
+    own: Readiness, me: Instance, others: Mapping[Instance, ServingBundle]
+) -> Readiness:
     """A bundle works while any loader serves it, since Envoy is sent only to those."""
     if own.state.ready or not others:
         return own
@@ -48,23 +50,23 @@ def beside(own: Readiness, me: Instance, others: Mapping[Instance, ServingBundle
     return replace(own, state=State.WARN, message=message, active_revision=active)
 
 
-def readiness(standing: Standing) -> Readiness:
-    state, reason, message = _judge(standing)
+def readiness(status: BundleStatus) -> Readiness:
+    state, reason, message = _state_of(status)
     return Readiness(
         state,
         reason,
         message,
-        standing.source.revision,
-        standing.running if state.ready else None,
-        _secrets(standing),
+        status.source.revision,
+        status.running if state.ready else None,
+        _secrets(status),
         kind=POLICY_BUNDLE.name,
         tags=(BUNDLES_TAG,),
     )
 
 
-def _secrets(standing: Standing) -> tuple[Dependency, ...]:
+def _secrets(status: BundleStatus) -> tuple[Dependency, ...]:
     """A Secret that exists is in order by itself, so only a missing one can be the root cause."""
-    source, failure = standing.source, standing.failure
+    source, failure = status.source, status.failure
     is_held_up = failure is not None and failure.reason is Reason.SECRET_UNUSABLE
     return tuple(
         Dependency.on(key, Role.WAITS if is_held_up and key not in source.secrets else Role.USES)
@@ -72,16 +74,16 @@ def _secrets(standing: Standing) -> tuple[Dependency, ...]:
     )
 
 
-def _judge(standing: Standing) -> tuple[State, Reason | None, str | None]:
-    failure, age = standing.failure, _rounded(standing.age)
-    if standing.running is None:
+def _state_of(status: BundleStatus) -> tuple[State, Reason | None, str | None]:
+    failure, age = status.failure, _rounded(status.age)
+    if status.running is None:
         if failure:
             state = State.NOT_READY if failure.transient else State.ERROR
             return state, failure.reason, failure.message
-        if standing.activating:
+        if status.activating:
             return State.NOT_READY, Reason.ACTIVATING, "waiting for OPA to load the bundle"
         return State.NOT_READY, Reason.DOWNLOADING, "waiting for the bundle's source"
-    if standing.too_stale:
+    if status.too_stale:
         why = failure.message if failure else "its source has not answered yet"
         message = f"the last good bundle is {age} old, past spec.maxStaleness: {why}"
         return State.ERROR, Reason.TOO_STALE, message
@@ -91,10 +93,10 @@ def _judge(standing: Standing) -> tuple[State, Reason | None, str | None]:
             failure.reason,
             f"{failure.message}; the last good bundle, {age} old, serves",
         )
-    if standing.running != (wanted := standing.source.revision):
-        message = f"revision {standing.running} serves while revision {wanted} loads"
+    if status.running != (wanted := status.source.revision):
+        message = f"revision {status.running} serves while revision {wanted} loads"
         return State.WARN, Reason.UPDATING, message
-    if standing.timing_out:
+    if status.timing_out:
         message = "decisions ran out of time and were refused; look for a loop in the policy"
         return State.WARN, Reason.DECISION_TIMED_OUT, message
     return State.OK, None, None

@@ -1,4 +1,4 @@
-"""Which bundles the routes name."""
+"""Reference counts of the bundles that routes name."""
 
 from collections import Counter
 from collections.abc import Hashable

@@ -1,1 +1,1 @@
-"""Which policies apply between a proxy and a destination, and what they come to."""
+"""Pure policy matching: which policies apply to a proxy and a destination, and their merge."""

@@ -1,4 +1,4 @@
-"""Confs in the form in which Kuma holds them, and their merge. A conf is never changed in place."""
+"""Parses and merges policy confs as Kuma does. A conf is never changed in place."""
 
 import contextlib
 import functools

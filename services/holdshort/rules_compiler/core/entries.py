@@ -1,4 +1,4 @@
-"""A policy compiled to immutable entries, and the order in which entries are merged."""
+"""Policy precedence: a policy compiled to immutable entries, and the order of their merge."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _ROLE_RANKS = {role.value: rank for rank, role in enumerate(PolicyRole)}
 
 
 @dataclass(slots=True, eq=False)
-class Compiled:
+class CompiledPolicy:
     """One revision of a policy. Later ranks win."""
 
     key: Key
@@ -36,13 +36,13 @@ class Compiled:
     route: str | None  # the MeshHTTPRoute that it is attached to
     by_name: bool  # picks a Dataplane by its name
     by_labels: bool  # picks Dataplanes by their labels
-    standing: Rank  # what outranks the destination
+    precedence: Rank  # what outranks the destination
     tie_break: Rank
-    entries: tuple["Entry", ...] = ()
+    entries: tuple["RuleEntry", ...] = ()
 
     @property
     def rank(self) -> Rank:
-        return self.standing + self.tie_break
+        return self.precedence + self.tie_break
 
     @property
     def picks_dataplanes(self) -> bool:
@@ -54,17 +54,17 @@ class Compiled:
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class RuleEntry:
     """One item of a policy's `to` list."""
 
-    policy: Compiled
+    policy: CompiledPolicy
     index: int
     destinations: DestinationSelector
     conf: Conf
     rank: Rank
 
 
-def standing(policy: Policy) -> Rank:
+def precedence(policy: Policy) -> Rank:
     ref = policy.spec.target_ref
     picks_dataplanes = ref.kind == "Dataplane"
     return (
@@ -82,12 +82,12 @@ def tie_break(policy: Policy, key: Key) -> Rank:
     return descending, policy.name, key
 
 
-def entry_rank(policy: Compiled, ref: TargetRef, index: int) -> Rank:
+def entry_rank(policy: CompiledPolicy, ref: TargetRef, index: int) -> Rank:
     names_port = ref.kind == "MeshService" and bool(ref.section_name)
-    return *policy.standing, _KIND_RANKS.get(ref.kind, -1), names_port, *policy.tie_break, index
+    return *policy.precedence, _KIND_RANKS.get(ref.kind, -1), names_port, *policy.tie_break, index
 
 
-def is_tangled(policies: Iterable[Compiled]) -> bool:
+def is_intransitive(policies: Iterable[CompiledPolicy]) -> bool:
     """Whether ranks alone cannot order these.
 
     A Dataplane picked by name outranks one picked by labels, yet a bare reference ties with both.
@@ -97,24 +97,24 @@ def is_tangled(policies: Iterable[Compiled]) -> bool:
     return any(policy.is_bare for policy in policies) and any(p.by_name for p in policies)
 
 
-def order_policies(policies: Iterable[Compiled]) -> list[Compiled]:
+def order_policies(policies: Iterable[CompiledPolicy]) -> list[CompiledPolicy]:
     policies = list(policies)
-    if not is_tangled(policies):
+    if not is_intransitive(policies):
         return sorted(policies, key=lambda policy: policy.rank)
     by_name = sorted(policies, key=lambda policy: (policy.name, policy.key))
     return _insertion_sort(by_name, lambda a, b: _precedes(a, a.rank, b, b.rank))
 
 
-def order_entries(policies: Iterable[Compiled]) -> list[Entry]:
+def order_entries(policies: Iterable[CompiledPolicy]) -> list[RuleEntry]:
     """All the entries of all the policies that select one proxy."""
     policies = order_policies(policies)
     entries = [entry for policy in policies for entry in policy.entries]
-    if not is_tangled(policies):
+    if not is_intransitive(policies):
         return sorted(entries, key=lambda entry: entry.rank)
     return _insertion_sort(entries, lambda a, b: _precedes(a.policy, a.rank, b.policy, b.rank))
 
 
-def _precedes(a: Compiled, a_rank: Rank, b: Compiled, b_rank: Rank) -> bool:
+def _precedes(a: CompiledPolicy, a_rank: Rank, b: CompiledPolicy, b_rank: Rank) -> bool:
     if (a.by_name and b.by_labels) or (a.by_labels and b.by_name):
         return a_rank < b_rank
     return (a_rank[0], a_rank[2:]) < (b_rank[0], b_rank[2:])

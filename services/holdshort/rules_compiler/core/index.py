@@ -1,4 +1,4 @@
-"""Sorts proxies, or destinations, into classes: the members that satisfy the same selectors."""
+"""An inverted index that groups proxies, or destinations, by the selectors that they match."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,12 +6,12 @@ from typing import Generic, Protocol, TypeVar
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds import kuma
-from holdshort.rules_compiler.core.resources import Resource
+from holdshort.rules_compiler.core.resources import MeshResource
 from holdshort.rules_compiler.core.selectors import features
 
 K = TypeVar("K")
 V = TypeVar("V")
-M = TypeVar("M", bound=Resource)
+M = TypeVar("M", bound=MeshResource)
 M_contra = TypeVar("M_contra", contravariant=True)
 
 
@@ -45,7 +45,7 @@ class Groups(dict[K, set[V]]):
 
 
 @dataclass(slots=True)
-class _Held(Generic[V]):
+class _Interned(Generic[V]):
     """The one copy of a value."""
 
     value: V
@@ -64,8 +64,8 @@ class Index(Generic[M, S]):
         self.members: dict[Key, M] = {}
         self.classes: dict[Key, frozenset[S]] = {}
         self._moves: Moves[S] = Moves()
-        self._held_classes: dict[frozenset[S], _Held[frozenset[S]]] = {}
-        self._selectors: dict[S, _Held[S]] = {}
+        self._held_classes: dict[frozenset[S], _Interned[frozenset[S]]] = {}
+        self._selectors: dict[S, _Interned[S]] = {}
         self._members_with: Groups[Hashable, Key] = Groups()
         self._selectors_at: Groups[Hashable, S] = Groups()
 
@@ -94,7 +94,7 @@ class Index(Generic[M, S]):
         """Returns the copy to keep. Only a selector's first holder moves any member."""
         held = self._selectors.get(selector)
         if held is None:
-            held = self._selectors[selector] = _Held(selector)
+            held = self._selectors[selector] = _Interned(selector)
             self._selectors_at.add(selector.anchor, selector)
             for key in self._members_with.of(selector.anchor):
                 if selector.selects(self.members[key]):
@@ -137,7 +137,7 @@ class Index(Generic[M, S]):
     def _join(self, key: Key, selectors: frozenset[S]) -> None:
         held = self._held_classes.get(selectors)
         if held is None:
-            held = self._held_classes[selectors] = _Held(selectors)
+            held = self._held_classes[selectors] = _Interned(selectors)
         held.holders += 1
         self.classes[key] = held.value
         self._moves.members.add(key)

@@ -1,4 +1,4 @@
-"""The one structure that holds every rule.
+"""The policy index: the one structure that holds every rule.
 
 Each entry is held once, in the cell of its destination selector and its proxy selector. A proxy
 and a destination each point to their class, the selectors that they satisfy, so a lookup gathers
@@ -21,20 +21,20 @@ from holdshort.contracts.kinds.gateway_api.gateway import implied_gateway
 from holdshort.contracts.kinds.kuma.checks import MESH
 from holdshort.rules_compiler.core import confs, entries, resources
 from holdshort.rules_compiler.core.confs import Conf
-from holdshort.rules_compiler.core.entries import Compiled, Entry
+from holdshort.rules_compiler.core.entries import CompiledPolicy, RuleEntry
 from holdshort.rules_compiler.core.index import Groups, Index
-from holdshort.rules_compiler.core.resources import Destination, Identity, Policy, Proxy
+from holdshort.rules_compiler.core.resources import Destination, Policy, Proxy, ResourceIdentifier
 from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector
 
 ProxyClass = frozenset[ProxySelector]
 
-_REMEMBERED_MERGES = 4096
+_CACHED_MERGES = 4096
 _RANK = attrgetter("rank")
 
 
 @dataclass
 class Changes:
-    """What may have another answer than before."""
+    """What may resolve differently than before."""
 
     cells: set[tuple[ProxySelector, DestinationSelector]] = field(default_factory=set)
     proxies: set[Key] = field(default_factory=set)
@@ -46,16 +46,16 @@ class _Table:
     """The policies of one type."""
 
     def __init__(self) -> None:
-        self.policies: Groups[ProxySelector, Compiled] = Groups()
-        self.cells: dict[DestinationSelector, dict[ProxySelector, tuple[Entry, ...]]] = {}
+        self.policies: Groups[ProxySelector, CompiledPolicy] = Groups()
+        self.cells: dict[DestinationSelector, dict[ProxySelector, tuple[RuleEntry, ...]]] = {}
         self._bare = 0
         self._named = 0
 
     @property
-    def may_tangle(self) -> bool:
+    def may_be_intransitive(self) -> bool:
         return bool(self._bare and self._named)
 
-    def add(self, policy: Compiled) -> None:
+    def add(self, policy: CompiledPolicy) -> None:
         self.policies.add(policy.proxies, policy)
         self._bare += policy.is_bare
         self._named += policy.by_name
@@ -63,7 +63,7 @@ class _Table:
             row = self.cells.setdefault(entry.destinations, {})
             row[policy.proxies] = (*row.get(policy.proxies, ()), entry)
 
-    def remove(self, policy: Compiled) -> None:
+    def remove(self, policy: CompiledPolicy) -> None:
         self.policies.discard(policy.proxies, policy)
         self._bare -= policy.is_bare
         self._named -= policy.by_name
@@ -74,8 +74,10 @@ class _Table:
             elif not row:
                 del self.cells[entry.destinations]
 
-    def gather(self, proxies: ProxyClass, selectors: Iterable[DestinationSelector]) -> list[Entry]:
-        found: list[Entry] = []
+    def gather(
+        self, proxies: ProxyClass, selectors: Iterable[DestinationSelector]
+    ) -> list[RuleEntry]:
+        found: list[RuleEntry] = []
         for selector in selectors:
             if row := self.cells.get(selector):
                 for crossing in row if len(row) < len(proxies) else proxies:
@@ -85,20 +87,20 @@ class _Table:
 
 
 class PolicyIndex:
-    """Without a site, documents are taken as stored. `implied` ones stand in while absent."""
+    """With no `site`, documents are taken as stored. `implied` ones stand in while absent."""
 
     def __init__(self, site: AdmissionConfig | None, implied: Mapping[Key, Any] = {}) -> None:
         self.site = site
         self.proxies: Index[Proxy, ProxySelector] = Index()
         self.destinations: Index[Destination, DestinationSelector] = Index()
-        self.policies: dict[Key, Compiled] = {}
+        self.policies: dict[Key, CompiledPolicy] = {}
         self.meshes: set[str] = set()  # that anything has ever been put in
         self._implied = implied
         self._tables = {name: _Table() for name in resources.POLICY_TYPES.values()}
         self._changes = Changes()
         self._retargeted: set[DestinationSelector] = set()
-        # An edit makes new entries, so a remembered merge is never stale.
-        self.merge = functools.lru_cache(_REMEMBERED_MERGES)(_merge)
+        # An edit makes new entries, so a cached merge is never stale.
+        self.merge = functools.lru_cache(_CACHED_MERGES)(_merge)
         for key in implied:
             self.put(key, None)
 
@@ -111,7 +113,7 @@ class PolicyIndex:
         resource = None if document is None else resources.read(key.kind, document, self.site)
         if resource:
             self.meshes.add(resource.mesh)
-        self._note_destination(key)
+        self._mark_destination_changed(key)
         if isinstance(resource, Proxy):
             self.proxies.put(key, resource)
         elif isinstance(resource, Destination):
@@ -123,10 +125,10 @@ class PolicyIndex:
             if resource and resource.kind == "MeshHTTPRoute":
                 route = Destination(resource.kind, resource.mesh, resource.name, resource.labels)
                 self.destinations.put(key, route)
-        self._note_destination(key)
+        self._mark_destination_changed(key)
 
     def take_changes(self) -> Changes:
-        """All since the last call."""
+        """Returns the changes since the last call."""
         changes, self._changes = self._changes, Changes()
         proxies, destinations = self.proxies.take_moves(), self.destinations.take_moves()
         retargeted, self._retargeted = self._retargeted, set()
@@ -147,18 +149,18 @@ class PolicyIndex:
         if policy:
             new = self.policies[key] = self._compile(key, policy)
             self._tables[new.type].add(new)
-            self._note(new)
+            self._mark_changed(new)
         if old:
-            self._note(old)
+            self._mark_changed(old)
             self._tables[old.type].remove(old)
             self.proxies.release(old.proxies)
             for entry in old.entries:
                 self.destinations.release(entry.destinations)
             old.entries = ()  # they point back at it
 
-    def _compile(self, key: Key, policy: Policy) -> Compiled:
+    def _compile(self, key: Key, policy: Policy) -> CompiledPolicy:
         spec, ref = policy.spec, policy.spec.target_ref
-        compiled = Compiled(
+        compiled = CompiledPolicy(
             key,
             policy.kind,
             policy.name,
@@ -168,11 +170,11 @@ class PolicyIndex:
             route=ref.name if ref.kind == "MeshHTTPRoute" else None,
             by_name=ref.kind == "Dataplane" and bool(ref.name),
             by_labels=ref.kind == "Dataplane" and bool(ref.labels),
-            standing=entries.standing(policy),
+            precedence=entries.precedence(policy),
             tie_break=entries.tie_break(policy, key),
         )
         compiled.entries = tuple(
-            Entry(
+            RuleEntry(
                 compiled,
                 index,
                 self.destinations.hold(DestinationSelector.of(policy, item.target_ref)),
@@ -183,15 +185,15 @@ class PolicyIndex:
         )
         return compiled
 
-    def _note(self, policy: Compiled) -> None:
+    def _mark_changed(self, policy: CompiledPolicy) -> None:
         self._changes.policies.add(policy.key)
         self._changes.cells.update((policy.proxies, e.destinations) for e in policy.entries)
-        if policy.picks_dataplanes and self._tables[policy.type].may_tangle:
+        if policy.picks_dataplanes and self._tables[policy.type].may_be_intransitive:
             # It may reorder other policies' entries, whatever they point at.
             everywhere = DestinationSelector(policy.proxies.mesh, "Mesh")
             self._changes.cells.add((policy.proxies, everywhere))
 
-    def _note_destination(self, key: Key) -> None:
+    def _mark_destination_changed(self, key: Key) -> None:
         """Destinations of one identity share their rules, so a change to one touches them all."""
         if destination := self.destinations.members.get(key):
             for namesake in self.find(destination.identity):
@@ -200,12 +202,14 @@ class PolicyIndex:
 
     # Lookups
 
-    def find(self, identity: Identity) -> list[Key]:
+    def find(self, identity: ResourceIdentifier) -> list[Key]:
         """Usually one destination, but a Service and a MeshService may share an identity."""
         namesakes = self.destinations.called(identity.kind, identity.mesh, identity.name)
         return [key for key in namesakes if self.destinations.members[key].identity == identity]
 
-    def aimed_at(self, identity: Identity, section: str | None = None) -> set[DestinationSelector]:
+    def aimed_at(
+        self, identity: ResourceIdentifier, section: str | None = None
+    ) -> set[DestinationSelector]:
         """The selectors that apply to a destination's port, or with None to all of its ports."""
         index = self.destinations
         return {
@@ -231,22 +235,24 @@ class PolicyIndex:
         selectors: Iterable[DestinationSelector] = (),
         *,
         shadows: bool = False,
-    ) -> tuple[Entry, ...]:
+    ) -> tuple[RuleEntry, ...]:
         """The entries for the mesh and for those selectors, in merge order."""
         table = self._tables[policy_type]
         if self.destinations.called("Mesh", mesh, mesh):
             selectors = {DestinationSelector(mesh, "Mesh"), *selectors}
         found = [e for e in table.gather(proxies, selectors) if shadows or not e.policy.is_shadow]
-        if table.may_tangle and sum(entry.policy.picks_dataplanes for entry in found) > 1:
-            rivals = [p for p in self._selecting(table, proxies, shadows) if p.picks_dataplanes]
-            if entries.is_tangled(rivals):
-                places = {entry: place for place, entry in enumerate(entries.order_entries(rivals))}
+        if table.may_be_intransitive and sum(entry.policy.picks_dataplanes for entry in found) > 1:
+            candidates = [p for p in self._selecting(table, proxies, shadows) if p.picks_dataplanes]
+            if entries.is_intransitive(candidates):
+                places = {
+                    entry: place for place, entry in enumerate(entries.order_entries(candidates))
+                }
                 return tuple(sorted(found, key=lambda e: (e.rank[0], places.get(e, 0), e.rank)))
         return tuple(sorted(found, key=_RANK))
 
     def matched(
         self, policy_type: str, proxies: ProxyClass, *, shadows: bool = False
-    ) -> list[Compiled]:
+    ) -> list[CompiledPolicy]:
         """The policies that select a class, in order."""
         return entries.order_policies(
             policy
@@ -254,15 +260,15 @@ class PolicyIndex:
             if self._route_agrees(policy, proxies)
         )
 
-    def selected_by(self, policy: Compiled) -> list[Key]:
+    def selected_by(self, policy: CompiledPolicy) -> list[Key]:
         candidates = self.proxies.selected_by(policy.proxies)
         return [key for key in candidates if self._route_agrees(policy, self.proxies.classes[key])]
 
-    def _selecting(self, table: _Table, proxies: ProxyClass, shadows: bool) -> list[Compiled]:
+    def _selecting(self, table: _Table, proxies: ProxyClass, shadows: bool) -> list[CompiledPolicy]:
         policies = (policy for selector in proxies for policy in table.policies.of(selector))
         return [policy for policy in policies if shadows or not policy.is_shadow]
 
-    def _route_agrees(self, policy: Compiled, proxies: ProxyClass) -> bool:
+    def _route_agrees(self, policy: CompiledPolicy, proxies: ProxyClass) -> bool:
         """A policy attached to a MeshHTTPRoute selects what that route selects."""
         if policy.route is None:
             return True
@@ -282,5 +288,5 @@ def implied_documents(default_gateway: Key) -> dict[Key, Any]:
     }
 
 
-def _merge(ordered: tuple[Entry, ...]) -> Conf | list[Conf] | None:
+def _merge(ordered: tuple[RuleEntry, ...]) -> Conf | list[Conf] | None:
     return confs.merge(ordered[0].policy.type, [e.conf for e in ordered]) if ordered else None

@@ -31,10 +31,10 @@ class ConnectedProxies:
         for instance in self._live.expire(now):
             self._changed.update(self._served_by(instance))
 
-    def set_connected(self, claim: ReportKey, is_connected: bool) -> None:
+    def set_connected(self, report_key: ReportKey, is_connected: bool) -> None:
         change = self._servers.add if is_connected else self._servers.discard
-        change(claim.resource, claim.instance)
-        self._changed.add(claim.resource)
+        change(report_key.resource, report_key.instance)
+        self._changed.add(report_key.resource)
 
     def set_acknowledged(self, instance: Instance, record: Acknowledged | None) -> None:
         if record is None:

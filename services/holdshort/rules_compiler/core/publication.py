@@ -1,4 +1,4 @@
-"""The part of the book that xds needs: merged confs for the proxies that it serves.
+"""Computes the merged confs that xds needs from the policy index, for the proxies it serves.
 
 Records are per class, never per proxy, and only for destinations that a proxy of the class can
 reach: every Service for a Gateway, and its outbounds for a Dataplane.
@@ -29,7 +29,7 @@ _EVERY_SERVICE = SERVICE.key("*", "*")
 
 
 @dataclass
-class Plan:
+class WriteBatch:
     """To be stored in this order, so that no proxy is ever in a class without its rules."""
 
     rules: dict[RulesKey, MergedConf] = field(default_factory=dict)
@@ -54,15 +54,15 @@ class _Class:
         return destination in self.wants or (is_service and _EVERY_SERVICE in self.wants)
 
 
-class _Seat(NamedTuple):
+class _Membership(NamedTuple):
     proxy_class: _Class
     wants: tuple[Key, ...]
 
 
 class Publication:
-    def __init__(self, book: PolicyIndex) -> None:
-        self._book = book
-        self._seats: dict[Key, _Seat] = {}
+    def __init__(self, index: PolicyIndex) -> None:
+        self._index = index
+        self._memberships: dict[Key, _Membership] = {}
         self._classes: dict[tuple[str, ProxyClass], _Class] = {}
         self._by_name: dict[str, _Class] = {}
         self._wanted_by: Groups[Key, _Class] = Groups()
@@ -72,12 +72,12 @@ class Publication:
         found = self._by_name.get(class_name)
         return found.selectors if found else None
 
-    def update(self, changes: Changes, served: Mapping[Key, int]) -> Plan:
+    def update(self, changes: Changes, served: Mapping[Key, int]) -> WriteBatch:
         """`served` has the revision of each proxy that needs rules. One that has come or gone
         since the last call must be among the changed proxies."""
-        plan = Plan()
+        plan = WriteBatch()
         for key in changes.proxies:
-            self._reseat(key, served.get(key), plan)
+            self._assign_class(key, served.get(key), plan)
         self._mark_stale(changes)
         while self._stale:
             proxy_class, destinations = self._stale.popitem()
@@ -87,14 +87,14 @@ class Publication:
                 del self._by_name[proxy_class.name]
         return plan
 
-    def _reseat(self, key: Key, revision: int | None, plan: Plan) -> None:
-        old, proxy = self._seats.pop(key, None), self._book.proxies.members.get(key)
+    def _assign_class(self, key: Key, revision: int | None, plan: WriteBatch) -> None:
+        old, proxy = self._memberships.pop(key, None), self._index.proxies.members.get(key)
         if proxy is not None and revision is not None:
-            proxy_class = self._class(proxy.mesh, self._book.proxies.classes[key])
+            proxy_class = self._class(proxy.mesh, self._index.proxies.classes[key])
             reached = (outbound.key for outbound in proxy.outbounds)
             wants = (_EVERY_SERVICE,) if key.kind == GATEWAY.token else reached
-            self._seats[key] = _Seat(proxy_class, (proxy_class.mesh_key, *wants))
-            self._count(self._seats[key], +1)
+            self._memberships[key] = _Membership(proxy_class, (proxy_class.mesh_key, *wants))
+            self._count(self._memberships[key], +1)
             plan.classes[key] = records.ProxyClass(proxy_class.name, proxy.mesh, revision)
         elif old:
             plan.classes[key] = None
@@ -103,15 +103,16 @@ class Publication:
 
     def _class(self, mesh: str, selectors: ProxyClass) -> _Class:
         if (mesh, selectors) not in self._classes:
-            # Named for its content, so that a restart changes nothing.
+            # Named for its content, so that a restart changes nothing. The reprs hold the names
+            # of the selectors' types, so renaming one rewrites the affected records once.
             content = msgspec.json.encode([mesh, *sorted(map(repr, selectors))])
             made = _Class(hashlib.sha256(content).hexdigest()[:20], mesh, selectors)
             self._classes[mesh, selectors] = self._by_name[made.name] = made
         return self._classes[mesh, selectors]
 
-    def _count(self, seat: _Seat, step: int) -> None:
-        proxy_class, wants = seat.proxy_class, seat.proxy_class.wants
-        for destination in seat.wants:
+    def _count(self, membership: _Membership, step: int) -> None:
+        proxy_class, wants = membership.proxy_class, membership.proxy_class.wants
+        for destination in membership.wants:
             wants[destination] += step
             if not wants[destination]:
                 del wants[destination]
@@ -127,7 +128,7 @@ class Publication:
                 self._stale.add(proxy_class, key)
         for proxies, destinations in changes.cells:
             mesh = [MESH.key(CLUSTER_SCOPE, destinations.mesh)]
-            targets = self._book.destinations.selected_by(destinations)
+            targets = self._index.destinations.selected_by(destinations)
             for destination in mesh if destinations.kind == MESH.name else targets:
                 for key, proxy_class in self._watchers(destination):
                     if proxies in proxy_class.selectors:
@@ -135,17 +136,17 @@ class Publication:
 
     def _watchers(self, destination: Key) -> Iterable[tuple[Key, _Class]]:
         """The classes that need a destination, or another of the same identity."""
-        member = self._book.destinations.members.get(destination)
-        for key in self._book.find(member.identity) if member else [destination]:
+        member = self._index.destinations.members.get(destination)
+        for key in self._index.find(member.identity) if member else [destination]:
             gateways = self._wanted_by.of(_EVERY_SERVICE) if key.kind == SERVICE.token else ()
             for proxy_class in (*self._wanted_by.of(key), *gateways):
                 yield key, proxy_class
 
-    def _refresh(self, proxy_class: _Class, destinations: set[Key], plan: Plan) -> None:
+    def _refresh(self, proxy_class: _Class, destinations: set[Key], plan: WriteBatch) -> None:
         if destinations & {proxy_class.mesh_key, _EVERY_SERVICE}:
             destinations |= proxy_class.wants.keys() | proxy_class.published.keys()
             if _EVERY_SERVICE in proxy_class.wants:
-                destinations.update(filter(proxy_class.needs, self._book.destinations.members))
+                destinations.update(filter(proxy_class.needs, self._index.destinations.members))
         mesh_wide = self._rules(proxy_class, ())
         for destination in destinations:
             ports = self._by_port(proxy_class, destination, mesh_wide)
@@ -165,14 +166,14 @@ class Publication:
             return {}
         if key == proxy_class.mesh_key:
             return {ALL_PORTS: mesh_wide} if mesh_wide.confs else {}
-        destination = self._book.destinations.members.get(key)
+        destination = self._index.destinations.members.get(key)
         if destination is None:
             return {}
-        selectors = self._book.aimed_at(destination.identity)
+        selectors = self._index.aimed_at(destination.identity)
         whole = self._rules(proxy_class, selectors) if selectors else mesh_wide
         by_port = {} if whole == mesh_wide else {ALL_PORTS: whole}
         for _, section in destination.ports:
-            narrower = self._book.aimed_at(destination.identity, section)
+            narrower = self._index.aimed_at(destination.identity, section)
             if narrower != selectors and (rules := self._rules(proxy_class, narrower)) != whole:
                 by_port[section] = rules
         return by_port
@@ -180,8 +181,8 @@ class Publication:
     def _rules(self, proxy_class: _Class, selectors: Iterable[DestinationSelector]) -> MergedConf:
         confs: dict[str, Any] = {}
         for kind in CONFS:
-            if entries := self._book.lookup(
+            if entries := self._index.lookup(
                 kind, proxy_class.selectors, proxy_class.mesh, selectors
             ):
-                confs[kind] = self._book.merge(entries)
+                confs[kind] = self._index.merge(entries)
         return MergedConf(confs)

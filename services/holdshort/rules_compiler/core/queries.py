@@ -6,40 +6,40 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds import kuma
 from holdshort.contracts.rules_query import Answer, Query, Selection, Target
 from holdshort.rules_compiler.core import confs
-from holdshort.rules_compiler.core.entries import Compiled, Entry
+from holdshort.rules_compiler.core.entries import CompiledPolicy, RuleEntry
 from holdshort.rules_compiler.core.policy_index import PolicyIndex
-from holdshort.rules_compiler.core.resources import POLICY_TYPES, Identity
+from holdshort.rules_compiler.core.resources import POLICY_TYPES, ResourceIdentifier
 from holdshort.rules_compiler.core.selectors import DestinationSelector
 
 MAX_LISTED_PROXIES = 2000  # so that the answer fits in a message
 
 
-def respond(book: PolicyIndex, query: bytes) -> Answer | Selection:
-    return answer(book, msgspec.json.decode(query, type=Query))
+def respond(index: PolicyIndex, query: bytes) -> Answer | Selection:
+    return answer(index, msgspec.json.decode(query, type=Query))
 
 
-def answer(book: PolicyIndex, query: Query) -> Answer | Selection:
-    """Raises ValueError with a message for the asker."""
+def answer(index: PolicyIndex, query: Query) -> Answer | Selection:
+    """Raises ValueError with a message for the requester."""
     if query.policy_type not in POLICY_TYPES.values():
         raise ValueError(f"policy_type must be one of {', '.join(sorted(POLICY_TYPES.values()))}")
     if query.proxy is not None:
-        return _for_proxy(book, query, _find_proxy(book, query.proxy, query.mesh))
+        return _for_proxy(index, query, _find_proxy(index, query.proxy, query.mesh))
     if query.policy is None:
         raise ValueError("name a proxy, or a policy")
-    selected = book.selected_by(_find_policy(book, query))
-    names = sorted(book.proxies.members[key].name for key in selected)
+    selected = index.selected_by(_find_policy(index, query))
+    names = sorted(index.proxies.members[key].name for key in selected)
     return Selection(names[:MAX_LISTED_PROXIES], len(names))
 
 
-def _for_proxy(book: PolicyIndex, query: Query, key: Key) -> Answer:
-    proxy, kind = book.proxies.members[key], query.policy_type
+def _for_proxy(index: PolicyIndex, query: Query, key: Key) -> Answer:
+    proxy, kind = index.proxies.members[key], query.policy_type
     if proxy.gateway == "BUILTIN":
         raise ValueError(kuma.NO_BUILTIN_GATEWAYS)
-    matched = book.matched(kind, book.proxies.classes[key], shadows=query.shadow)
+    matched = index.matched(kind, index.proxies.classes[key], shadows=query.shadow)
     if query.destination or query.route:
-        entries = _entries(book, query, key)
+        entries = _entries(index, query, key)
         parts = [(entry.policy.name, entry.index, entry.conf) for entry in entries]
-        conf = book.merge(entries)
+        conf = index.merge(entries)
     else:
         parts = [(p.name, 0, p.default) for p in matched if p.default is not None]
         conf = confs.merge(kind, [part for _, _, part in parts])
@@ -50,19 +50,19 @@ def _for_proxy(book: PolicyIndex, query: Query, key: Key) -> Answer:
         matched=names,
         set_by=confs.setters(kind, [(name, part) for name, _, part in parts]),
         selected=None if query.policy is None else query.policy in names,
-        note=_doubt(book, query.destination, proxy.mesh),
+        note=_fallback_note(index, query.destination, proxy.mesh),
     )
 
 
-def _entries(book: PolicyIndex, query: Query, key: Key) -> tuple[Entry, ...]:
-    mesh, proxies = book.proxies.members[key].mesh, book.proxies.classes[key]
+def _entries(index: PolicyIndex, query: Query, key: Key) -> tuple[RuleEntry, ...]:
+    mesh, proxies = index.proxies.members[key].mesh, index.proxies.classes[key]
 
-    def lookup(target: Target | None) -> tuple[Entry, ...]:
+    def lookup(target: Target | None) -> tuple[RuleEntry, ...]:
         selectors: set[DestinationSelector] = set()
         if target is not None:
             port = None if target.port is None else str(target.port)
-            selectors = book.aimed_at(_identity(book, target, mesh), port)
-        return book.lookup(query.policy_type, proxies, mesh, selectors, shadows=query.shadow)
+            selectors = index.aimed_at(_identity(index, target, mesh), port)
+        return index.lookup(query.policy_type, proxies, mesh, selectors, shadows=query.shadow)
 
     if query.route:
         # A route inherits from the mesh, but not from the service that it is reached through.
@@ -73,50 +73,50 @@ def _entries(book: PolicyIndex, query: Query, key: Key) -> tuple[Entry, ...]:
     return lookup(query.destination)
 
 
-def _identity(book: PolicyIndex, target: Target, mesh: str) -> Identity:
+def _identity(index: PolicyIndex, target: Target, mesh: str) -> ResourceIdentifier:
     """A target without a zone that is not global is taken to be of this zone."""
-    identity = Identity(
+    identity = ResourceIdentifier(
         target.kind, mesh, target.zone or "", target.namespace or "", target.name or ""
     )
-    if book.site and not target.zone and not book.find(identity):
-        return identity._replace(zone=book.site.zone)
+    if index.site and not target.zone and not index.find(identity):
+        return identity._replace(zone=index.site.zone)
     return identity
 
 
-def _doubt(book: PolicyIndex, target: Target | None, mesh: str) -> str | None:
+def _fallback_note(index: PolicyIndex, target: Target | None, mesh: str) -> str | None:
     """Kuma falls back in silence, which would hide a misspelt name."""
     if target is None or target.kind == "Mesh":
         return None
-    found = book.find(_identity(book, target, mesh))
+    found = index.find(_identity(index, target, mesh))
     if not found:
         return f"mesh {mesh} has no such {target.kind}, so this is the mesh's conf"
-    sections = sorted({s for key in found for _, s in book.destinations.members[key].ports})
+    sections = sorted({s for key in found for _, s in index.destinations.members[key].ports})
     if target.port is None or str(target.port) in sections or not sections:
         return None
     return f"its ports are {', '.join(sections)}, so this is the whole service's conf"
 
 
-def _find_proxy(book: PolicyIndex, name: str, mesh: str | None) -> Key:
-    keys = _keys(book, ("dataplane", "gateway"), name)
-    proxies = {key: one for key in keys if (one := book.proxies.members.get(key))}
+def _find_proxy(index: PolicyIndex, name: str, mesh: str | None) -> Key:
+    keys = _keys(index, ("dataplane", "gateway"), name)
+    proxies = {key: one for key in keys if (one := index.proxies.members.get(key))}
     names = {key: one.name for key, one in proxies.items() if mesh in (None, one.mesh)}
     return _only(names, "proxy", name)
 
 
-def _find_policy(book: PolicyIndex, query: Query) -> Compiled:
+def _find_policy(index: PolicyIndex, query: Query) -> CompiledPolicy:
     name = query.policy or ""
-    keys = _keys(book, (query.policy_type.lower(),), name)
-    policies = {key: one for key in keys if (one := book.policies.get(key))}
+    keys = _keys(index, (query.policy_type.lower(),), name)
+    policies = {key: one for key in keys if (one := index.policies.get(key))}
     names = {
         key: one.name for key, one in policies.items() if query.mesh in (None, one.proxies.mesh)
     }
     return policies[_only(names, query.policy_type, name)]
 
 
-def _keys(book: PolicyIndex, kinds: tuple[str, ...], stored_name: str) -> set[Key]:
+def _keys(index: PolicyIndex, kinds: tuple[str, ...], stored_name: str) -> set[Key]:
     """Where a resource of that stored name may be: in a mesh, or in the name's namespace."""
     name, _, namespace = stored_name.rpartition(".")
-    places = {(namespace, name), *((mesh, stored_name) for mesh in book.meshes)}
+    places = {(namespace, name), *((mesh, stored_name) for mesh in index.meshes)}
     return {Key(kind, *place) for kind in kinds for place in places}
 
 

@@ -1,4 +1,4 @@
-"""Documents of either form as Kuma would store them: a stored name, a mesh and full labels."""
+"""Normalises Kubernetes and universal documents to Kuma's stored name, mesh and labels."""
 
 import functools
 import sys
@@ -29,7 +29,7 @@ VIEWS: dict[str, type[Struct]] = {
 }
 
 
-class Identity(NamedTuple):
+class ResourceIdentifier(NamedTuple):
     """What a reference by name means. Copies synced from other zones have other stored names."""
 
     kind: str
@@ -39,7 +39,7 @@ class Identity(NamedTuple):
     name: str
 
 
-class Resource(Struct, frozen=True, gc=False):
+class MeshResource(Struct, frozen=True, gc=False):
     kind: str
     mesh: str
     name: str  # as stored: `<name>.<namespace>` for the Kubernetes form
@@ -63,24 +63,26 @@ class Resource(Struct, frozen=True, gc=False):
         return self.zone if self.labels.get(kuma.ORIGIN) == "zone" else ""
 
     @property
-    def identity(self) -> Identity:
-        return Identity(self.kind, self.mesh, self.zone, self.namespace, self.display_name)
+    def identity(self) -> ResourceIdentifier:
+        return ResourceIdentifier(
+            self.kind, self.mesh, self.zone, self.namespace, self.display_name
+        )
 
 
-class Proxy(Resource, frozen=True, gc=False):
+class Proxy(MeshResource, frozen=True, gc=False):
     tag_sets: tuple[Labels, ...]
     sections: tuple[str, ...]  # of its inbounds and listeners
     gateway: str  # DELEGATED, BUILTIN or nothing
     outbounds: tuple[kuma.ServiceTag, ...]
 
 
-class Destination(Resource, frozen=True, gc=False):
+class Destination(MeshResource, frozen=True, gc=False):
     """A mesh, a service or a route."""
 
     ports: tuple[tuple[int, str], ...] = ()  # each port's number and section name
 
 
-class Policy(Resource, frozen=True):
+class Policy(MeshResource, frozen=True):
     spec: kuma.PolicySpec
 
 
@@ -141,12 +143,12 @@ def _proxy(
         labels.setdefault(kuma.PROXY_TYPE, "gateway" if gateway else "sidecar")
     mesh = sys.intern(head.mesh_name)
     services = (outbound.service(head.namespace or mesh) for outbound in network.outbound)
-    outbounds = tuple(_one_copy(service) for service in services if service)
+    outbounds = tuple(_intern(service) for service in services if service)
     return Proxy("Dataplane", mesh, name, labels, tuple(tag_sets), sections, gateway, outbounds)
 
 
 @functools.lru_cache(maxsize=8192)
-def _one_copy(service: kuma.ServiceTag) -> kuma.ServiceTag:
+def _intern(service: kuma.ServiceTag) -> kuma.ServiceTag:
     return service
 
 

@@ -1,4 +1,4 @@
-"""References compiled to values, so that the policies which mean the same thing share one.
+"""targetRef selectors, compiled to values so that policies which mean the same share one.
 
 A selector's `anchor` is one feature that all of its members have. The index uses it to find a
 selector's members, and a member's selectors, without trying every pair.
@@ -13,11 +13,11 @@ from holdshort.contracts.kinds import kuma
 from holdshort.contracts.kinds.kuma import PolicyRole, ServiceTag, TargetRef
 from holdshort.rules_compiler.core.resources import (
     Destination,
-    Identity,
     Labels,
+    MeshResource,
     Policy,
     Proxy,
-    Resource,
+    ResourceIdentifier,
 )
 
 Pairs = tuple[tuple[str, str], ...]
@@ -27,7 +27,7 @@ _BROAD = frozenset({kuma.MESH, kuma.ORIGIN, kuma.ZONE, kuma.ENVIRONMENT, kuma.PR
 _WITH_PORTS = ("MeshService", "MeshMultiZoneService")
 
 
-def features(member: Resource) -> Iterator[Hashable]:
+def features(member: MeshResource) -> Iterator[Hashable]:
     kind, mesh = member.kind, member.mesh
     yield kind, mesh
     yield kind, mesh, kuma.DISPLAY_NAME, member.display_name
@@ -38,8 +38,8 @@ def features(member: Resource) -> Iterator[Hashable]:
 
 
 def _anchor(kind: str, mesh: str, required: Pairs) -> Hashable:
-    telling = [pair for pair in required if pair[0] not in _BROAD and pair[1] not in ("", "*")]
-    narrowest = min(telling, key=lambda pair: pair[0] == kuma.NAMESPACE, default=())
+    selective = [pair for pair in required if pair[0] not in _BROAD and pair[1] not in ("", "*")]
+    narrowest = min(selective, key=lambda pair: pair[0] == kuma.NAMESPACE, default=())
     return kind, mesh, *narrowest
 
 
@@ -47,8 +47,10 @@ def _pairs(labels: Labels) -> Pairs:
     return tuple(sorted(labels.items()))
 
 
-def _named(kind: str, ref: TargetRef, policy: Policy) -> Identity:
-    return Identity(kind, policy.mesh, policy.zone, ref.namespace or policy.namespace, ref.name)
+def _named(kind: str, ref: TargetRef, policy: Policy) -> ResourceIdentifier:
+    return ResourceIdentifier(
+        kind, policy.mesh, policy.zone, ref.namespace or policy.namespace, ref.name
+    )
 
 
 class ProxySelector(Struct, frozen=True, cache_hash=True, gc=False):
@@ -61,7 +63,7 @@ class ProxySelector(Struct, frozen=True, cache_hash=True, gc=False):
     tags: Pairs = ()
     proxy_types: tuple[str, ...] = ()
     labels: Pairs = ()
-    identity: Identity | None = None
+    identity: ResourceIdentifier | None = None
     section: str = ""
 
     @classmethod
@@ -110,7 +112,7 @@ class ProxySelector(Struct, frozen=True, cache_hash=True, gc=False):
                 return any(map(self._fits, proxy.tag_sets))
             case "Dataplane":
                 return self._picks(proxy) and self._has_section(proxy)
-        return self.kind == "MeshHTTPRoute"  # the book asks the route itself
+        return self.kind == "MeshHTTPRoute"  # the policy index asks the route itself
 
     def _fits(self, tags: Labels) -> bool:
         return all(key in tags and value in ("*", tags[key]) for key, value in self.tags)
@@ -137,7 +139,7 @@ class DestinationSelector(Struct, frozen=True, cache_hash=True, gc=False):
     mesh: str
     kind: str
     labels: Pairs = ()
-    identity: Identity | None = None
+    identity: ResourceIdentifier | None = None
     section: str = ""
     port: int = 0
 

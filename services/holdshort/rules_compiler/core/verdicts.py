@@ -1,4 +1,4 @@
-"""What the rules-compiler says of each policy."""
+"""Each policy's readiness: whether it selects anything, and whether the proxies have ACKed it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.kuma.confs import CONFS
 from holdshort.contracts.reasons.rules import RulesReason
 from holdshort.contracts.records import Acknowledged, Lag
-from holdshort.rules_compiler.core.entries import Compiled
+from holdshort.rules_compiler.core.entries import CompiledPolicy
 from holdshort.rules_compiler.core.policy_index import PolicyIndex
 from holdshort.rules_compiler.core.publication import Publication
 from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector
@@ -32,14 +32,14 @@ class Verdicts:
     """A revision is in effect once the affected proxies have acknowledged it, and then stays so:
     a proxy that connects later gets its rules with its first configuration."""
 
-    def __init__(self, book: PolicyIndex, publication: Publication) -> None:
-        self._book = book
+    def __init__(self, index: PolicyIndex, publication: Publication) -> None:
+        self._index = index
         self._publication = publication
         self._in_effect: dict[Key, int] = {}
         self._rollouts: dict[Key, _Rollout] = {}
-        self._flaws: dict[Key, tuple[RulesReason, str]] = {}
+        self._problems: dict[Key, tuple[RulesReason, str]] = {}
 
-    def begin(self, key: Key, revision: int, *versions: Compiled | None) -> None:
+    def begin(self, key: Key, revision: int, *versions: CompiledPolicy | None) -> None:
         """Notes a new revision, with the policy as it was and as it is."""
         selectors = {policy.proxies for policy in versions if policy and _reaches_envoy(policy)}
         if selectors or key in self._rollouts:
@@ -48,13 +48,13 @@ class Verdicts:
             self._in_effect[key] = revision
 
     def review(self, changed: Iterable[Key], watermark: int) -> None:
-        """Notes what keeps each policy from acting. One that a change elsewhere has set free, such
+        """Notes what keeps each policy from acting. One that a change elsewhere unblocks, such
         as a new label on a proxy, does not act until the proxies have that change too."""
         for key in changed:
-            policy, old_flaw = self._book.policies.get(key), self._flaws.pop(key, None)
-            if policy and (flaw := self._flaw(policy)):
-                self._flaws[key] = flaw
-            elif policy and old_flaw:
+            policy, old_problem = self._index.policies.get(key), self._problems.pop(key, None)
+            if policy and (problem := self._problem(policy)):
+                self._problems[key] = problem
+            elif policy and old_problem:
                 rollout = self._rollouts.get(key)
                 revision = rollout.revision if rollout else self._in_effect[key]
                 self._roll_out(key, revision, watermark, {policy.proxies})
@@ -67,12 +67,12 @@ class Verdicts:
         rollout.revision, rollout.watermark = revision, watermark
         rollout.selectors |= selectors
 
-    def judge(
+    def readiness(
         self, changed: Iterable[Key], acknowledged: Sequence[Acknowledged]
     ) -> Iterator[tuple[Key, Readiness | None]]:
         """The verdicts that may have changed. `acknowledged` has a record for each xds instance."""
         for key in self._rollouts.keys() | changed:
-            policy, rollout = self._book.policies.get(key), self._rollouts.get(key)
+            policy, rollout = self._index.policies.get(key), self._rollouts.get(key)
             waiting = self._waiting(rollout, acknowledged) if rollout else None
             if policy is None:
                 if not (waiting and acknowledged):
@@ -85,7 +85,7 @@ class Verdicts:
                 if rollout:
                     self._in_effect[key] = self._rollouts.pop(key).revision
                 revision = self._in_effect[key]
-                reason, message = self._flaws.get(key, (None, None))
+                reason, message = self._problems.get(key, (None, None))
                 state = State.OK if reason in (None, RulesReason.SHADOW) else State.WARN
                 yield key, Readiness(state, reason, message, revision, revision)
 
@@ -96,13 +96,15 @@ class Verdicts:
             for class_name, lag in record.behind.items()
             if lag.watermark < rollout.watermark and self._affects(rollout, class_name)
         ]
-        heard = acknowledged and all(one.watermark >= rollout.watermark for one in acknowledged)
-        if heard and not lags:
+        has_reached_xds = acknowledged and all(
+            one.watermark >= rollout.watermark for one in acknowledged
+        )
+        if has_reached_xds and not lags:
             return None
         active = rollout.active_revision
         state = State.NOT_READY if active is None else State.WARN
         reason, message = RulesReason.AWAITING_PROXIES, "waiting for xds to pass it on"
-        if lag := max(lags, key=_gravity, default=None):
+        if lag := max(lags, key=_severity, default=None):
             message = f"waiting for {lag.proxy} to acknowledge it"
             if lag.refusal:
                 state = State.ERROR if active is None else State.WARN
@@ -113,23 +115,23 @@ class Verdicts:
     def _affects(self, rollout: _Rollout, class_name: str) -> bool:
         selectors = self._publication.selectors_of(class_name)
         # A selector that no policy holds any more is in no class, so its proxies could be any.
-        if selectors is None or not all(map(self._book.proxies.holds, rollout.selectors)):
+        if selectors is None or not all(map(self._index.proxies.holds, rollout.selectors)):
             return True
         return not rollout.selectors.isdisjoint(selectors)
 
-    def _flaw(self, policy: Compiled) -> tuple[RulesReason, str] | None:
+    def _problem(self, policy: CompiledPolicy) -> tuple[RulesReason, str] | None:
         aims_at = "" if policy.route is None else "MeshHTTPRoute"
         if message := never_carried_out(policy.type, aims_at):
             return RulesReason.NOT_SENT_TO_ENVOY, message
-        if not self._book.proxies.population(policy.proxies):
+        if not self._index.proxies.population(policy.proxies):
             return RulesReason.SELECTS_NO_PROXY, _no_proxy(policy.proxies)
         for entry in policy.entries:
             path, target = f"spec.to[{entry.index}].targetRef", entry.destinations
-            if not self._book.destinations.population(target):
+            if not self._index.destinations.population(target):
                 return RulesReason.TARGET_NOT_FOUND, f"{path}: there is no {_describe(target)}"
             if message := _unrouted(entry.index, target.kind):
                 return RulesReason.NOT_SENT_TO_ENVOY, message
-            if target.kind == "MeshService" and not self._book.reaches_a_service(target):
+            if target.kind == "MeshService" and not self._index.reaches_a_service(target):
                 return RulesReason.NOT_SENT_TO_ENVOY, (
                     f"{path}: no traffic goes to the {_describe(target)}; point at a Service, "
                     "by its name and namespace or by its labels"
@@ -154,11 +156,11 @@ def _unrouted(index: int, kind: str) -> str | None:
     return f"spec.to[{index}].targetRef: no proxy sends traffic by a {kind}"
 
 
-def _reaches_envoy(policy: Compiled) -> bool:
+def _reaches_envoy(policy: CompiledPolicy) -> bool:
     return policy.type in CONFS and not policy.is_shadow
 
 
-def _gravity(lag: Lag) -> tuple[bool, str]:
+def _severity(lag: Lag) -> tuple[bool, str]:
     return lag.refusal is not None, lag.proxy
 
 

@@ -1,4 +1,4 @@
-"""Fetches a bundle from wherever its spec says."""
+"""Fetches a bundle from its source: a URL, a local path or inline files."""
 
 import asyncio
 from pathlib import Path
@@ -6,19 +6,19 @@ from typing import BinaryIO
 
 from holdshort.loader import local
 from holdshort.loader.core import archive
-from holdshort.loader.core.source import Fetched, Source
+from holdshort.loader.core.source import BundleSource, Fetched
 from holdshort.loader.download import Downloader
 from holdshort.loader.settings import Settings
 
 _INLINE = "inline"  # other files would be another recipe, so one ETag is enough
 
 
-class Sources:
+class Fetcher:
     def __init__(self, settings: Settings, private_folder: Path) -> None:
         self._settings = settings
         self._downloader = Downloader(settings, private_folder)
 
-    async def fetch(self, source: Source, etag: str | None, target: BinaryIO) -> Fetched:
+    async def fetch(self, source: BundleSource, etag: str | None, target: BinaryIO) -> Fetched:
         """Writes a gzipped tarball to the target, unless the ETag still holds."""
         spec = source.spec
         if spec.url is not None:

@@ -1,4 +1,4 @@
-"""Where the bus is, and how to stay on it."""
+"""The client's NATS connections: one for a single call, or a reconnect loop for a long job."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ async def prepare_streams(connection: Connection) -> None:
 
 
 @dataclass(frozen=True)
-class Link:
+class Connector:
     url: str = field(repr=False)  # it may hold a password
     prefix: str
     credentials: Path | None = None

@@ -1,4 +1,4 @@
-"""Where bundles may be downloaded from."""
+"""SSRF protection: the hosts and networks that bundles may be downloaded from."""
 
 import fnmatch
 import ipaddress
@@ -14,13 +14,13 @@ LINK_LOCAL = ("169.254.0.0/16", "fe80::/10", "fd00:ec2::254/128")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
-class Guard:
+class UrlAllowlist:
     def __init__(self, allowed_hosts: Iterable[str], denied_networks: Iterable[str]) -> None:
         self._hosts = [pattern.lower() for pattern in allowed_hosts]
         self._networks = [ipaddress.ip_network(network) for network in denied_networks]
 
     def check_host(self, host: str) -> None:
-        """Judges a URL's host. What a name resolves to must also pass `check_address`."""
+        """Checks a URL's host. What a name resolves to must also pass `check_address`."""
         host = host.lower().removesuffix(".")
         if self._hosts and not any(fnmatch.fnmatchcase(host, each) for each in self._hosts):
             raise _forbidden(f"{host} is not among the loader's --allowed-hosts")

@@ -1,12 +1,12 @@
 import pytest
 
+from holdshort.loader.core.allowlist import LINK_LOCAL, UrlAllowlist
 from holdshort.loader.core.failures import BundleError
-from holdshort.loader.core.guard import LINK_LOCAL, Guard
 
 
-def passes(guard, host):
+def passes(allowlist, host):
     try:
-        guard.check_host(host)
+        allowlist.check_host(host)
     except BundleError:
         return False
     return True
@@ -20,15 +20,15 @@ def passes(guard, host):
     ],
 )
 def test_link_local_is_refused_however_it_is_spelt(host):
-    assert not passes(Guard((), LINK_LOCAL), host)
+    assert not passes(UrlAllowlist((), LINK_LOCAL), host)
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "10.0.0.1", "::1", "169.255.0.1", "bundles.test"])
 def test_other_hosts_pass_by_default(host):
-    assert passes(Guard((), LINK_LOCAL), host)
+    assert passes(UrlAllowlist((), LINK_LOCAL), host)
 
 
 def test_an_allow_list_matches_whole_names():
-    guard = Guard(["*.Shop.test", "bundles"], ())
+    allowlist = UrlAllowlist(["*.Shop.test", "bundles"], ())
     hosts = ["a.shop.test", "A.B.SHOP.TEST.", "bundles", "shop.test", "a.shop.test.x", "bundles2"]
-    assert [host for host in hosts if passes(guard, host)] == hosts[:3]
+    assert [host for host in hosts if passes(allowlist, host)] == hosts[:3]
