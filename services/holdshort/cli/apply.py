@@ -58,7 +58,7 @@ def apply(
     chosen = common(nats_url=nats_url, prefix=prefix, zone=zone, system_namespace=system_namespace)
     options = writes.Options(patience(wait, timeout), output, if_revision, force)
     pruned = pruning.selector_of(prune, selector)
-    reading = admit_all(files, chosen.site)
+    reading = admit_all(files, chosen.admission)
     if reading.mistakes:
         findings.report(reading, output)
         complain(f"{plural(len(reading.mistakes), 'error')}; nothing was applied")

@@ -28,6 +28,6 @@ def check(
     from holdshort.cli.common import findings
     from holdshort.cli.common.files import admit_all
 
-    reading = admit_all(files, common(zone=zone, system_namespace=system_namespace).site)
+    reading = admit_all(files, common(zone=zone, system_namespace=system_namespace).admission)
     findings.report(reading, output)
     raise typer.Exit(1 if reading.mistakes else 0)

@@ -140,7 +140,7 @@ class Intake:
             return self._reject(due, refusal)
         try:
             admitted = admit_event(
-                key, event.data, event.headers, ledger.active(key), self._settings.site
+                key, event.data, event.headers, ledger.active(key), self._settings.admission
             )
         except InvalidError as error:
             return self._reject(due, str(error), event.data)

@@ -35,7 +35,7 @@ _REPORT_AGE_SECONDS = 60  # a failure's message holds the bundle's age, and poll
 _SLOW_CONTENT_SECONDS = 300  # each try at content that timed out holds up all other activations
 
 _refreshes = telemetry.meter.create_counter(
-    "holdshort.loader.refreshes", description="Looks at a bundle's source, by what they came to"
+    "holdshort.loader.refreshes", description="Polls of a bundle's source, by outcome"
 )
 
 

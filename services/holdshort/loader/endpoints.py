@@ -77,7 +77,7 @@ class AuthzHandler:
         telemetry.meter.create_observable_counter(
             "holdshort.loader.checks",
             [lambda _: [Observation(n, {"outcome": name}) for name, n in self._outcomes.items()]],
-            description="Checks, by what they came to",
+            description="Checks, by outcome",
         )
 
     @property

@@ -28,7 +28,7 @@ _UNTRACED = contextlib.nullcontext()
 class RulesCompiler:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._runtime = runtime
-        self._compiler = Compiler(settings.site, settings.default_gateway)
+        self._compiler = Compiler(settings.admission, settings.default_gateway)
         self._proxies = ConnectedProxies()
         self._store = RulesStore(runtime)
         self._watermark = Watermark(0)

@@ -171,7 +171,7 @@ class Client:
     async def verdicts(self, *topics: str | Key) -> AsyncGenerator[Verdict]:
         """Yields the present verdict of each topic without wildcards, and then every change.
 
-        While the aggregator cannot be heard, those topics are `not_ready` with reason `Unknown`.
+        While the aggregator cannot be reached, those topics are `not_ready` with reason `Unknown`.
         """
         subscription = Subscription([_topic(topic) for topic in topics or [OVERALL]])
         async with self._connector.running(subscription.run, subscription.on_failure):

@@ -202,7 +202,7 @@ class Runtime:
             await lagging[0].drained.wait()
 
     async def confirm_current(self) -> None:
-        """Returns once the bus has said that no input lacks anything. Raises BusError without one.
+        """Returns once NATS confirms that every input is current. Raises BusError without one.
 
         `drained` goes by what has arrived, and so is wrong after a freeze or a partition.
         """
@@ -220,7 +220,7 @@ class Runtime:
         await self.leading()
         telemetry.gauge(
             "holdshort.queue.depth",
-            "Keys that wait to be looked at",
+            "Keys that wait to be reconciled",
             "queue",
             lambda: {queue.name: len(queue) for queue in self._queues},
         )

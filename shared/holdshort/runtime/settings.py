@@ -80,7 +80,7 @@ class CommonSettings(Struct, frozen=True, kw_only=True):
         return GATEWAY.key(namespace, name)
 
     @property
-    def site(self) -> AdmissionConfig:
+    def admission(self) -> AdmissionConfig:
         return AdmissionConfig(self.zone, self.system_namespace, self.producers_by_labels)
 
 

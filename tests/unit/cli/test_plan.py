@@ -29,10 +29,10 @@ CATCH_ALL = route("all")
 def states(existing, applied=(), deleted=()):
     state = Snapshot({}, set())
     for revision, made in enumerate([*BASE, *existing], 1):
-        state.accept(admit(Parsed(copy.deepcopy(made)), SETTINGS.site), revision)
+        state.accept(admit(Parsed(copy.deepcopy(made)), SETTINGS.admission), revision)
     before = dict(state.accepted)
     for revision, made in enumerate(applied, 1000):
-        state.accept(admit(Parsed(copy.deepcopy(made)), SETTINGS.site), revision)
+        state.accept(admit(Parsed(copy.deepcopy(made)), SETTINGS.admission), revision)
     for made in deleted:
         state.accepted.pop(Key.parse(key_of(made)))
     return before, state.accepted

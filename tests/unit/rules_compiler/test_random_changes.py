@@ -89,7 +89,7 @@ class Author(random.Random):
 
 
 class World:
-    """A compiler, with what it has stored and said."""
+    """A compiler, with what it has stored and reported."""
 
     def __init__(self, records=(), connected=()):
         self.compiler = Compiler(SITE, GATEWAY)
@@ -107,8 +107,8 @@ class World:
         self.stored.classes = _without_nones(self.stored.classes | plan.classes)
         for key in plan.obsolete:
             del self.stored.rules[key]
-        judged = dict(self.compiler.readiness([Acknowledged(10**9)]))
-        self.verdicts = _without_nones(self.verdicts | judged)
+        reported = dict(self.compiler.readiness([Acknowledged(10**9)]))
+        self.verdicts = _without_nones(self.verdicts | reported)
 
 
 def _without_nones(mapping):
@@ -117,21 +117,21 @@ def _without_nones(mapping):
 
 def check_answers(world, records):
     documents = implied_documents(GATEWAY) | {key: r.document for key, r in records.items()}
-    naive, book = NaiveRules(documents, SITE), world.compiler.index
+    naive, index = NaiveRules(documents, SITE), world.compiler.index
     answered = 0
     for key, proxy in naive.proxies.items():
-        proxies = book.proxies.classes[key]
+        proxies = index.proxies.classes[key]
         for kind in TYPES:
             rules = naive.build(proxy, kind)
-            matched = [policy.name for policy in book.matched(kind, proxies)]
+            matched = [policy.name for policy in index.matched(kind, proxies)]
             assert matched == [policy.name for policy, _ in naive.matched(proxy, kind)]
-            for place, destination in book.destinations.members.items():
+            for place, destination in index.destinations.members.items():
                 for section in (None, *(section for _, section in destination.ports)):
                     conf, origins = look_up(rules, proxy, destination.identity, section)
-                    selectors = book.aimed_at(destination.identity, section)
-                    entries = book.lookup(kind, proxies, proxy.mesh, selectors)
+                    selectors = index.aimed_at(destination.identity, section)
+                    entries = index.lookup(kind, proxies, proxy.mesh, selectors)
                     assert [(entry.policy.name, entry.index) for entry in entries] == origins
-                    assert book.merge(entries) == conf
+                    assert index.merge(entries) == conf
                     answered += conf is not None
                     is_called = any(service.key == place for service in proxy.outbounds)
                     is_routable = key.kind == "gateway" and place.kind == "service"

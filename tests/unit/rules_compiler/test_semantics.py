@@ -17,8 +17,8 @@ WEST = {"kuma.io/zone": "west"}
 @pytest.fixture
 def ask(compiled):
     def ask(*documents, kind="MeshTimeout", proxy="cart.front", site=None, **query):
-        book = compiled(CART, service("web"), *documents, **site or {}).index
-        return answer(book, Query(kind, proxy, **{"destination": WEB} | query))
+        index = compiled(CART, service("web"), *documents, **site or {}).index
+        return answer(index, Query(kind, proxy, **{"destination": WEB} | query))
 
     return ask
 

@@ -45,28 +45,28 @@ def verdicts(compiler, acknowledged):
     ],
 )
 def test_a_policy_without_effect_says_why(compiled, document, state, reason, words):
-    (said,) = verdicts(compiled(service("web"), document), ALL_SEEN).values()
-    assert (said.state, said.reason, said.active_revision) == (state, reason, 2)
-    assert words in said.message
+    (readiness,) = verdicts(compiled(service("web"), document), ALL_SEEN).values()
+    assert (readiness.state, readiness.reason, readiness.active_revision) == (state, reason, 2)
+    assert words in readiness.message
 
 
 def test_a_revision_is_in_effect_once_every_instance_has_it_and_stays_so(compiled):
     compiler = compiled(timeout("t", None, MESH, "1s"))
     class_name = compiler.plan().classes[GATEWAY].name
 
-    def standing(*acknowledged):
-        said = verdicts(compiler, acknowledged)[POLICY]
-        return said.state, said.reason, said.active_revision
+    def status(*acknowledged):
+        readiness = verdicts(compiler, acknowledged)[POLICY]
+        return readiness.state, readiness.reason, readiness.active_revision
 
-    assert standing() == ("not_ready", "AwaitingProxies", None)
-    assert standing(Acknowledged(1), Acknowledged(0)) == ("not_ready", "AwaitingProxies", None)
+    assert status() == ("not_ready", "AwaitingProxies", None)
+    assert status(Acknowledged(1), Acknowledged(0)) == ("not_ready", "AwaitingProxies", None)
     refused = Acknowledged(1, {class_name: Lag(0, "a proxy", "no")})
-    assert standing(refused) == ("error", "ProxyRejected", None)
-    assert standing(Acknowledged(1)) == ("ok", None, 1)
+    assert status(refused) == ("error", "ProxyRejected", None)
+    assert status(Acknowledged(1)) == ("ok", None, 1)
     assert verdicts(compiler, [refused]) == {}
 
     compiler.accept(POLICY, Accepted("", 2, 1, 0, timeout("t", None, MESH, "2s")))
-    assert standing(Acknowledged(1)) == ("warn", "AwaitingProxies", 1)
+    assert status(Acknowledged(1)) == ("warn", "AwaitingProxies", 1)
     compiler.delete(POLICY, 3)
     assert verdicts(compiler, [Acknowledged(2)]) == {}
     assert verdicts(compiler, [Acknowledged(3)]) == {POLICY: None}
@@ -140,10 +140,10 @@ def test_a_policy_that_a_new_label_sets_free_waits_for_the_proxies(
     compiler = compiled(service("web"), dataplane("cart"), idle)
     assert verdicts(compiler, [Acknowledged(3)])[POLICY].state == "warn"
     compiler.accept(key, Accepted("", 4, 1, 0, relabelled))
-    said = verdicts(compiler, [Acknowledged(3)])[POLICY]
-    assert (said.state, said.reason, said.revision) == ("warn", "AwaitingProxies", 3)
-    said = verdicts(compiler, [Acknowledged(4)])[POLICY]
-    assert (said.state, said.active_revision) == ("ok", 3)
+    readiness = verdicts(compiler, [Acknowledged(3)])[POLICY]
+    assert (readiness.state, readiness.reason, readiness.revision) == ("warn", "AwaitingProxies", 3)
+    readiness = verdicts(compiler, [Acknowledged(4)])[POLICY]
+    assert (readiness.state, readiness.active_revision) == ("ok", 3)
 
 
 def test_a_policy_is_ok_only_while_a_service_stands_behind_its_meshservice(compiled):

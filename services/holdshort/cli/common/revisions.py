@@ -58,9 +58,9 @@ async def read_revisions(settings: CommonSettings, key: Key) -> list[Revision]:
     async with stored.connected(settings) as connection:
         log = snapshot.events(connection, [f"{key.kind}.{key.namespace}."])
         own = [event async for found, event in log if found == key]
-        now = await snapshot.take(connection, settings.site, [key])
+        now = await snapshot.take(connection, settings.admission, [key])
         uncommitted = await _uncommitted(connection, own)
-    return list(replay(key, own, now.accepted.get(key), settings.site, uncommitted))
+    return list(replay(key, own, now.accepted.get(key), settings.admission, uncommitted))
 
 
 async def _uncommitted(connection: Connection, log: list[Entry]) -> set[int]:

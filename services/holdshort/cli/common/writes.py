@@ -97,7 +97,7 @@ async def _look(
         identity = connection.identity
         if identity and identity.role is Role.PUBLISHER and not needed:
             return None
-        return await snapshot.take(connection, settings.site, keys)
+        return await snapshot.take(connection, settings.admission, keys)
 
 
 def _deletions(keys: Sequence[Key]) -> list[tuple[Key, bytes]]:

@@ -33,7 +33,7 @@ def export(settings: CommonSettings, with_secrets: bool, output: Format) -> None
 
 async def everything(settings: CommonSettings) -> Snapshot:
     async with stored.connected(settings) as connection:
-        return await snapshot.take(connection, settings.site)
+        return await snapshot.take(connection, settings.admission)
 
 
 def _portable(key: Key, document: Document) -> Document:

@@ -35,7 +35,7 @@ class Options:
 
 
 def plan(settings: CommonSettings, paths: list[str], options: Options) -> int:
-    reading = files.admit_all(paths, settings.site) if paths else files.Reading[Admitted]()
+    reading = files.admit_all(paths, settings.admission) if paths else files.Reading[Admitted]()
     if reading.mistakes:
         findings.report(reading, options.output)
         return 1
@@ -70,7 +70,7 @@ def foresee(before: Records, after: Records, settings: CommonSettings) -> Plan:
         moved.shifts,
         moved.shadowed,
         moved.unprotected,
-        rules.compare(before, after, changed, settings.site, gateway),
+        rules.compare(before, after, changed, settings.admission, gateway),
         [
             warnings.NotEnforced(after[key].kind, key.namespace, key.name, message)
             for key, message in sorted(new.aimed_at().items())
@@ -90,7 +90,7 @@ def _change(key: Key, before: Records, after: Records) -> Change:
 async def _look(settings: CommonSettings) -> tuple[Snapshot, CommonSettings]:
     """The default Gateway is never stored, so xds's word on it beats our own settings."""
     async with stored.connected(settings) as connection:
-        now = await snapshot.take(connection, settings.site)
+        now = await snapshot.take(connection, settings.admission)
         with contextlib.suppress(BusError, ValueError):
             question = msgspec.json.encode(Question("http://any.host/"))
             answer = await connection.request(subjects.EXPLAIN_QUERY, question, _XDS_SECONDS)

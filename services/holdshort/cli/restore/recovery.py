@@ -32,7 +32,7 @@ _Marks = Table[str, Watermark] | Table[str, Checkpoint]
 
 
 def restore(settings: CommonSettings, paths: list[str], seconds: float, force: bool) -> int:
-    reading = files.admit_all(paths, settings.site) if paths else None
+    reading = files.admit_all(paths, settings.admission) if paths else None
     if reading and reading.mistakes:
         findings.report(reading, Format.TEXT)
         complain(f"{plural(len(reading.mistakes), 'error')}; nothing was restored")
@@ -73,7 +73,7 @@ async def _misplaced(settings: CommonSettings, documents: Sequence[Admitted]) ->
     """The routes from the first whose age is not as in the export. The older of two routes wins."""
     routes = [one for one in documents if one.key.kind == HTTP_ROUTE.token]
     async with stored.connected(settings) as connection:
-        now = await snapshot.take(connection, settings.site, [one.key for one in routes])
+        now = await snapshot.take(connection, settings.admission, [one.key for one in routes])
     ages = [now.accepted[one.key].created if one.key in now.accepted else 0 for one in routes]
     first = next((n for n in range(1, len(ages)) if ages[n] < ages[n - 1]), len(ages))
     return routes[first:]

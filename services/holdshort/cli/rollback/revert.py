@@ -21,7 +21,7 @@ def rollback(settings: CommonSettings, key: Key, to: int | None, options: writes
     if (document := document_of(key, revisions, to)) is None:
         return 1
     try:
-        admitted = admit(Parsed(document), settings.site, key)
+        admitted = admit(Parsed(document), settings.admission, key)
     except InvalidError as error:
         complain(f"revision {to} is no longer valid: {error}")
         return 1

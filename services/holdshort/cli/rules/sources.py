@@ -65,8 +65,8 @@ def read_index(paths: list[str], settings: CommonSettings, as_stored: bool) -> P
         index, reading = PolicyIndex(None), files.read(paths, _as_stored)
         documents = [found for found in reading.found if found]
     else:
-        index = PolicyIndex(settings.site, implied_documents(settings.default_gateway))
-        reading = files.admit_all(paths, settings.site)
+        index = PolicyIndex(settings.admission, implied_documents(settings.default_gateway))
+        reading = files.admit_all(paths, settings.admission)
         relevant = (one for one in reading.found if one.key.kind in VIEWS)
         documents = [(one.key, msgspec.json.decode(one.document)) for one in relevant]
     if reading.mistakes:

@@ -16,8 +16,8 @@ from holdshort.rules_compiler.core.verdicts import Verdicts
 
 
 class Compiler:
-    def __init__(self, site: AdmissionConfig, default_gateway: Key) -> None:
-        self.index = PolicyIndex(site, implied_documents(default_gateway))
+    def __init__(self, admission: AdmissionConfig, default_gateway: Key) -> None:
+        self.index = PolicyIndex(admission, implied_documents(default_gateway))
         self._publication = Publication(self.index)
         self._verdicts = Verdicts(self.index, self._publication)
         self._default_gateway = default_gateway

@@ -87,10 +87,10 @@ class _Table:
 
 
 class PolicyIndex:
-    """With no `site`, documents are taken as stored. `implied` ones stand in while absent."""
+    """With no `admission`, documents are taken as stored. `implied` ones stand in while absent."""
 
-    def __init__(self, site: AdmissionConfig | None, implied: Mapping[Key, Any] = {}) -> None:
-        self.site = site
+    def __init__(self, admission: AdmissionConfig | None, implied: Mapping[Key, Any] = {}) -> None:
+        self.admission = admission
         self.proxies: Index[Proxy, ProxySelector] = Index()
         self.destinations: Index[Destination, DestinationSelector] = Index()
         self.policies: dict[Key, CompiledPolicy] = {}
@@ -110,7 +110,7 @@ class PolicyIndex:
         """Adds, replaces or, with None, deletes."""
         if document is None:
             document = self._implied.get(key)
-        resource = None if document is None else resources.read(key.kind, document, self.site)
+        resource = None if document is None else resources.read(key.kind, document, self.admission)
         if resource:
             self.meshes.add(resource.mesh)
         self._mark_destination_changed(key)

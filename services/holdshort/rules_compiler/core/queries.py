@@ -78,8 +78,8 @@ def _identity(index: PolicyIndex, target: Target, mesh: str) -> ResourceIdentifi
     identity = ResourceIdentifier(
         target.kind, mesh, target.zone or "", target.namespace or "", target.name or ""
     )
-    if index.site and not target.zone and not index.find(identity):
-        return identity._replace(zone=index.site.zone)
+    if index.admission and not target.zone and not index.find(identity):
+        return identity._replace(zone=index.admission.zone)
     return identity
 
 

@@ -86,40 +86,42 @@ class Policy(MeshResource, frozen=True):
     spec: kuma.PolicySpec
 
 
-def read(token: str, document: Any, site: AdmissionConfig | None) -> Proxy | Destination | Policy:
-    """With a site, adds the labels that Kuma adds on admission. Without, takes them as they are."""
+def read(
+    token: str, document: Any, admission: AdmissionConfig | None
+) -> Proxy | Destination | Policy:
+    """Adds the labels that Kuma's admission adds. With no `admission`, takes them as they are."""
     view = msgspec.convert(document, VIEWS[token])
     if isinstance(view, Document):
-        return _from_kubernetes(view, site)
+        return _from_kubernetes(view, admission)
     assert isinstance(view, KumaDocument)
     kind, mesh = sys.intern(view.kind or view.type), sys.intern(view.mesh_name)
     if kind == "Mesh":
         name = view.name if view.is_universal else view.metadata.name
         return Destination(kind, name, name, {})
-    name, labels = _name_and_labels(view, site)
+    name, labels = _name_and_labels(view, admission)
     if isinstance(view, kuma.Policy):
-        if site and view.has_derived_role:
-            labels[kuma.ROLE] = view.derived_role(site)
+        if admission and view.has_derived_role:
+            labels[kuma.ROLE] = view.derived_role(admission)
         return Policy(kind, mesh, name, labels, view.spec)
     if isinstance(view, kuma.Dataplane):
-        return _proxy(view, name, labels, view.network, site)
+        return _proxy(view, name, labels, view.network, admission)
     assert isinstance(view, kuma.MeshService)
     ports = tuple((port.port, port.section) for port in view.spec.ports)
     return Destination(kind, mesh, name, labels, ports)
 
 
 def _name_and_labels(
-    view: KumaDocument, site: AdmissionConfig | None
+    view: KumaDocument, admission: AdmissionConfig | None
 ) -> tuple[str, dict[str, str]]:
     labels = _shared(view.given_labels)
     name = view.name if view.is_universal else view.metadata.name
     if not view.is_universal:
         labels[kuma.DISPLAY_NAME] = view.metadata.annotations.get(kuma.DISPLAY_NAME) or name
-    if site:
+    if admission:
         labels.setdefault(kuma.DISPLAY_NAME, name)
         labels.setdefault(kuma.MESH, sys.intern(view.mesh_name))
         if labels.setdefault(kuma.ORIGIN, "zone") != "global":
-            labels.setdefault(kuma.ZONE, site.zone)
+            labels.setdefault(kuma.ZONE, admission.zone)
             labels.setdefault(kuma.ENVIRONMENT, "universal" if view.is_universal else "kubernetes")
     if view.namespace and labels.get(kuma.ORIGIN) != "global":
         # No label overrides this, or one namespace could write another's consumer policies.
@@ -132,14 +134,14 @@ def _proxy(
     name: str,
     labels: dict[str, str],
     network: kuma.Networking,
-    site: AdmissionConfig | None,
+    admission: AdmissionConfig | None,
 ) -> Proxy:
     tag_sets = [_shared(inbound.tags) for inbound in network.inbound]
     sections = tuple(sys.intern(one.section) for one in (*network.inbound, *network.listeners))
     gateway = "BUILTIN" if network.is_builtin_gateway else "DELEGATED" if network.gateway else ""
     if network.gateway:
         tag_sets.append(network.gateway.tags)
-    if site:
+    if admission:
         labels.setdefault(kuma.PROXY_TYPE, "gateway" if gateway else "sidecar")
     mesh = sys.intern(head.mesh_name)
     services = (outbound.service(head.namespace or mesh) for outbound in network.outbound)
@@ -152,17 +154,17 @@ def _intern(service: kuma.ServiceTag) -> kuma.ServiceTag:
     return service
 
 
-def _from_kubernetes(document: Document, site: AdmissionConfig | None) -> Proxy | Destination:
+def _from_kubernetes(document: Document, admission: AdmissionConfig | None) -> Proxy | Destination:
     """A Service counts as a MeshService, and a Gateway as a delegated gateway."""
     metadata = document.metadata
     head = KumaDocument(kind=document.kind, metadata=metadata)
-    name, labels = _name_and_labels(head, site)
+    name, labels = _name_and_labels(head, admission)
     if isinstance(document, Service):
         ports = tuple((port.port, port.section) for port in document.spec.ports)
         return Destination("MeshService", head.mesh_name, name, labels, ports)
     tags = {kuma.SERVICE_TAG: f"{metadata.name}_{metadata.namespace}_svc", **labels}
     network = kuma.Networking(gateway=kuma.GatewayMode(tags=tags))
-    return _proxy(head, name, labels, network, site)
+    return _proxy(head, name, labels, network, admission)
 
 
 def _shared(labels: Labels) -> dict[str, str]:
