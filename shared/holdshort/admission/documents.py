@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from holdshort.admission.parsing import MAX_PROBLEMS, Parsed
+from holdshort.admission.composer import MAX_PROBLEMS, Parsed
 from holdshort.admission.validation import is_typo, suggestion, typos, validate
 from holdshort.contracts.keys import CLUSTER_SCOPE, MAX_KEY_LENGTH, Key
 from holdshort.contracts.kinds import catalog, kuma

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import Meta, Struct
 
-from holdshort.admission.parsing import MAX_PROBLEMS, Parsed
+from holdshort.admission.composer import MAX_PROBLEMS, Parsed
 from holdshort.contracts.kinds.base import Lenient
 from holdshort.contracts.problems import FieldPath, InvalidError, Problem
 

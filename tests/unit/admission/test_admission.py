@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from holdshort.admission.composer import MAX_PROBLEMS
 from holdshort.admission.documents import MAX_DOCUMENT_BYTES, admit, is_deletion
-from holdshort.admission.parsing import MAX_PROBLEMS, read_event
+from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.problems import InvalidError

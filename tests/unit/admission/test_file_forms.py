@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from holdshort.admission import parsing
+from holdshort.admission import composer
 from holdshort.admission.documents import admit
 from holdshort.admission.events import admit_event
 from holdshort.admission.parsing import read_documents
@@ -80,6 +80,14 @@ def test_json_lines_and_what_jq_prints(indent):
     documents, (mistake,) = from_file(text)
     line = 1 + text[: text.index('"port": 0')].count("\n")
     assert (documents, mistake.split(": ")[:2]) == (made[:2], [str(line), "spec.ports[0].port"])
+
+
+def test_a_broken_json_line_is_reported_on_its_own_line_and_hides_no_other():
+    lines = [json.dumps(service(name)) for name in "abc"]
+    lines[1] = lines[1].replace(", ", " ", 1)
+    documents, (mistake,) = from_file("\n".join(lines))
+    assert documents == [service("a"), service("c")]
+    assert mistake.startswith("2: not JSON or YAML (line 2)")
 
 
 def test_v1beta1_is_read():
@@ -182,7 +190,7 @@ def test_past_a_limit_the_refusal_names_it(text, words):
 
 
 def test_a_document_has_a_limit_on_its_values(monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_VALUES", 100)
+    monkeypatch.setattr(composer, "MAX_VALUES", 100)
     assert from_file("---\n".join([YAML] * 3))[1] == []
     assert "more than 100 keys and values" in from_file(str([1] * 100))[1][0]
 
@@ -195,24 +203,20 @@ def test_a_document_has_a_limit_on_its_values(monkeypatch):
         "- 1\n" * 101,
         "".join(f"k{n}: 1\n" for n in range(51)),
         json.dumps(dict.fromkeys(range(51), 1), separators=",:"),
+        "? a\n" * 60,
+        "a: &a [1, 2, 3]\nb: [" + "*a, " * 30 + "]",
     ],
-    ids=["flow list", "nested", "block list", "mapping", "compact JSON"],
+    ids=["flow list", "nested", "block list", "mapping", "compact JSON", "bare keys", "aliases"],
 )
-def test_a_crowded_document_is_refused_before_anything_is_built(monkeypatch, crowded):
-    monkeypatch.setattr(parsing, "MAX_VALUES", 100)
-    monkeypatch.delattr(parsing, "Node")
-    [source] = read_documents(f"a: 1\n---\n{crowded}".encode())
-    [problem] = source.problems
-    assert (problem.line, "more than 100 keys" in problem.message) == (2, True)
-
-
-def test_values_that_punctuation_does_not_show_are_still_counted(monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_VALUES", 100)
-    assert "more than 100 keys and values" in from_file("? a\n" * 60)[1][-1]
+def test_reading_stops_at_the_first_value_past_the_limit(monkeypatch, crowded):
+    monkeypatch.setattr(composer, "MAX_VALUES", 100)
+    first, refused = read_documents(f"a: 1\n---\n{crowded}\n]]]\n---\nb: 2".encode())
+    [problem] = refused.problems
+    assert (first.value, "more than 100 keys" in problem.message) == ({"a": 1}, True)
 
 
 def test_punctuation_inside_text_is_no_value(monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_VALUES", 100)
+    monkeypatch.setattr(composer, "MAX_VALUES", 100)
     [source] = read_documents(f"table: '{'a, b: [c], ' * 100}'".encode())
     assert source.problems == ()
 
@@ -224,5 +228,5 @@ def test_a_list_at_the_limit_is_read_with_its_last_applied_annotations(monkeypat
     item["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": applied}
     text = spell({"kind": "List", "items": json.loads(json.dumps([item] * 5))})
     values = sum(isinstance(event, yaml.NodeEvent) for event in yaml.parse(text))
-    monkeypatch.setattr(parsing, "MAX_VALUES", values)
+    monkeypatch.setattr(composer, "MAX_VALUES", values)
     assert [source.problems for source in read_documents(text.encode())] == [()] * 5

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from holdshort.admission.parsing import MAX_DEPTH, read_documents, read_event
+from holdshort.admission.composer import MAX_DEPTH
+from holdshort.admission.parsing import read_documents, read_event
 from holdshort.contracts.problems import InvalidError
 
 

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
+from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
-from holdshort.admission.parsing import Parsed
 from holdshort.cli.common.snapshot import Snapshot
 from holdshort.cli.plan.preview import foresee
 from holdshort.cli.plan.routing import Routing

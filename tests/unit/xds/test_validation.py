@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
-from holdshort.admission.parsing import Parsed
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.problems import InvalidError
 from tests.support.documents import gateway, listener, route, rule, secret

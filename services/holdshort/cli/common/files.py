@@ -9,8 +9,9 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import Admitted, admit, identify
-from holdshort.admission.parsing import Parsed, read_documents
+from holdshort.admission.parsing import read_documents
 from holdshort.cli.common.terminal import complain, counting
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig

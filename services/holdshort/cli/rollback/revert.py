@@ -2,8 +2,8 @@
 
 import asyncio
 
+from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
-from holdshort.admission.parsing import Parsed
 from holdshort.cli.common import writes
 from holdshort.cli.common.revisions import RETENTION, Revision, document_of, read_revisions
 from holdshort.cli.common.snapshot import same

@@ -8,7 +8,7 @@ import msgspec
 import typer
 from msgspec import Struct
 
-from holdshort.admission.parsing import Parsed
+from holdshort.admission.composer import Parsed
 from holdshort.admission.validation import validate
 from holdshort.cli.common import files, stored
 from holdshort.contracts import subjects
