@@ -62,14 +62,6 @@ def from_conda(name: str, scratch: Path) -> Path:
     return _only(scratch, f"env/bin/{name}")
 
 
-def from_brew(name: str, scratch: Path) -> Path:
-    brew = _first_on_path("brew")
-    private = {"HOMEBREW_NO_AUTO_UPDATE": "1", "HOMEBREW_CACHE": str(scratch / "cache")}
-    _run([brew, "fetch", "--force-bottle", name], scratch, private)
-    bottle = _run([brew, "--cache", "--force-bottle", name], scratch, private).strip()
-    return extract(Path(bottle), f"/bin/{name}", scratch)
-
-
 def from_pip(requirement: str, member: str, scratch: Path) -> Path:
     if importlib.util.find_spec("pip"):
         pip = [sys.executable, "-m", "pip"]

@@ -3,11 +3,10 @@
 from enum import StrEnum
 
 
-class Source(StrEnum):
+class InstallSource(StrEnum):
     """In the order in which they are tried."""
 
     APT = "apt"
     CONDA = "conda"
-    BREW = "brew"
     PIP = "pip"
     RELEASE = "release"
