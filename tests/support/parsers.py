@@ -32,14 +32,15 @@ from holdshort.contracts.kinds.gateway_api.httproute_checks import check_match
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
 from holdshort.intake.core import closures
-from holdshort.kube.credentials import from_kubeconfig
+from holdshort.kube.credentials import KubeCredentials
+from holdshort.kube.errors import CredentialsError
+from holdshort.kube.kubeconfig import load as load_kubeconfig
 from holdshort.loader.core import diagnosis, dialects, masking
 from holdshort.loader.core.archive import memory_needed
 from holdshort.loader.core.bodies import BadRequestError, parse_body
 from holdshort.loader.core.decision import UndecidedError, read_decision
 from holdshort.loader.core.failures import MIB, BundleError
 from holdshort.loader.core.request import input_document, merge_headers
-from holdshort.runtime.errors import StartupError
 from holdshort.xds.core.explain.incoming import Incoming
 
 
@@ -199,9 +200,9 @@ def binding(data):
 
 
 def kubeconfig(data):
-    with tempfile.NamedTemporaryFile() as file, contextlib.suppress(StartupError):
+    with tempfile.NamedTemporaryFile() as file, contextlib.suppress(CredentialsError):
         Path(file.name).write_bytes(data)
-        assert from_kubeconfig(Path(file.name)).cluster.server.startswith("http")
+        assert KubeCredentials(load_kubeconfig(Path(file.name))).cluster.server.startswith("http")
 
 
 if __name__ == "__main__":

@@ -107,12 +107,12 @@ class KubeClient:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         cluster = self._credentials.cluster
         try:
-            identity = await self._credentials.identity()
+            auth = await self._credentials.current()
             request = session.request(
                 method,
                 cluster.server.rstrip("/") + path,
-                headers={**identity.headers, **headers},
-                ssl=identity.tls,
+                headers={**auth.headers, **headers},
+                ssl=auth.tls,
                 server_hostname=cluster.tls_server_name or None,
                 proxy=cluster.proxy_url or None,
                 allow_redirects=False,
@@ -123,7 +123,7 @@ class KubeClient:
             )
             async with await _shielded(request) as response:
                 if response.status == 401:
-                    self._credentials.rejected()
+                    self._credentials.invalidate()
                 if response.status >= 300:
                     retry_after = response.headers.get("Retry-After", "")
                     raise error_for(response.status, _status(await response.read()), retry_after)

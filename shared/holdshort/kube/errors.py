@@ -2,7 +2,7 @@
 
 
 class CredentialsError(Exception):
-    """A token or certificate cannot be read, or an exec plugin did not issue one."""
+    """A kubeconfig, token or certificate cannot be used, or an exec plugin has failed."""
 
 
 class ApiUnavailableError(Exception):

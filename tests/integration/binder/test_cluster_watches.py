@@ -11,8 +11,9 @@ import pytest
 import yaml
 from aiohttp import web
 
-from holdshort.kube import credentials
+from holdshort.kube import kubeconfig
 from holdshort.kube.client import KubeClient
+from holdshort.kube.credentials import KubeCredentials
 from holdshort.kube.errors import ApiUnavailableError
 from tests.e2e.stacks import Up
 from tests.support.bindings import (
@@ -266,6 +267,10 @@ async def test_an_absent_cluster_does_not_hold_up_the_bus(cluster, stack, user):
     await eventually(lambda: report(user), has(state="warn", reason="ClusterUnavailable"))
 
 
+def signed_in(path):
+    return KubeCredentials(kubeconfig.load(path))
+
+
 def client_for(found):
     return KubeClient(found, user_agent="test", max_requests=1, metric="test.requests")
 
@@ -288,7 +293,7 @@ async def attempt(request):
 async def test_signs_in_with_a_client_certificate(cluster):
     key = base64.b64encode((cluster.folder / "client.key").read_bytes()).decode()
     user = {"client-certificate": "client.crt", "client-key-data": key}
-    assert await who_am_i(credentials.from_kubeconfig(cluster.kubeconfig("c", **user))) == BINDER
+    assert await who_am_i(signed_in(cluster.kubeconfig("c", **user))) == BINDER
 
 
 async def test_runs_a_plugin_again_when_its_token_is_refused(cluster, tmp_path):
@@ -305,9 +310,7 @@ async def test_runs_a_plugin_again_when_its_token_is_refused(cluster, tmp_path):
         "env": [{"name": "TOKEN", "value": cluster.binder_token}],
         "provideClusterInfo": True,
     }
-    assert (
-        await who_am_i(credentials.from_kubeconfig(cluster.kubeconfig("e", exec=plugin))) == BINDER
-    )
+    assert await who_am_i(signed_in(cluster.kubeconfig("e", exec=plugin))) == BINDER
 
 
 async def test_signs_in_with_a_certificate_from_a_plugin(cluster, tmp_path):
@@ -320,13 +323,13 @@ async def test_signs_in_with_a_certificate_from_a_plugin(cluster, tmp_path):
     path = cluster.kubeconfig(
         "p", exec={"apiVersion": version, "command": "cat", "args": [str(issued)]}
     )
-    assert await who_am_i(credentials.from_kubeconfig(path)) == BINDER
+    assert await who_am_i(signed_in(path)) == BINDER
 
 
 async def test_the_certificate_is_checked_against_tls_server_name(cluster):
     def naming(name):
         path = cluster.kubeconfig("named", fields={"tls-server-name": name})
-        return credentials.from_kubeconfig(path)
+        return signed_in(path)
 
     assert await who_am_i(naming("cluster.test")) == BINDER
     client = client_for(naming("other.test"))
@@ -395,11 +398,13 @@ async def test_a_cluster_that_serves_only_v1beta1(new_cluster, stack, tmp_path):
             assert (await admin.get(job))["spec"] == before["spec"]
 
 
-async def test_signs_in_as_a_pod_and_reads_a_rotated_token(cluster, tmp_path):
+async def test_signs_in_as_a_pod_and_reads_a_rotated_token(cluster, tmp_path, monkeypatch):
     (tmp_path / "ca.crt").write_bytes(cluster.authority.read_bytes())
     (tmp_path / "token").write_text("expired")
-    address = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(cluster.port)}
-    found = credentials.from_pod(address, tmp_path)
+    (tmp_path / "namespace").write_text("holdshort")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
+    found = KubeCredentials(kubeconfig.in_cluster(tmp_path))
     (tmp_path / "token").write_text(cluster.binder_token + "\n")
     assert await who_am_i(found) == BINDER
 
