@@ -8,16 +8,34 @@ BENCHMARKS ?= $(sort $(filter-out _%,$(notdir $(basename \
 	$(shell grep -ls '__main__' tests/bench/*.py) \
 	$(patsubst %/__main__.py,%,$(wildcard tests/bench/*/__main__.py))))))
 
-.PHONY: help demo test chaos soak lint bench tools lock
+# The tests start many interpreters, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
+SECOND_STAGE := browser or cluster or compose or installation
+# Much of a test's time is waiting, so there are more workers than cores. The second stage has
+# fewer, as a cluster that is starved of CPU holds elections.
+test: WORKERS ?= 8
+test-all test-rest: WORKERS ?= 3
+PARALLEL = --numprocesses=$(WORKERS) --dist=loadgroup --no-loadscope-reorder
+# Tests that ARGS names by their path run in one process, whatever their stage.
+pytest = $(BIN)/pytest $(if $(findstring tests/,$(ARGS)),,$(PARALLEL) -m '$(1)') $(ARGS)
+
+.PHONY: help demo test test-rest test-all chaos soak lint bench tools lock
 
 help:  ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1: \2/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
 
 demo: tools  ## Play the main job against real processes
 	@$(BIN)/python -m tests.e2e.demo
 
-test: tools  ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest $(ARGS)
+test: tools  ## Run all but the compose, cluster, browser and installation tests; ARGS goes to pytest
+	$(call pytest,not long and not ($(SECOND_STAGE)))
+
+test-rest: tools  ## Run the tests that `make test` leaves out
+	$(call pytest,not long and ($(SECOND_STAGE)))
+
+test-all: tools  ## Run every test but the long ones
+	$(call pytest,not long)
 
 chaos: tools  ## Run the long fault tests; SEED, FAULTS and LAYOUT can be set
 	$(BIN)/pytest -q -s -m long tests/chaos --ignore tests/chaos/test_soak.py $(ARGS)

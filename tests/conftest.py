@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.launcher import launcher
 from tests.support.ports import keep_to_share
 from tests.support.stack import Stack
 from tests.support.user import User
@@ -8,6 +9,7 @@ from tests.support.user import User
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+    parser.addoption("--no-fork", action="store_true", help="start each interpreter anew")
 
 
 def pytest_configure(config):
@@ -15,12 +17,34 @@ def pytest_configure(config):
         keep_to_share(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
 
 
+def worker_group(item):
+    """Names the tests that stay in one worker of a parallel run. None lets a test go to any."""
+    if item.get_closest_marker("compose"):
+        return "docker"  # one would prune the images of another
+    if item.get_closest_marker("cluster") or "tmp_path" not in item.fixturenames:
+        return item.nodeid.partition("::")[0]  # they may share the processes of their module
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """In a parallel run a file stays in one worker, as does all that builds or prunes images."""
-    for item in items:
-        group = "docker" if "stand_ins" in item.fixturenames else item.nodeid.partition("::")[0]
-        item.add_marker(pytest.mark.xdist_group(group))
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: not any(map(item.get_closest_marker, ("compose", "slow"))))
+        for item in items:
+            if group := worker_group(item):
+                item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_servers():
+    with launcher.session():
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """The long tests measure memory, so they start each interpreter anew."""
+    launcher.forks = not (item.config.getoption("--no-fork") or item.get_closest_marker("long"))
 
 
 @pytest.fixture
@@ -54,8 +78,13 @@ async def user(stack):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
+    """A failure shows the logs in the test's own folder, and those of any stack that it shares."""
     report = yield
-    if report.failed and (folder := getattr(item, "funcargs", {}).get("tmp_path")):
-        for log in sorted(folder.glob("*.log")):
-            report.sections.append((log.name, log.read_text(errors="replace")[-3000:]))
+    if report.failed:
+        own = getattr(item, "funcargs", {}).get("tmp_path")
+        for folder in {own, *(stack.folder for stack in Stack.recent)} - {None}:
+            for log in sorted(folder.glob("*.log")):
+                report.sections.append((log.name, log.read_text(errors="replace")[-3000:]))
+    if call.when == "teardown":
+        Stack.recent[:] = (stack for stack in Stack.recent if not stack.is_closed)
     return report

@@ -45,6 +45,7 @@ async def stand_ins():
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.compose
 async def test_the_main_job(stand_ins, tmp_path):
     async with Compose(tmp_path, stand_ins) as stack:
         await check_the_containers(stack)
@@ -63,6 +64,7 @@ for place in sys.argv[1:]:
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.compose
 async def test_an_application_sees_its_own_bindings_and_not_the_control_plane(stand_ins, tmp_path):
     async def in_the_application(*command):
         return (await stack.compose("exec", "-T", "shop-backend", *command)).split()
@@ -116,6 +118,7 @@ async def check_the_containers(stack):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.compose
 async def test_the_cluster_loses_a_node_and_is_partitioned(stand_ins, tmp_path):
     async with ComposeCluster(tmp_path, stand_ins) as stack, contextlib.AsyncExitStack() as held:
         user = await User.connect(stack.nats_url)
@@ -197,6 +200,7 @@ async def envoys_xds(stack):
     return connected[max(connected)]
 
 
+@pytest.mark.compose
 async def test_a_node_is_unhealthy_only_after_a_minute_of_failed_checks(tmp_path):
     require_compose()
     services = json.loads(await ComposeCluster(tmp_path, {}).compose("config", "--format", "json"))

@@ -35,6 +35,7 @@ class HardenedCompose(Compose):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.compose
 async def test_a_publisher_protects_a_route(stand_ins, tmp_path):  # noqa: F811
     async with HardenedCompose(tmp_path, stand_ins) as stack:
         await stack.hurry_the_bundle_server()

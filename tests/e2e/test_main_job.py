@@ -29,6 +29,7 @@ async def install_and_play(folder, requirement):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.installation
 async def test_installed_from_a_wheel(tmp_path):
     await run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("holdshort-*.whl")
@@ -39,5 +40,6 @@ async def test_installed_from_a_wheel(tmp_path):
     not (shutil.which("git") and (ROOT / ".git").exists()), reason="no git checkout"
 )
 @pytest.mark.timeout(600)
+@pytest.mark.installation
 async def test_installed_from_git(tmp_path):
     await install_and_play(tmp_path, f"git+{ROOT.as_uri()}")

@@ -1,6 +1,7 @@
 """Runs the holdshort command as a user does."""
 
 import asyncio
+import io
 import json
 import os
 import signal
@@ -9,8 +10,9 @@ from typing import NamedTuple
 
 import yaml
 
+from holdshort.runtime.processes import ProcessGroup
+from tests.support.launcher import HOLDSHORT, launcher
 from tests.support.ports import free_port
-from tests.support.stack import HOLDSHORT
 
 
 class Outcome(NamedTuple):
@@ -22,14 +24,17 @@ class Outcome(NamedTuple):
         return json.loads(self.out)
 
 
-async def launch(*arguments, bus=None, env=None):
+def _environment(bus, env):
     """Without a bus, the command is pointed at a port on which nothing listens."""
-    environment = os.environ | {"NATS_URL": bus or f"nats://127.0.0.1:{free_port()}"}
-    environment |= env or {}
+    return os.environ | {"NATS_URL": bus or f"nats://127.0.0.1:{free_port()}"} | (env or {})
+
+
+async def launch(*arguments, bus=None, env=None):
+    """Starts a command that the test talks to while it runs."""
     return await asyncio.create_subprocess_exec(
         *HOLDSHORT,
         *map(str, arguments),
-        env=environment,
+        env=_environment(bus, env),
         stdin=PIPE,
         stdout=PIPE,
         stderr=PIPE,
@@ -38,10 +43,39 @@ async def launch(*arguments, bus=None, env=None):
     )
 
 
+def _pipe():
+    reading, writing = os.pipe()
+    return io.FileIO(reading, "r"), io.FileIO(writing, "w")
+
+
+async def _read(pipe):
+    reader = asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(reader)
+    await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
+    return (await reader.read()).decode()
+
+
+async def _write(pipe, text):
+    transport, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
+    transport.write(text.encode())
+    transport.write_eof()
+
+
 async def holdshort(*arguments, bus=None, stdin=(), env=None):
     """`stdin` is text, or documents to write as YAML."""
-    process = await launch(*arguments, bus=bus, env=env)
     text = stdin if isinstance(stdin, str) else yaml.safe_dump_all(stdin, sort_keys=False)
-    out, err = await process.communicate(text.encode())
-    assert b"Traceback" not in err, err.decode()
-    return Outcome(process.returncode, out.decode(), err.decode())
+    (its_in, to_in), (from_out, its_out), (from_err, its_err) = _pipe(), _pipe(), _pipe()
+    with ProcessGroup() as processes:
+        with its_in, its_out, its_err:
+            child = launcher.start(
+                processes,
+                [*HOLDSHORT, *map(str, arguments)],
+                env=_environment(bus, env),
+                stdin=its_in,
+                stdout=its_out,
+                stderr=its_err,
+            )
+        await _write(to_in, text)
+        outcome = Outcome(*await asyncio.gather(child.wait(), _read(from_out), _read(from_err)))
+    assert "Traceback" not in outcome.err, outcome.err
+    return outcome

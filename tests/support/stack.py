@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import aiohttp
 import msgspec
@@ -14,13 +12,14 @@ from holdshort.contracts.components import Component
 from holdshort.runtime.processes import ProcessGroup
 from holdshort.runtime.programs import NATS
 from holdshort.runtime.settings import Address, loopback, variable
+from tests.support.launcher import HOLDSHORT, launcher
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import eventually
 
-HOLDSHORT = [sys.executable, "-m", "holdshort.cli"]
-
 
 class Stack:
+    recent = []  # those that the current test may have used
+
     def __init__(self, folder):
         self.folder = folder
         self.nats_port = free_port()
@@ -29,17 +28,20 @@ class Stack:
         self.processes = {}
         self._addresses = {}
         self._commands = {}
-        self._family = ProcessGroup()
+        self._group = ProcessGroup()
+        self.is_closed = False
+        Stack.recent.append(self)
 
     def close(self):
-        self._family.__exit__()
+        self.is_closed = True
+        self._group.__exit__()
 
     def spawn(self, name, command, **options):
         """Any program. Its output is shown when a test fails."""
         self._commands[name] = command, options
         with (self.folder / f"{name}.log").open("ab") as log:
-            self.processes[name] = self._family.start(
-                command, stdout=log, stderr=subprocess.STDOUT, cwd=self.folder, **options
+            self.processes[name] = launcher.start(
+                self._group, command, stdout=log, stderr=log, cwd=self.folder, **options
             )
         return self.processes[name]
 

@@ -21,7 +21,7 @@ from tests.support.kubernetes import definition, opt_in
 from tests.support.user import User
 from tests.support.waiting import eventually, has
 
-pytestmark = pytest.mark.usefixtures("shared_binder")
+pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("shared_binder")]
 
 DB = secret("db", type="postgresql", password="hunter2")
 PROVISIONED = binding(service=DATABASE | {"name": "db"})

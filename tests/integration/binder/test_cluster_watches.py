@@ -31,6 +31,8 @@ from tests.support.kubernetes import BINDER, DEPLOY, definition, manifests, opt_
 from tests.support.ports import free_port
 from tests.support.waiting import eventually, has
 
+pytestmark = pytest.mark.cluster
+
 DB = secret("db", type="postgresql", host="first", port="80")
 EVENTS, REQUESTS = "holdshort_watch_events", "holdshort_binder_api_requests"
 

@@ -12,6 +12,8 @@ from tests.support.cases import CASES, needs_cases
 from tests.support.documents import secret
 from tests.support.waiting import eventually, has
 
+pytestmark = pytest.mark.cluster
+
 LOGIN = secret("login", type="mysql", provider="acme", username="ann")
 PROVISIONED = DATABASE | {"name": "db"}
 SELECTING = binding(service="login", workload=selecting(uses="db"))

@@ -52,6 +52,7 @@ def pod_of(workload):
     return pod
 
 
+@pytest.mark.cluster
 async def test_the_api_server_takes_them_and_their_pods_as_restricted(rendered, tmp_path):
     if missing := missing_programs():
         pytest.skip(f"not on PATH: {missing}")

@@ -3,8 +3,11 @@
 import contextlib
 
 import nats
+import pytest
 
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.cluster
 
 
 async def test_a_replicated_stream_outlives_a_killed_leader_and_a_frozen_one(cluster):

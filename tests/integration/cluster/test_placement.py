@@ -1,6 +1,8 @@
 """Where a reader's consumer is made, and how often it is asked for."""
 
 import asyncio
+import contextlib
+import time
 
 import pytest
 
@@ -12,6 +14,8 @@ from holdshort.runtime.errors import BusError
 from holdshort.runtime.placement import create_on_leader
 from holdshort.runtime.provisioning import ensure_streams
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.cluster
 
 CONFIG = {"ack_policy": "none", "mem_storage": True, "num_replicas": 1}
 
@@ -51,36 +55,42 @@ async def kill_a_follower(cluster, leader, connection):
     await eventually(lambda: unless_it_fails(longest_silence()), lambda ns: (ns or 0) > 2 * SECOND)
 
 
-async def asked_before_a_late_answer(connection, monkeypatch):
-    """How many consumers are asked for while the first request takes four seconds."""
-    request, asked = connection.request, []
-    overdue = asyncio.Event()
+@contextlib.asynccontextmanager
+async def unanswered_placement(connection, monkeypatch):
+    """Gives the times at which a consumer was asked for, and at which the stream was looked at."""
+    request, asked, looked = connection.request, [], []
 
-    async def slowly(subject, *arguments):
+    async def without_consumers(subject, *arguments):
         if "CONSUMER.CREATE" in subject:
-            asked.append(subject)
-            await asyncio.sleep(4)
-            overdue.set()
+            asked.append(time.monotonic())
+            await asyncio.Future()
+        looked.append(time.monotonic())
         return await request(subject, *arguments)
 
-    monkeypatch.setattr(connection, "request", slowly)
+    monkeypatch.setattr(connection, "request", without_consumers)
     placing = asyncio.create_task(create_on_leader(connection, ACCEPTED, CONFIG))
-    await overdue.wait()
-    placing.cancel()
-    await asyncio.gather(placing, return_exceptions=True)
-    return len(asked)
+    try:
+        yield asked, looked
+    finally:
+        placing.cancel()
+        await asyncio.gather(placing, return_exceptions=True)
 
 
 async def test_a_slow_cluster_is_not_asked_again_and_again(connection, monkeypatch):
+    async with unanswered_placement(connection, monkeypatch) as (asked, looked):
+        # Each look at the stream follows a wait that ran out, and is a chance to ask again.
+        await eventually(lambda: len(looked) >= 16 or len(asked) > 3)
     # One, unless this machine is so busy that a server misses its heartbeats.
-    assert await asked_before_a_late_answer(connection, monkeypatch) <= 3
+    assert 1 <= len(asked) <= 3
 
 
 async def test_a_slow_cluster_with_a_dead_server_is_asked_ever_less_often(
     cluster, leader, connection, monkeypatch
 ):
     await kill_a_follower(cluster, leader, connection)
-    assert 2 <= await asked_before_a_late_answer(connection, monkeypatch) <= 6
+    async with unanswered_placement(connection, monkeypatch) as (asked, _):
+        await eventually(lambda: len(asked) >= 7)
+    assert 2 <= sum(at - asked[0] < 4 for at in asked) <= 6
 
 
 async def test_consumers_land_on_the_leader_though_a_dead_server_is_given_some(

@@ -17,7 +17,10 @@ from tests.support.waiting import PATIENCE, eventually
 AGGREGATOR = "health-aggregator"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = [
+    pytest.mark.browser,
+    pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH"),
+]
 
 expect.set_options(timeout=PATIENCE * 1000)
 

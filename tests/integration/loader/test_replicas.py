@@ -4,13 +4,12 @@ import asyncio
 import json
 import signal
 
-import psutil
 import pytest
 
-from tests.support.bundles import ALLOW, only, tarball
+from tests.support.bundles import ALLOW, only, rego, tarball
 from tests.support.documents import bundle, endpoints, route, rule, service
 from tests.support.envoy import Envoy, echo_backend, fetch, traffic
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, has
 
 ORDERS = route("orders", rule(bundle="orders"))
 
@@ -81,17 +80,21 @@ async def test_rolling_killing_or_freezing_a_loader_costs_no_request(site, stack
     assert all(verdict["ready"] for _, verdict in verdicts)
 
 
-async def test_a_policy_is_not_blamed_for_its_loaders_freeze(loader):
-    await loader.start(decision_seconds=1)
-    await loader.load("orders", ALLOW)
-    (engine,), process = loader.engines(), psutil.Process(loader.stack.processes["loader"].pid)
-    engine.suspend()
+async def test_a_policy_is_not_blamed_for_its_loaders_freeze(loader, stack, user, server):
+    request = {"method": "GET", "url": server.hang("never"), "timeout": "60s"}
+    await loader.start(decision_seconds=1, allow_http_send=True)
+    await stack.start("loader", name="awake", decision_seconds=1.5, allow_http_send=True)
+    await loader.load("orders", rego(f"allow if http.send({json.dumps(request)})"))
+    await eventually(lambda: user.readiness("loader", bundle("orders"), "awake"), has(state="ok"))
+
     check = asyncio.create_task(loader.status("orders"))
-    await asyncio.sleep(0.5)
-    process.suspend()
-    await asyncio.sleep(1.5)
-    process.resume()
-    assert await check == 503  # which Envoy tries again, unlike the 500 of a slow policy
+    await eventually(lambda: server.asked("never"))
+    stack.processes["loader"].process.send_signal(signal.SIGSTOP)
+    # Once the other loader has blamed the slow policy, the frozen one is well past its deadline.
+    port = stack.address("awake", "envoy_authz").split(":")[1]
+    assert (await fetch(port, "/shop/orders/")).status == 500
+    stack.processes["loader"].process.send_signal(signal.SIGCONT)
+    assert await check == 503  # which Envoy tries again
 
 
 async def test_a_stopping_loader_answers_until_checks_cease(site, stack):

@@ -15,6 +15,8 @@ from tests.support.hardened import OPERATOR, HardenedCluster
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.cluster
+
 PUBLISHER, WATCHER = "publisher-shop", "watcher-wall"
 
 
