@@ -12,10 +12,10 @@ from google.protobuf import json_format
 
 from holdshort.admission.documents import admit
 from holdshort.admission.parsing import read_documents
-from holdshort.contracts.keys import Key
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.gateway_api.gateway import implied_gateway
-from holdshort.contracts.records import Accepted
+from holdshort.contracts.records import Accepted, BindingAddress, ServingBundle
 from holdshort.xds.core.envoy import protos
 from holdshort.xds.core.envoy.resources import PushPhase, Type
 from holdshort.xds.core.resolve.inputs import Inputs
@@ -36,7 +36,16 @@ def configure(content):
         "service": changes.service,
         "endpointslice": changes.endpoint_slice,
     }
-    for revision, source in enumerate(read_documents(content), 1):
+    changes.bundle(
+        ReportKey(Instance("loader", "a"), Key("policybundle", "default", "orders")),
+        ServingBundle(1, "192.0.2.9", 7081),
+    )
+    changes.binding(
+        Key("servicebinding", "default", "api"), BindingAddress(1, "api.example", 443, True)
+    )
+    for revision, source in enumerate(
+        read_documents((GOLDEN / "base.yaml").read_bytes() + b"---\n" + content), 1
+    ):
         admitted = admit(source, AdmissionConfig())
         document = msgspec.json.decode(admitted.document, type=admitted.kind.document)
         if admitted.key.kind == "secret":
@@ -69,15 +78,18 @@ def readable(resources, kinds):
     return yaml.safe_dump(shown, width=120)
 
 
+SHOWN = {
+    "routes": [Type.ROUTE_CONFIG],
+    "clusters": [Type.CLUSTER, Type.ENDPOINTS, Type.ROUTE_CONFIG],
+    "listeners": [Type.LISTENER, Type.SECRET],
+}
+
+
 @pytest.mark.parametrize(
-    ("name", "kinds"),
-    [
-        ("routes", [Type.ROUTE_CONFIG]),
-        ("backends", [Type.CLUSTER, Type.ENDPOINTS, Type.ROUTE_CONFIG]),
-        ("listeners", [Type.LISTENER, Type.SECRET]),
-    ],
+    "name", sorted(f"{p.parent.name}/{p.name.split('.')[0]}" for p in GOLDEN.glob("*/*.in.yaml"))
 )
-def test_configuration(request, name, kinds):
+def test_configuration(request, name):
+    kinds = SHOWN[name.partition("/")[0]]
     # No key is kept in the files, so one that is made for the run takes the place of a word.
     authority = trustme.CA()
     made = {"CERTIFICATE": authority.cert_pem.bytes(), "KEY": authority.private_key_pem.bytes()}
@@ -87,7 +99,7 @@ def test_configuration(request, name, kinds):
     found = readable(configure(given.encode()), kinds)
     for word, pem in made.items():
         found = found.replace(base64.b64encode(pem).decode(), word)
-    expected = GOLDEN / f"{name}.out.yaml"
+    expected = GOLDEN / f"{name}.envoy.yaml"
     if request.config.getoption("--update-golden"):
         expected.write_text(found)
     assert found == expected.read_text()

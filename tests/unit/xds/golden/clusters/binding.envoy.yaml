@@ -1,0 +1,66 @@
+cluster authz/nobody:
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      initial_fetch_timeout: 0s
+      resource_api_version: V3
+  name: authz/nobody
+  type: EDS
+cluster servicebinding/default/api:
+  cluster_type:
+    name: envoy.cluster.dns
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
+      dns_lookup_family: V4_PREFERRED
+      typed_dns_resolver_config:
+        name: envoy.network.dns_resolver.cares
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig
+          query_timeout_seconds: '1'
+          query_tries: 1
+  connect_timeout: 5s
+  load_assignment:
+    cluster_name: servicebinding/default/api
+    endpoints:
+    - lb_endpoints:
+      - endpoint:
+          address:
+            socket_address:
+              address: api.example
+              port_value: 443
+  name: servicebinding/default/api
+  transport_socket:
+    name: envoy.transport_sockets.tls
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+      common_tls_context:
+        validation_context:
+          match_typed_subject_alt_names:
+          - matcher:
+              exact: api.example
+            san_type: DNS
+          trusted_ca:
+            filename: /etc/ssl/certs/ca-certificates.crt
+      sni: api.example
+endpoints authz/nobody:
+  cluster_name: authz/nobody
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        prefix: /
+      name: default/shop/0
+      route:
+        cluster: servicebinding/default/api
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true

@@ -1,0 +1,32 @@
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        prefix: /
+      name: default/shop/0
+      route:
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+        weighted_clusters:
+          clusters:
+          - name: service/default/web/80
+            request_headers_to_add:
+            - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              header:
+                key: a
+                value: '1'
+            weight: 1
+          - name: service/default/web/80
+            request_headers_to_remove:
+            - a
+            weight: 1
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true

@@ -1,0 +1,65 @@
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        path: /a
+      name: default/shop/0
+      route:
+        cluster: service/default/web/80
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: /a.*
+      name: default/shop/0
+      route:
+        cluster: service/default/web/80
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        headers:
+        - name: :method
+          string_match:
+            exact: POST
+        path_separated_prefix: /a
+      name: default/shop/0
+      route:
+        cluster: service/default/web/80
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        path_separated_prefix: /a
+      name: default/shop/0
+      route:
+        cluster: service/default/web/80
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        prefix: /
+      name: default/shop/0
+      route:
+        cluster: service/default/web/80
+        cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
