@@ -28,7 +28,7 @@ from holdshort.contracts import durations
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.binding import KEY, Variable, WorkloadPaths
-from holdshort.contracts.kinds.gateway_api.httproute_checks import check_match
+from holdshort.contracts.kinds.gateway_api.route_checks import check_match
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
 from holdshort.intake.core import closures

@@ -46,8 +46,7 @@ def bootstrap(
     """Print the Envoy bootstrap, in JSON, for a Gateway or a Dataplane."""
     from holdshort.cli.common import selection, terminal
     from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY
-    from holdshort.xds.core.envoy.bootstrap import bootstrap
-    from holdshort.xds.core.envoy.mtls import Files
+    from holdshort.xds.api import Files, bootstrap
 
     token = selection.kind_token(kind) if "/" not in kind else None
     if token not in ("gateway", "dataplane") or (token == "dataplane" and name is None):

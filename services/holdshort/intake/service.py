@@ -108,7 +108,7 @@ class Intake:
                 break
             del self._expiring[key]
             if self._store.ledger.expires(key):
-                self._outcomes[key] = self._store.forgive(key), None
+                self._outcomes[key] = self._store.expire_rejection(key), None
         checkpoint = self._store.checkpoint
         if self._outcomes or self._batches.checkpoint(checkpoint.revision) != checkpoint:
             await self._settle(checkpoint.revision)

@@ -82,9 +82,9 @@ class Store:
         with self._following(key):
             self.ledger.reject(key, revision, message, body, expires)
 
-    def forgive(self, key: Key) -> Readiness:
+    def expire_rejection(self, key: Key) -> Readiness:
         with self._following(key):
-            return self.ledger.forgive(key)
+            return self.ledger.expire_rejection(key)
 
     def set_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint

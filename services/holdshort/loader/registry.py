@@ -13,9 +13,9 @@ from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE, PolicyBundle
 from holdshort.contracts.kinds.core import Secret
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
-from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.records import Accepted, Checkpoint, Coverage, Serving
+from holdshort.contracts.route_tables import ACCEPTED_ROUTES, SERVING_ROUTES
+from holdshort.contracts.routes import Route
 from holdshort.loader.bundle import Bundle, BundleContext
 from holdshort.loader.cache import BundleCache
 from holdshort.loader.core import status
@@ -68,8 +68,9 @@ class Registry:
         )
         documents = tables.accepted(PolicyBundle).under(POLICY_BUNDLE.token)
         self._documents = runtime.view(documents, queue.add)
-        runtime.follow(tables.accepted(HTTPRoute).under(HTTP_ROUTE.token), self._route_changed)
-        runtime.follow(tables.serving(HTTPRoute).under(HTTP_ROUTE.token), self._serving_changed)
+        for routes in ACCEPTED_ROUTES:
+            runtime.follow(routes, self._route_changed)
+        runtime.follow(SERVING_ROUTES, self._serving_changed)
         runtime.follow(tables.CHECKPOINT, self._checkpoint_changed)
 
     def states(self) -> dict[str, float]:
@@ -97,13 +98,13 @@ class Registry:
         bundle = self.bundles.get(key)
         return not (bundle and bundle.opa) and bool(self.replicas.peers.serving(key))
 
-    def _route_changed(self, change: Change[Key, Accepted[HTTPRoute]]) -> None:
-        guards = change.value.document.guards() if change.value else frozenset()
+    def _route_changed(self, change: Change[Key, Accepted[Route]]) -> None:
+        guards = change.value.document.checked_matches() if change.value else frozenset()
         self._note_usage(("accepted", change.key), guards)
         self._queue.add_all(self._departures.accepted(change.key, guards))
 
-    def _serving_changed(self, change: Change[Key, Serving[HTTPRoute]]) -> None:
-        guards = change.value.route.document.guards() if change.value else frozenset()
+    def _serving_changed(self, change: Change[Key, Serving[Route]]) -> None:
+        guards = change.value.route.document.checked_matches() if change.value else frozenset()
         self._note_usage(("serving", change.key), guards)
         self._queue.add_all(self._departures.serving(change.key, guards))
 

@@ -1,4 +1,4 @@
-"""Follows the Secrets that Gateways name, and no others."""
+"""Follows the Secrets that Gateways name, and no others, for SDS."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,7 +6,6 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import Secret
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.watches import Watches
-from holdshort.xds.core.resolve import certificates
 from holdshort.xds.core.resolve.inputs import Inputs
 
 
@@ -20,7 +19,7 @@ class CertificateWatch:
         """Brings these Gateways' Secrets into the inputs: an unread one would close a listener."""
         for key in gateways:
             gateway = self._inputs.gateway(key)
-            self._watches.hold(key, certificates.named_by(gateway) if gateway else ())
+            self._watches.hold(key, gateway.secrets() if gateway else ())
         self._inputs.certificates = {}
         for target in self._watches.holders():
             await self._watches.loaded(target)

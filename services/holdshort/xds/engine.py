@@ -1,4 +1,4 @@
-"""Works changes through in batches: plan, store what will serve, push, and say how things stand."""
+"""The reconcile loop of xds: plan a batch of changes, store what will serve, push, and report."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable
@@ -9,10 +9,10 @@ import msgspec
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.gateway_api.gateway import implied_gateway
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
 from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.records import Checkpoint, Serving
+from holdshort.contracts.route_tables import SERVING_ROUTES, as_stored
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.feed import Change
@@ -20,12 +20,15 @@ from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
 from holdshort.xds import vetting
 from holdshort.xds.certificate_watch import CertificateWatch
-from holdshort.xds.core.envoy.resources import Snapshot
+from holdshort.xds.core.ads.requests import DiscoveryRequest
+from holdshort.xds.core.ads.snapshot import Snapshot
+from holdshort.xds.core.envoy import shards
 from holdshort.xds.core.resolve.inputs import Inputs
 from holdshort.xds.core.rollout.changes import Changes
-from holdshort.xds.core.rollout.planner import Planner, rank
+from holdshort.xds.core.rollout.planner import Planner
 from holdshort.xds.core.rollout.progress import Progress
-from holdshort.xds.core.rollout.route_plan import Entry
+from holdshort.xds.core.rollout.route_plan import RouteEntry
+from holdshort.xds.core.rollout.route_state import advancement
 from holdshort.xds.fleet import Fleet
 from holdshort.xds.mesh import Mesh
 from holdshort.xds.server import Send
@@ -38,7 +41,7 @@ V = TypeVar("V")
 
 _Item = tuple[Callable[[Any, Any], None], Any]
 
-_SERVING = tables.serving(HTTPRoute)
+_STORED = tables.serving(msgspec.Raw)
 _BETWEEN_PAUSES = 200
 
 
@@ -63,8 +66,8 @@ class Engine:
         self._certificates = CertificateWatch(
             runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
         )
-        self._provenance = StoreIdentityCheck(runtime)
-        self._freshness = StalenessGate(runtime, self._next_push)
+        self._store_identity = StoreIdentityCheck(runtime)
+        self._staleness = StalenessGate(runtime, self._next_push)
         self._push_to_come = asyncio.Event()
         self._no_commit = asyncio.Event()
         self._no_commit.set()
@@ -81,7 +84,7 @@ class Engine:
 
     async def restore(self, connection: Connection) -> None:
         if not self.restored.is_set():
-            self.planner.restore(await self._store.load(connection, _SERVING))
+            self.planner.restore(await self._store.load(connection, SERVING_ROUTES))
             self.changes.routes.update(self.planner.routes)
             self.restored.set()
 
@@ -91,9 +94,8 @@ class Engine:
             return
         if change.value is None:
             self.submit(self.changes.serving, change.key, None)
-        elif rank(change.value) != rank(self.planner.serving(change.key)):
-            data = msgspec.json.encode(change.value)
-            stored = msgspec.json.decode(data, type=_SERVING.value_type)
+        elif advancement(change.value) != advancement(self.planner.serving(change.key)):
+            stored = SERVING_ROUTES.decoder()(msgspec.json.encode(change.value))
             self.submit(self.changes.serving, change.key, stored)
 
     def note_checkpoint(self, change: Change[str, Checkpoint]) -> None:
@@ -103,54 +105,61 @@ class Engine:
             self._no_commit.set()
             self._reconcile(self.inputs.default_gateway)
 
-    async def serve_proxy(self, requests: AsyncIterator[Any], peer: str, send: Send) -> None:
-        requests = self._provenance.vetted(requests, peer)
+    async def serve_proxy(
+        self, requests: AsyncIterator[DiscoveryRequest], peer: str, send: Send
+    ) -> None:
+        requests = self._store_identity.vetted(requests, peer)
         if (first := await anext(requests, None)) is None:
             return
         node = vetting.key_of(first.node)
         await vetting.hold_if_too_old(first.node, peer, self._runtime.health)
         # With credentials, one team's proxy must not be able to close a port to the others.
-        port = None if self.inputs.mutual_tls else vetting.admin_port(first.node)
+        port = None if self.inputs.mtls else first.node.admin_port
         if port and port not in self.inputs.reserved_ports:
             self.submit(self.changes.reserved_port, port, None)
-        async with self._freshness.while_current():
+        async with self._staleness.while_current():
             await self._serve_node(node, first, requests, peer, send)
 
     async def _serve_node(
-        self, node: Key, first: Any, requests: AsyncIterator[Any], peer: str, send: Send
+        self,
+        node: Key,
+        first: DiscoveryRequest,
+        requests: AsyncIterator[DiscoveryRequest],
+        peer: str,
+        send: Send,
     ) -> None:
         if node.kind == DATAPLANE.token:
-            async with self.mesh.sidecar(node) as config:
-                await self._stream(first, requests, peer, send, config, lambda table: [])
+            async with self.mesh.sidecar(node) as snapshot:
+                await self._stream(first, requests, peer, send, snapshot, lambda table: [])
             return
         gateway = self.planner.gateway(node)
 
-        def entries_of_table(name: str) -> list[Entry]:
-            table = gateway.ports.get(int(name.partition("/")[0]))
+        def entries_of_table(name: str) -> list[RouteEntry]:
+            table = gateway.ports.get(shards.port_of(name))
             return table.entries_of_table(name) if table else []
 
-        await self._stream(first, requests, peer, send, gateway.config, entries_of_table)
+        await self._stream(first, requests, peer, send, gateway.snapshot, entries_of_table)
 
     async def _stream(
         self,
-        first: Any,
-        requests: AsyncIterator[Any],
+        first: DiscoveryRequest,
+        requests: AsyncIterator[DiscoveryRequest],
         peer: str,
         send: Send,
-        config: Snapshot,
-        entries_of_table: Callable[[str], list[Entry]],
+        snapshot: Snapshot,
+        entries_of_table: Callable[[str], list[RouteEntry]],
     ) -> None:
         node = Key.parse(first.node.id)
-        with self.fleet.connected(node, peer, config, send) as proxy:
+        with self.fleet.connected(node, peer, snapshot, send) as proxy:
             async with asyncio.TaskGroup() as tasks:
-                proxy.offer(self._provenance.mark)
+                proxy.offer(self._store_identity.mark)
                 proxy.receive(first)
                 delivering = tasks.create_task(
                     proxy.run(
                         lambda: self.submit(self._note_progress, node, None),
                         entries_of_table,
                         lambda entry, why: self.submit(
-                            self.changes.refusal, entry.route, (entry, why)
+                            self.changes.nack, entry.route, (entry, why)
                         ),
                     )
                 )
@@ -178,11 +187,11 @@ class Engine:
         pushed = asyncio.Event()
         if is_whole := self._no_commit.is_set():
             pushed, self._push_to_come = self._push_to_come, pushed
-            self._provenance.position = self._runtime.bus.store.position
+            self._store_identity.position = self._runtime.bus.store.position
         self._take_inbox(is_whole)
         routes, gateways = await self._plan()
         await self._store_what_will_serve()
-        to_judge = self._push(routes, gateways)
+        to_report = self._push(routes, gateways)
         self.planned.set()
         self.changes.routes.clear()
         self.changes.gateways.clear()
@@ -190,9 +199,9 @@ class Engine:
         await self.mesh.push(progressed)
         pushed.set()
         for node in progressed:
-            to_judge |= self.progress.delivered(node, self.fleet.delivery(node))
-        async for key in _with_pauses(to_judge):
-            self._judge(key)
+            to_report |= self.progress.delivered(node, self.fleet.delivery(node))
+        async for key in _with_pauses(to_report):
+            self._report(key)
         self._drop_unused(gateways | progressed)
 
     def _take_inbox(self, is_whole: bool) -> None:
@@ -211,36 +220,36 @@ class Engine:
         if gateways:
             await self._certificates.load(gateways)
         for key in gateways:
-            self.planner.gateway(key).set_gateway(self.inputs.gateway(key))
-        routes = {key async for key in _with_pauses(self.planner.replan(self.changes.routes))}
+            self.planner.gateway(key).reconcile_listeners()
+        routes = {key async for key in _with_pauses(self.planner.reconcile(self.changes.routes))}
         return routes, gateways
 
     async def _store_what_will_serve(self) -> None:
         while self.planner.unsaved:
             key = self.planner.unsaved.pop()
             if serving := self.planner.routes[key].serving:
-                self._store.put(_SERVING, key, serving)
+                self._store.put(_STORED, key, as_stored(serving))
             else:
-                self._store.delete(_SERVING, key)
+                self._store.delete(_STORED, key)
         await self._store.flush()
 
     def _push(self, routes: set[Key], gateways: set[Key]) -> set[Key]:
-        """Returns the resources whose standing may have changed."""
+        """Returns the resources whose readiness may have changed."""
         # A route is waiting again when its listener opens.
         routes = routes.union(*(self.planner.gateways[key].routes for key in gateways))
         affected = routes | gateways
         for key, gateway in self.planner.gateways.items():
             affected |= gateway.stage()
-            if changes := gateway.config.commit():
-                self.fleet.offer(key, changes | self._provenance.mark)
+            if changes := gateway.snapshot.commit():
+                self.fleet.offer(key, changes | self._store_identity.mark)
         for key in routes:
             self.progress.route_planned(key)
         for key in gateways:
             self.progress.gateway_planned(key)
         return affected
 
-    def _judge(self, key: Key) -> None:
-        readiness = self.progress.judge(key)
+    def _report(self, key: Key) -> None:
+        readiness = self.progress.readiness(key)
         # A deleted route keeps its last revisions while the proxies have yet to let go of it.
         is_acknowledged = (
             readiness is not None

@@ -22,7 +22,7 @@ from holdshort.contracts.keys import Key
 from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.service import Runtime
-from holdshort.xds.core.explain.request import Trace
+from holdshort.xds.core.explain.request import RequestExplanation
 from holdshort.xds.core.rollout.progress import Delivery
 from holdshort.xds.engine import Engine
 
@@ -44,11 +44,13 @@ class Explainer:
 
     async def answer(self, request: Message) -> Explanation:
         question = msgspec.json.decode(request.data, type=Question)
-        trace = Trace(self._engine.planner, question, self._proxies)
+        explanation = RequestExplanation(self._engine.planner, question, self._proxies)
         verdicts, ruling, _ = await asyncio.gather(
-            self._verdicts(list(trace.judged)), self._ruling(trace.trial), self._attribute(trace)
+            self._verdicts(list(explanation.dependencies)),
+            self._ruling(explanation.check),
+            self._attribute(explanation),
         )
-        return trace.conclude(verdicts, ruling)
+        return explanation.conclude(verdicts, ruling)
 
     def _proxies(self, gateway: Key, route: Key) -> tuple[Delivery | None, list[ProxyLink]]:
         fleet, needed = self._engine.fleet, self._engine.progress.generation(route, gateway)
@@ -63,20 +65,20 @@ class Explainer:
         answers = await asyncio.gather(*(self._ask(one, None, ResourceVerdict) for one in asked))
         return {key: answer for key, answer in zip(keys, answers, strict=True) if answer}
 
-    async def _ruling(self, trial: CheckRequest | None) -> Ruling | None:
-        if trial is None:
+    async def _ruling(self, check: CheckRequest | None) -> Ruling | None:
+        if check is None:
             return None
-        ruling = await self._ask(subjects.DECISION_QUERY, trial, Ruling, MAX_DECISION_SECONDS + 1)
+        ruling = await self._ask(subjects.DECISION_QUERY, check, Ruling, MAX_DECISION_SECONDS + 1)
         return ruling or Ruling(error="no loader answers; see holdshort status")
 
-    async def _attribute(self, trace: Trace) -> None:
+    async def _attribute(self, explanation: RequestExplanation) -> None:
         """Names the policies behind each field, which only the rules-compiler keeps."""
 
         async def attribute(key: Key, section: str, kind: str, settings: list[Setting]) -> None:
             service = {"name": key.name, "namespace": key.namespace, "port": section}
             query = {
                 "policy_type": kind,
-                "proxy": f"{trace.gateway.name}.{trace.gateway.namespace}",
+                "proxy": f"{explanation.gateway.name}.{explanation.gateway.namespace}",
                 "destination": service if section else {"kind": "Mesh"},
             }
             origins = await self._ask(subjects.RULES_QUERY, query, _Origins) or _Origins()
@@ -84,7 +86,7 @@ class Explainer:
                 setting.set_by = origins.set_by.get(setting.field, [])
 
         groups: dict[tuple[Key, str, str], list[Setting]] = defaultdict(list)
-        for key, section, setting in trace.settings:
+        for key, section, setting in explanation.settings:
             groups[key, section, setting.policy_type].append(setting)
         await asyncio.gather(*(attribute(*group, its) for group, its in groups.items()))
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import ProxyStatus
 from holdshort.contracts.timestamps import timestamp
-from holdshort.xds.core.envoy.resources import Changes, Snapshot
+from holdshort.xds.core.ads.snapshot import Diff, Snapshot
 from holdshort.xds.core.rollout.progress import Delivery
 from holdshort.xds.proxy import Proxy
 
@@ -30,13 +30,13 @@ class Fleet:
 
     @contextmanager
     def connected(
-        self, node: Key, peer: str, config: Snapshot, send: Callable[[bytes], Awaitable[None]]
+        self, node: Key, peer: str, snapshot: Snapshot, send: Callable[[bytes], Awaitable[None]]
     ) -> Iterator[Proxy]:
         def end_credit() -> None:
             del self._credit[proxy]
             self._on_progress(node)
 
-        proxy = Proxy(node, peer, config, send)
+        proxy = Proxy(node, peer, snapshot, send)
         others = self.delivery(node)
         self._credit[proxy] = others.acknowledged if others else 0
         timer = asyncio.get_running_loop().call_later(JOINING_SECONDS, end_credit)
@@ -54,7 +54,7 @@ class Fleet:
                 del self._proxies[node]
             self._on_progress(node)
 
-    def offer(self, node: Key, changes: Changes) -> None:
+    def offer(self, node: Key, changes: Diff) -> None:
         for proxy in self._proxies.get(node, ()):
             proxy.offer(changes)
 
@@ -66,7 +66,7 @@ class Fleet:
             return None
         return Delivery(
             min(proxy.acknowledged or self._credit.get(proxy, 0) for proxy in proxies),
-            {key: message for proxy in proxies for key, message in proxy.refusals.items()},
+            {key: message for proxy in proxies for key, message in proxy.nacks.items()},
         )
 
     def statuses(self) -> list[ProxyStatus]:
@@ -75,8 +75,8 @@ class Fleet:
                 str(proxy.node),
                 proxy.peer,
                 timestamp(proxy.connected_at),
-                proxy.config.generation - (proxy.acknowledged or 0),
-                proxy.last_refusal,
+                proxy.snapshot.generation - (proxy.acknowledged or 0),
+                proxy.last_nack,
             )
             for proxies in self._proxies.values()
             for proxy in proxies

@@ -10,7 +10,8 @@ from holdshort.contracts.keys import Key, ReportKey
 from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.records import Connected
 from holdshort.runtime.service import Runtime
-from holdshort.xds.core.envoy.resources import Snapshot, Type
+from holdshort.xds.core.ads.snapshot import Snapshot
+from holdshort.xds.core.envoy.resources import Type
 from holdshort.xds.core.rollout.acknowledgements import Acknowledgements, Position
 from holdshort.xds.core.rollout.planner import Planner
 from holdshort.xds.core.rollout.sidecar_progress import SidecarProgress
@@ -51,21 +52,21 @@ class Mesh:
     @contextlib.asynccontextmanager
     async def sidecar(self, node: Key) -> AsyncIterator[Snapshot]:
         """Waits until a Dataplane's configuration has been made with its rules."""
-        claim = ReportKey(self._runtime.instance, node)
+        report_key = ReportKey(self._runtime.instance, node)
         self._streams[node] += 1
-        self._connected.put(claim, Connected())
+        self._connected.put(report_key, Connected())
         try:
             sidecar = self._sidecars.connect(node)
             self._reconcile(node)
             if not sidecar.is_released:
                 await self._unreleased.setdefault(node, asyncio.Event()).wait()
-            yield sidecar.config
+            yield sidecar.snapshot
         finally:
             self._streams[node] -= 1
             if not self._streams[node]:
                 del self._streams[node]
                 self._unreleased.pop(node, None)
-                self._connected.delete(claim)
+                self._connected.delete(report_key)
                 self._sidecars.disconnect(node)
                 self._reconcile(node)
 
@@ -83,9 +84,9 @@ class Mesh:
         for node in nodes:
             self._acknowledgements.note(node, self._position(node))
             if node.kind == DATAPLANE.token:
-                self._judge(node)
+                self._report_readiness(node)
         if self._is_reporting:
-            self._acknowledgements.advance(self._planner.inputs.rulebook.watermark)
+            self._acknowledgements.advance(self._planner.inputs.policies.watermark)
         self._unreported.set()
         if not self._acknowledgements.is_owed:
             self._all_caught_up.set()
@@ -96,7 +97,7 @@ class Mesh:
         self._is_reporting = True
         self._reconcile(self._planner.inputs.default_gateway)
         self._unreported.clear()
-        claim = ReportKey(self._runtime.instance, tables.ALL_RULES)
+        report_key = ReportKey(self._runtime.instance, tables.ALL_RULES)
         while True:
             await self._unreported.wait()
             if self._acknowledgements.is_owed:
@@ -105,11 +106,11 @@ class Mesh:
                     async with asyncio.timeout(_REPORT_EVERY_SECONDS):
                         await self._all_caught_up.wait()
             self._unreported.clear()
-            summary = self._acknowledgements.summary(self._planner.inputs.rulebook.class_name)
-            self._acknowledged.put(claim, summary)
+            summary = self._acknowledgements.summary(self._planner.inputs.policies.class_name)
+            self._acknowledged.put(report_key, summary)
 
-    def _judge(self, node: Key) -> None:
-        if readiness := self._progress.judge(node, self._fleet.delivery(node)):
+    def _report_readiness(self, node: Key) -> None:
+        if readiness := self._progress.readiness(node, self._fleet.delivery(node)):
             self._runtime.set_readiness(node, readiness)
         else:
             self._runtime.clear_readiness(node)
@@ -117,17 +118,17 @@ class Mesh:
     def _position(self, node: Key) -> Position | None:
         delivery = self._fleet.delivery(node)
         if sidecar := self._sidecars.connected.get(node):
-            wanted = sidecar.config.generation + sidecar.awaits_rules
+            wanted = sidecar.snapshot.generation + sidecar.awaits_rules
         elif delivery and (gateway := self._planner.gateways.get(node)):
-            wanted = gateway.config.generation
+            wanted = gateway.snapshot.generation
         else:
             return None
         if delivery is None:
             return Position(0, wanted)
         # A busy port or a bad certificate is no policy's doing.
-        refusals = (
+        nacks = (
             message
-            for (kind, name), message in delivery.refusals.items()
+            for (kind, name), message in delivery.nacks.items()
             if kind is Type.CLUSTER and name.startswith("service/")
         )
-        return Position(delivery.acknowledged, wanted, next(refusals, None))
+        return Position(delivery.acknowledged, wanted, next(nacks, None))

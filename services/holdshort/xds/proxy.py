@@ -1,23 +1,17 @@
-"""Brings one connected Envoy to its Gateway's configuration, making before breaking."""
+"""Pushes a snapshot to one Envoy, make-before-break, and finds the route behind a NACK."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import groupby
-from typing import Any
 
 from holdshort.contracts.keys import Key
 from holdshort.xds.core.ads.delta import DeltaStream
+from holdshort.xds.core.ads.requests import DiscoveryRequest
+from holdshort.xds.core.ads.snapshot import Diff, Snapshot
 from holdshort.xds.core.envoy import shards
-from holdshort.xds.core.envoy.resources import (
-    Changes,
-    PushPhase,
-    Resource,
-    ResourceId,
-    Snapshot,
-    Type,
-)
-from holdshort.xds.core.rollout.route_plan import Entry
+from holdshort.xds.core.envoy.resources import PushPhase, Resource, ResourceId, Type
+from holdshort.xds.core.rollout.route_plan import RouteEntry
 
 _RETRY_SECONDS = 3
 _UPSTREAMS = [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET]
@@ -39,87 +33,89 @@ class Proxy:
         self,
         node: Key,
         peer: str,
-        config: Snapshot,
+        snapshot: Snapshot,
         send: Callable[[bytes], Awaitable[None]],
     ) -> None:
         self.node = node
         self.peer = peer
-        self.config = config
+        self.snapshot = snapshot
         self.connected_at = time.time()
-        self.acknowledged: int | None = None  # a generation of `config`
-        self.refusals: dict[ResourceId, str] = {}
-        self.last_refusal: str | None = None
+        self.acknowledged: int | None = None  # a generation of `snapshot`
+        self.nacks: dict[ResourceId, str] = {}
+        self.last_nack: str | None = None
         self._send = send
         self._stream = DeltaStream()
-        self._backlog: Changes = dict(config.resources)
+        self._backlog: Diff = dict(snapshot.resources)
         self._offered = True
         self._retry: asyncio.TimerHandle | None = None
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
 
-    def receive(self, request: Any) -> None:
+    def receive(self, request: DiscoveryRequest) -> None:
         self._stream.receive(request)
-        if request.HasField("error_detail"):
-            self.last_refusal = request.error_detail.message[:1000]
-        self._stirred.set()
+        if request.nack is not None:
+            self.last_nack = request.nack
+        self._woken.set()
 
-    def offer(self, changes: Changes) -> None:
+    def offer(self, changes: Diff) -> None:
         self._backlog |= changes
         self._offered = True
-        self._stirred.set()
+        self._woken.set()
 
     async def run(
         self,
         on_progress: Callable[[], None],
-        entries_of_table: Callable[[str], list[Entry]],
-        on_refused_route: Callable[[Entry, str], None],
+        entries_of_table: Callable[[str], list[RouteEntry]],
+        on_nacked_route: Callable[[RouteEntry, str], None],
     ) -> None:
         while True:
             await self._wait_for_work()
             changes, self._backlog, self._offered = self._backlog, {}, False
-            generation = self.config.generation
+            generation = self.snapshot.generation
             if await self._deliver(changes):
-                self.acknowledged, self.refusals = generation, dict(self._stream.refusals)
+                self.acknowledged, self.nacks = generation, dict(self._stream.nacks)
                 on_progress()
                 continue
             self._backlog = changes | self._backlog
-            for _, table in self._refused_tables():
-                await self._find_culprits(table, entries_of_table(table), on_refused_route)
+            for _, table in self._nacked_tables():
+                await self._bisect(table, entries_of_table(table), on_nacked_route)
 
     async def _wait_for_work(self) -> None:
-        if self._stream.refusals and self._retry is None:
-            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._offer_refused)
+        if self._stream.nacks and self._retry is None:
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._offer_nacked)
         await self._until(lambda: self._offered)
 
-    def _offer_refused(self) -> None:
+    def _offer_nacked(self) -> None:
         """A busy port, for one, may have come free."""
         self._retry = None
-        current = self.config.resources
-        self.offer({key: current[key] for key in self._stream.refusals if key in current})
+        current = self.snapshot.resources
+        self.offer({key: current[key] for key in self._stream.nacks if key in current})
 
-    async def _deliver(self, changes: Changes) -> bool:
-        """False if a route table was refused, in which case nothing has been taken away."""
+    async def _deliver(self, changes: Diff) -> bool:
+        """False if a route table was NACKed, in which case nothing has been taken away."""
         wanted = {key: new for key, new in changes.items() if new}
         early = (
-            k for k in wanted if wanted[k].turn is not PushPhase.LAST or not self._stream.has(k)
+            k for k in wanted if wanted[k].phase is not PushPhase.LAST or not self._stream.has(k)
         )
         await self._step({key: wanted[key] for key in early}, _UPSTREAMS)
         # With that answer, a proxy that has reconnected has also said all that it holds.
-        by_turn: dict[PushPhase, Changes] = {turn: {} for turn in PushPhase}
+        by_phase: dict[PushPhase, Diff] = {phase: {} for phase in PushPhase}
         for key, resource in changes.items():
             if resource is None:
-                by_turn[PushPhase.LAST][key] = None
+                by_phase[PushPhase.LAST][key] = None
             else:
-                by_turn[resource.turn if self._stream.has(key) else PushPhase.FIRST][key] = resource
-        for turn, kinds in _STEPS:
-            if turn is PushPhase.LAST and self.acknowledged is None:
-                by_turn[turn] = dict.fromkeys(self._stream.strays()) | by_turn[turn]
-            await self._step(by_turn[turn], kinds)
-            # A refusal from before stands until that table's own step has come.
-            if by_turn[turn].keys() & self._refused_tables():
+                by_phase[resource.phase if self._stream.has(key) else PushPhase.FIRST][key] = (
+                    resource
+                )
+        for phase, kinds in _STEPS:
+            if phase is PushPhase.LAST and self.acknowledged is None:
+                by_phase[phase] = dict.fromkeys(self._stream.strays()) | by_phase[phase]
+            await self._step(by_phase[phase], kinds)
+            # A NACK from before stands until that table's own step has come.
+            if by_phase[phase].keys() & self._nacked_tables():
                 return False
         return True
 
-    async def _step(self, changes: Changes, kinds: list[Type]) -> None:
+    async def _step(self, changes: Diff, kinds: list[Type]) -> None:
         """Releases some types, and waits until the proxy has answered for them."""
         self._stream.release(kinds, changes)
         # Envoy asks for clusters and listeners of itself, and for the rest as those lead it to.
@@ -129,23 +125,23 @@ class Proxy:
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while True:
-            self._stirred.clear()
+            self._woken.clear()
             for response in list(self._stream.responses()):
                 await self._send(response)
-            if self._stirred.is_set():
+            if self._woken.is_set():
                 continue
             if condition():
                 return
-            await self._stirred.wait()
+            await self._woken.wait()
 
-    def _refused_tables(self) -> list[ResourceId]:
-        return [key for key in self._stream.refusals if key[0] is Type.ROUTE_CONFIG]
+    def _nacked_tables(self) -> list[ResourceId]:
+        return [key for key in self._stream.nacks if key[0] is Type.ROUTE_CONFIG]
 
-    async def _find_culprits(
-        self, table: str, entries: list[Entry], report: Callable[[Entry, str], None]
+    async def _bisect(
+        self, table: str, entries: list[RouteEntry], report: Callable[[RouteEntry, str], None]
     ) -> None:
-        """A refusal names no route, so halves are tried in a table that no request can reach."""
-        probe = shards.table_name(int(table.partition("/")[0]), "probe")
+        """A NACK names no route, so halves are tried in a table that no request can reach."""
+        probe = shards.table_name(shards.port_of(table), "probe")
         entries.sort(key=lambda entry: entry.route)
         suspects = [[list(own) for _, own in groupby(entries, lambda entry: entry.route)]]
         while suspects:
@@ -159,8 +155,8 @@ class Proxy:
 
     async def _try(self, table: Resource) -> str | None:
         await self._step({table.id: table}, [Type.ROUTE_CONFIG])
-        return self._stream.refusals.get(table.id)
+        return self._stream.nacks.get(table.id)
 
 
-def _table_of(name: str, entries: Iterable[Entry]) -> Resource:
+def _table_of(name: str, entries: Iterable[RouteEntry]) -> Resource:
     return shards.table(name, [shards.virtual_host("*", (e.encoded + e.guard for e in entries))])

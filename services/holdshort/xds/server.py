@@ -1,4 +1,4 @@
-"""The gRPC server of the aggregated delta discovery service."""
+"""The gRPC server of delta ADS, with mTLS where there are credentials."""
 
 import asyncio
 import logging
@@ -15,14 +15,14 @@ from holdshort.contracts.identities import Identity
 from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
-from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.ads.requests import DiscoveryRequest
 
 log = logging.getLogger(__name__)
 
 Send = Callable[[bytes], Awaitable[None]]
 # Serves one stream, given its requests, the peer's address, and the way to answer. It raises
 # ValueError or UnavailableError to turn the proxy away.
-StreamHandler = Callable[[AsyncIterator[Any], str, Send], Coroutine[Any, Any, None]]
+StreamHandler = Callable[[AsyncIterator[DiscoveryRequest], str, Send], Coroutine[Any, Any, None]]
 
 _SERVICE = "envoy.service.discovery.v3.AggregatedDiscoveryService"
 _OPTIONS = [
@@ -59,7 +59,7 @@ async def serving(
     """With credentials, a proxy is served only as the node that its certificate names."""
 
     async def stream(
-        requests: AsyncIterator[Any], context: grpc.aio.ServicerContext[Any, bytes]
+        requests: AsyncIterator[DiscoveryRequest], context: grpc.aio.ServicerContext[Any, bytes]
     ) -> None:
         peer = context.peer().partition(":")[2]
         if any(name == HOPS_HEADER for name, _ in context.invocation_metadata() or ()):
@@ -76,13 +76,12 @@ async def serving(
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
-    request = protos.message("service.discovery.v3.DeltaDiscoveryRequest")
-    method: Any = grpc.stream_stream_rpc_method_handler(stream, request.FromString)
+    method: Any = grpc.stream_stream_rpc_method_handler(stream, DiscoveryRequest.decode)
     handlers = grpc.method_handlers_generic_handler(_SERVICE, {"DeltaAggregatedResources": method})
     server = grpc.aio.server(handlers=[handlers], options=_OPTIONS)
     check_free(address)
     if credentials:
-        server.add_secure_port(str(address), _mutual_tls(credentials))
+        server.add_secure_port(str(address), _mtls(credentials))
     else:
         server.add_insecure_port(str(address))
     await server.start()
@@ -92,13 +91,15 @@ async def serving(
         await asyncio.shield(server.stop(grace=None))
 
 
-def _mutual_tls(folder: Path) -> grpc.ServerCredentials:
+def _mtls(folder: Path) -> grpc.ServerCredentials:
     Credentials.read(folder).for_server()  # gRPC does not say what is wrong with a file
     authority, certificate, key = ((folder / n).read_bytes() for n in (AUTHORITY, CERTIFICATE, KEY))
     return grpc.ssl_server_credentials([(key, certificate)], authority, require_client_auth=True)
 
 
-async def _authorized(requests: AsyncIterator[Any], names: Iterable[bytes]) -> AsyncIterator[Any]:
+async def _authorized(
+    requests: AsyncIterator[DiscoveryRequest], names: Iterable[bytes]
+) -> AsyncIterator[DiscoveryRequest]:
     """The same requests. Only the first one's node counts, here and in the handler."""
     if (first := await anext(requests, None)) is None:
         return requests
@@ -107,7 +108,7 @@ async def _authorized(requests: AsyncIterator[Any], names: Iterable[bytes]) -> A
         holder = identity.label if identity else "nobody known"
         raise _WrongNodeError(f"a certificate of {holder} is not for {first.node.id[:200]!r}")
 
-    async def all_of_them() -> AsyncIterator[Any]:
+    async def all_of_them() -> AsyncIterator[DiscoveryRequest]:
         yield first
         async for request in requests:
             yield request

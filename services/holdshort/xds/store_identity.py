@@ -8,7 +8,6 @@ that had come, and lists its clusters when it connects.
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -18,8 +17,10 @@ from holdshort.contracts.records import Position, Recovery
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.store_guard import REMEDY, has_reached, recovery
+from holdshort.xds.core.ads.requests import DiscoveryRequest
+from holdshort.xds.core.ads.snapshot import Diff
 from holdshort.xds.core.envoy import protos, resources
-from holdshort.xds.core.envoy.resources import Changes, PushPhase, Type
+from holdshort.xds.core.envoy.resources import PushPhase, Type
 from holdshort.xds.server import UnavailableError
 
 _MARK = "holdshort/store/"
@@ -32,17 +33,19 @@ class StoreIdentityCheck:
         self._runtime = runtime
 
     @property
-    def mark(self) -> Changes:
+    def mark(self) -> Diff:
         name = _MARK + self._runtime.bus.store.identity
         body = protos.encode(Type.CLUSTER, {"name": name, "type": "STATIC"})
         version = msgspec.json.encode(self.position).decode()
-        mark = resources.from_bytes(Type.CLUSTER, name, body, turn=PushPhase.LAST, version=version)
+        mark = resources.from_bytes(Type.CLUSTER, name, body, phase=PushPhase.LAST, version=version)
         return {mark.id: mark}
 
-    async def vetted(self, requests: AsyncIterator[Any], peer: str) -> AsyncIterator[Any]:
+    async def vetted(
+        self, requests: AsyncIterator[DiscoveryRequest], peer: str
+    ) -> AsyncIterator[DiscoveryRequest]:
         """Leaves a proxy of another store unanswered, until an operator has accepted this one."""
         async for request in requests:
-            held = _position(request.initial_resource_versions, self._runtime.bus.store.identity)
+            held = _position(request.initial_versions, self._runtime.bus.store.identity)
             if held and not await self._is_in_our_past(held):
                 await self._until_restored(peer, held)
             yield request

@@ -7,16 +7,15 @@ import msgspec
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector, Name
-from holdshort.contracts.kinds.catalog import KINDS
+from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS
 from holdshort.contracts.kinds.core import SERVICE
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, GROUP
-from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.kinds.kuma.checks import MESH
 from holdshort.contracts.records import PolicyTarget, Unenforced
 
 MAX_TARGETS = 256
 
-_TARGETS = {kind.name: kind for kind in (HTTP_ROUTE, GATEWAY, SERVICE)}
+_TARGETS = {kind.name: kind for kind in (*ROUTE_KINDS.values(), GATEWAY, SERVICE)}
 # Every kind of these groups routes or restricts traffic, through a controller that is not ours.
 _TRAFFIC_GROUPS = [
     "cilium.io",

@@ -68,6 +68,7 @@ class Rival(Struct, frozen=True):
     rule: int
     match: str
     why: str
+    kind: str = "HTTPRoute"
 
 
 class BundleLink(Struct):
@@ -112,6 +113,7 @@ class Explanation(Struct):
     broken_link: Link | None = None
     listener: ListenerLink | None = None
     route: str | None = None
+    route_kind: str | None = None
     revision: int | None = None
     held_revision: int | None = None  # a newer one that waits
     rule: RuleLink | None = None

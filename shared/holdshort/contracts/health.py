@@ -1,7 +1,8 @@
 """The messages of the health view: reports and readiness events in, verdicts out."""
 
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
 
@@ -11,6 +12,7 @@ HEARTBEAT_SECONDS = 2
 TTL_SECONDS = 6
 MAX_REASON_LENGTH = 64
 MAX_MESSAGE_LENGTH = 1024
+MAX_CONDITIONS = 128
 
 # Marks a bundle that is in use. `GET /health?bundles` needs each such resource to be ready.
 BUNDLES_TAG = "bundles"
@@ -31,6 +33,9 @@ class State(StrEnum):
     @property
     def ready(self) -> bool:
         return self in (State.OK, State.WARN)
+
+
+_WORST_FIRST = (State.ERROR, State.GONE, State.NOT_READY, State.WARN, State.OK)
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
@@ -78,11 +83,53 @@ def component_key(name: str) -> Key:
     return Key("component", "_", name)
 
 
+class ConditionType(StrEnum):
+    """Gateway API's types, and one of ours for all that those do not cover."""
+
+    ACCEPTED = "Accepted"
+    RESOLVED_REFS = "ResolvedRefs"
+    CONFLICTED = "Conflicted"
+    PROGRAMMED = "Programmed"
+    HEALTHY = "holdshort.dev/Healthy"
+
+
+class Parent(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One of a route's parentRefs."""
+
+    kind: str
+    namespace: str
+    name: str
+    section_name: str | None = None
+    port: int | None = None
+
+
+class Condition(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One problem of a resource. Without `parent` and `listener` it concerns the whole.
+
+    `cause` is the resource or component that it waits for.
+    """
+
+    type: str
+    status: Literal["True", "False"]
+    state: State
+    reason: str
+    message: str
+    parent: Parent | None = None
+    listener: str | None = None
+    cause: Key | None = None
+
+
+def worst_first(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+    """Without repeats, and within the limit. Equally bad ones keep their order."""
+    ordered = sorted(dict.fromkeys(conditions), key=lambda one: _WORST_FIRST.index(one.state))
+    return tuple(ordered[:MAX_CONDITIONS])
+
+
 class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     """What one instance says of one resource.
 
-    `revision` is the newest that the speaker has seen. The one who registers a resource also
-    names its `owner`, whose word on `active_revision` counts.
+    `revision` is the newest that the reporter has seen. The one who registers a resource also
+    names its `owner`, whose report of `active_revision` counts.
 
     Replicas may each see only some of the places where a resource takes effect. One that sees none
     `abstains`, and counts only if all do. One whose only warning is that some are `unseen` is `ok`
@@ -100,6 +147,7 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     tags: tuple[str, ...] = ()
     abstains: bool = False
     unseen: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()  # worst first
 
 
 class Cause(Struct, frozen=True):

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
-from holdshort.contracts.kinds.gateway_api.httproute import Match, ParentRef
+from holdshort.contracts.routes import ParentRef
+from holdshort.contracts.routes.matches import Match
 
 D = TypeVar("D")
 
@@ -27,7 +28,7 @@ class Unread(Struct, frozen=True):
 
 
 class Closure(Struct, frozen=True):
-    """The requests that a rejected route was to protect. They are answered with 500."""
+    """The requests that a rejected route was to protect. They fail, and go to no other route."""
 
     since: int  # the first revision that closed any, which orders it among routes by age
     parents: tuple[ParentRef, ...]

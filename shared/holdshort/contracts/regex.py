@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 
 import re2
@@ -19,6 +20,11 @@ _OPTIONS.log_errors = False
 
 def matches(pattern: str, text: str) -> bool:
     return re2.compile(pattern, _OPTIONS).fullmatch(text) is not None
+
+
+def unanchored(pattern: str) -> str:
+    """A match takes the whole value anyway, and inside a larger expression anchors never hold."""
+    return re.sub(r"\A\^|(?<!\\)\$\Z", "", pattern)
 
 
 def literal(text: str) -> str:

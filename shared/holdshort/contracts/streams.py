@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+import msgspec
+
 from holdshort.contracts import subjects
 
 K = TypeVar("K")
@@ -64,6 +66,11 @@ class Table(Generic[K, V]):
     parse_key: Callable[[str], K]
     value_type: type[V]
     scope: str = ""
+    # For values that are stored in another form. It raises ValueError for what it cannot read.
+    read: Callable[[bytes], V] | None = None
+
+    def decoder(self) -> Callable[[bytes], V]:
+        return self.read or msgspec.json.Decoder(self.value_type).decode
 
     def under(self, *tokens: object) -> "Table[K, V]":
         """The part of this table whose keys begin with these tokens."""

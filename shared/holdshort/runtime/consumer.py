@@ -8,8 +8,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Self, TypeVar
 
-import msgspec
-
 from holdshort.contracts.durations import SECOND
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import jetstream, telemetry
@@ -189,12 +187,12 @@ async def read(connection: Connection, table: Table[K, V]) -> dict[K, V]:
 
 
 def decode(table: Table[K, V], entries: dict[str, Entry]) -> dict[K, V]:
-    decoder = msgspec.json.Decoder(table.value_type)
+    read_value = table.decoder()
     values = {}
     for subject, entry in entries.items():
         if not entry.is_tombstone:
             try:
-                values[table.key(subject)] = decoder.decode(entry.data)
+                values[table.key(subject)] = read_value(entry.data)
             except (ValueError, RecursionError) as error:
                 skip_or_raise(table, entry, error)
     return values

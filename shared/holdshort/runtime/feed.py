@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import msgspec
-
 from holdshort.contracts.streams import Stream, Table
 from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
@@ -38,7 +36,7 @@ class Follower(Generic[K, V]):
         self.absent: set[str] = set()
         self._handler = handler
         self._keep_absent = keep_absent
-        self._decode = msgspec.json.Decoder(table.value_type).decode
+        self._decode = table.decoder()
         self._sequences: dict[str, int] = {}
 
     def drop(self, subject: str) -> None:

@@ -8,7 +8,7 @@
                 runtime.clear_readiness(key)
 
         queue = runtime.queue(KeyQueue("routes", reconcile))
-        routes = runtime.view(accepted(HTTPRoute).under("httproute"), queue.add)
+        routes = runtime.view(accepted(Unread).under("httproute"), queue.add)
         await runtime.serve()
 
 Declare everything first; `serve` then loads the inputs, works the queues empty, publishes the

@@ -89,7 +89,7 @@ class Watches(Generic[D, H]):
         self, runtime: Runtime, document: type[D], on_change: Callable[[H], object]
     ) -> None:
         self._table = tables.accepted(document)
-        self._decode = msgspec.json.Decoder(self._table.value_type).decode
+        self._decode = self._table.decoder()
         self._on_change = on_change
         self._watches: dict[Target, _Watch[D, H]] = {}
         self._held: dict[H, frozenset[Target]] = {}

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from holdshort.contracts.kinds.gateway_api.httproute import Match, ParentRef, PathMatch, ValueMatch
 from holdshort.contracts.regex import ANYTHING
+from holdshort.contracts.routes import ParentRef
+from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 from holdshort.intake.core.closures import MAX_CLOSED_MATCHES, of_edit, of_new_route
 from tests.support.documents import misspelt, route, rule
 

@@ -1,15 +1,19 @@
 import pytest
 
+from holdshort.contracts.keys import Key
+from holdshort.contracts.routes import Protocol
+from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import outbounds, policies
-from holdshort.xds.core.envoy.policies import Protocol
 
 OFF = {"disabled": True}
 
 
 def test_proxies_with_equal_rules_share_the_encoded_bytes():
     def build(limit):
-        target = outbounds.Target("web", Protocol.HTTP, "web.shop", (("127.0.0.1", 80),))
-        return outbounds.build("127.0.0.1", 1, target, {"MeshTimeout": {"idleTimeout": limit}})
+        key = ir.ClusterKey(Key("service", "shop", "web"), 80)
+        confs = {"MeshTimeout": {"idleTimeout": limit}}
+        web = ir.BackendCluster(key, Protocol.HTTP, "web.shop", (("127.0.0.1", 80),), confs=confs)
+        return outbounds.encode(ir.Outbound("127.0.0.1", 1, web))
 
     assert all(a.encoded is b.encoded for a, b in zip(build("1s"), build("1s"), strict=True))
     assert build("1s") != build("2s")

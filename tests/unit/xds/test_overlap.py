@@ -6,11 +6,12 @@ import random
 import pytest
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
-from holdshort.xds.core import matching
+from holdshort.contracts.routes import Protocol
+from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
+from holdshort.xds.core import ir, matching
 from holdshort.xds.core.matching import Request
 from holdshort.xds.core.rollout import overlap
-from holdshort.xds.core.rollout.route_plan import Entry
+from holdshort.xds.core.rollout.route_plan import Rank, RouteEntry
 
 PATHS = ["/", "/a", "/a/", "/a/b", "/ab"]
 REQUESTS = [
@@ -24,8 +25,15 @@ OURS = Key("httproute", "shop", "r0")
 
 def entry(number, index, match, protected):
     key = Key("httproute", "shop", f"r{number}")
-    rank = (matching.precedence(match), number, key.path, index, 0)
-    return Entry(rank, key, 1, index, match, protected, b"")
+    rank = Rank(matching.precedence(match), number, key.path, index, 0)
+    rule = ir.Rule(
+        index=index,
+        protocol=Protocol.HTTP,
+        matches=(match,),
+        is_protected=protected,
+        action=ir.Respond(200),
+    )
+    return RouteEntry(rank, key, 1, rule, match, b"")
 
 
 def random_route(chance, number):
@@ -50,7 +58,10 @@ def test_a_change_is_found_to_protect_a_public_request_exactly_when_it_does(seed
         others = [random_route(chance, number) for number in (1, 2)]
         before, after = (in_order(random_route(chance, 0), *others) for _ in range(2))
         winners = ((overlap.winner(before, r), overlap.winner(after, r)) for r in REQUESTS)
-        expected = any(old and new and new.protected and not old.protected for old, new in winners)
+        expected = any(
+            old and new and new.rule.is_protected and not old.rule.is_protected
+            for old, new in winners
+        )
         assert overlap.protects_public_requests(OURS, before, after) == expected
         answers.add(expected)
     assert answers == {True, False}

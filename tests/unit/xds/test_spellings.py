@@ -4,7 +4,7 @@ from urllib.parse import quote
 import msgspec
 
 from holdshort.contracts import regex
-from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
+from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 from holdshort.xds.core import matching
 from holdshort.xds.core.bypass import guard
 from tests.support.random_routes import random_match

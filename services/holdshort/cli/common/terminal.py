@@ -103,3 +103,8 @@ def why(verdict: ResourceVerdict) -> str:
     return (
         f"{verdict.reason}, because of {title(cause)}: {explanation(cause.reason, cause.message)}"
     )
+
+
+def route_name(kind: str | None, path: str) -> str:
+    """Routes of two kinds may share a name, so all but the usual kind are spelt out."""
+    return path if kind in (None, "HTTPRoute") else f"{kind} {path}"

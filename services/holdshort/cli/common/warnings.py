@@ -9,13 +9,13 @@ from holdshort.admission.documents import Admitted
 from holdshort.admission.enforcement import unenforced
 from holdshort.cli.common.terminal import complain
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
-from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.catalog import ROUTE_KINDS, lower
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
 from holdshort.contracts.kinds.kuma import Policy
 from holdshort.contracts.kinds.kuma.checks import POLICIES
 from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.rules_compiler.api import never_carried_out
-from holdshort.xds.core.edge_headers import futile_matches
+from holdshort.xds.api import futile_matches, listener_faults
 
 _MOST_LINES = 50
 
@@ -34,9 +34,9 @@ class NotEnforced(Struct, frozen=True):
 
 def about(documents: Iterable[Admitted]) -> list[NotEnforced]:
     return [
-        NotEnforced(one.kind.name, one.key.namespace, one.key.name, message)
+        NotEnforced(one.kind.name, one.key.namespace, one.key.name, message, reason)
         for one in documents
-        for message in _messages(one)
+        for reason, message in _findings(one)
     ]
 
 
@@ -47,11 +47,18 @@ def complain_of(found: Sequence[NotEnforced]) -> None:
         complain(f"and {len(found) - _MOST_LINES} more warnings")
 
 
+def _findings(admitted: Admitted) -> Iterator[tuple[str, str]]:
+    yield from ((IntakeReason.NOT_ENFORCED, message) for message in _messages(admitted))
+    if admitted.kind is GATEWAY:
+        faults = listener_faults(msgspec.json.decode(admitted.document, type=Gateway))
+        yield from ((fault.reason, fault.message) for fault in faults)
+
+
 def _messages(admitted: Admitted) -> Iterator[str]:
     if notice := unenforced(admitted.key, admitted.document):
         yield notice.message
-    elif admitted.kind is HTTP_ROUTE and b'"headers"' in admitted.document:
-        yield from futile_matches(msgspec.json.decode(admitted.document, type=HTTPRoute))
+    elif admitted.key.kind in ROUTE_KINDS and b'"headers"' in admitted.document:
+        yield from futile_matches(lower(admitted.kind.name, msgspec.Raw(admitted.document)))
     elif admitted.kind in POLICIES:
         spec = msgspec.json.decode(admitted.document, type=Policy).spec
         targets = [item.target_ref.kind for item in spec.to]

@@ -7,7 +7,14 @@ import msgspec
 
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.replicas import ask_every_xds
-from holdshort.cli.common.terminal import explanation, say_json, say_table, some_of, title
+from holdshort.cli.common.terminal import (
+    explanation,
+    route_name,
+    say_json,
+    say_table,
+    some_of,
+    title,
+)
 from holdshort.contracts import subjects
 from holdshort.contracts.explanation import BackendLink, BundleLink, Explanation, Question
 from holdshort.contracts.health import State
@@ -83,14 +90,18 @@ def _rows(found: Explanation) -> Iterator[Row]:
 def _route(found: Explanation) -> Iterator[Row]:
     if rule := found.rule:
         held = f"; revision {found.held_revision} is held" if found.held_revision else ""
-        yield "route", f"{found.route}, revision {found.revision}{held}"
+        yield (
+            "route",
+            f"{route_name(found.route_kind, found.route or '')}, revision {found.revision}{held}",
+        )
         yield "  rule", f"{rule.name or rule.index}: {rule.match}"
         if rule.filters:
             yield "  filters", ", ".join(rule.filters)
         for name, duration in rule.timeouts.items():
             yield "  timeout", f"{name} {duration}, which wins over any MeshTimeout"
     for rival in found.rivals:
-        yield "  not", f"{rival.route} rule {rival.rule} ({rival.match}): {rival.why}"
+        name = route_name(rival.kind, rival.route)
+        yield "  not", f"{name} rule {rival.rule} ({rival.match}): {rival.why}"
 
 
 def _bundle(bundle: BundleLink) -> Iterator[Row]:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from msgspec import structs
 
 from holdshort.contracts import regex
-from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
-from holdshort.xds.core import matching
-from holdshort.xds.core.matching import Request
+from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
+from holdshort.xds.api import Request, matching
 
 _ENDINGS = ("", "x", "1", "/", "/x")
 
@@ -23,7 +22,7 @@ def shared_requests(first: Match, second: Match) -> Iterator[Request]:
         guesses += _guesses(path.value) if path.type == "RegularExpression" else ()
     for guess in guesses:
         request = replace(base, path=guess)
-        if guess.startswith("/") and all(matching.takes(one, request) for one in (first, second)):
+        if guess.startswith("/") and all(matching.matches(one, request) for one in (first, second)):
             yield request
 
 
@@ -35,7 +34,7 @@ def may_share_requests(first: Match, second: Match) -> bool:
     ):
         return False
     for one, other in ((first, second), (second, first)):
-        if one.path.type == "Exact" and not matching.takes(
+        if one.path.type == "Exact" and not matching.matches(
             Match(other.path), Request(one.path.value)
         ):
             return False
@@ -43,11 +42,12 @@ def may_share_requests(first: Match, second: Match) -> bool:
     return starts[1].startswith(starts[0])
 
 
-def readable(request: Request) -> Iterator[Request]:
+def readable(request: Request, is_grpc: bool) -> Iterator[Request]:
     """Forms that a person could type, the plainest first. They may be routed differently."""
     stem = request.path.rpartition("/")[0]
     paths = [request.path] if request.path.isprintable() else [stem or "/", f"{stem}/example"]
-    methods = [request.method] if request.method.isprintable() else ["GET", "POST", "PUT", "QUERY"]
+    usual = ["POST", "GET"] if is_grpc else ["GET", "POST"]
+    methods = [request.method] if request.method.isprintable() else [*usual, "PUT", "QUERY"]
     return (replace(request, method=method, path=path) for method in methods for path in paths)
 
 

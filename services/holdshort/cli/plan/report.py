@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from holdshort.cli.common.terminal import plural, say, some_of
+from holdshort.cli.common.terminal import plural, route_name, say, some_of
 from holdshort.cli.common.warnings import NotEnforced
 from holdshort.cli.plan.routing import Outcome
 from holdshort.cli.plan.rules import RuleChange
@@ -77,11 +77,12 @@ def _outcome(outcome: Outcome | None) -> str:
     if outcome is None:
         return "no route"
     guard = f"protected by {outcome.bundle}" if outcome.bundle else "public"
-    return f"{outcome.route}, {guard}: {outcome.action}"
+    return f"{route_name(outcome.kind, outcome.route)}, {guard}: {outcome.action}"
 
 
 def _shadow(shadow: Shadow) -> Iterator[str]:
-    yield f"{shadow.route}, as {shadow.by} takes all its requests for the host {shadow.host}"
+    route, by = route_name(shadow.kind, shadow.route), route_name(shadow.by_kind, shadow.by)
+    yield f"{route}, as {by} takes all its requests for the host {shadow.host}"
 
 
 def _rules(change: RuleChange) -> Iterator[str]:

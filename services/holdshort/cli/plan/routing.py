@@ -1,32 +1,17 @@
-"""The route tables that xds would make of some resources, once nothing waits any more."""
+"""The route tables that xds would make of some resources, and the outcome of each rule."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
-from holdshort.admission.enforcement import may_be_unenforced, unenforced
 from holdshort.cli.common.snapshot import Records
-from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds import core
-from holdshort.contracts.kinds.catalog import KINDS
-from holdshort.contracts.kinds.gateway_api import gateway
-from holdshort.contracts.kinds.gateway_api.filters import Redirect
-from holdshort.contracts.kinds.gateway_api.httproute import BackendRef, HTTPRoute, Rule
-from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
-from holdshort.xds.core.matching import ANY_HOST, Request
-from holdshort.xds.core.resolve import backends
-from holdshort.xds.core.resolve.attachment import Socket
-from holdshort.xds.core.resolve.inputs import Inputs
-from holdshort.xds.core.resolve.unenforced import unenforced_on
-from holdshort.xds.core.rollout import overlap
-from holdshort.xds.core.rollout.changes import Changes
-from holdshort.xds.core.rollout.planner import Planner
-from holdshort.xds.core.rollout.route_plan import Entry
+from holdshort.contracts.kinds.catalog import display_name
+from holdshort.contracts.kinds.gateway_api.gateway import implied_gateway
+from holdshort.xds import api as xds
+from holdshort.xds.api import ANY_HOST, Request, RouteEntry, ir
 
 
 class Outcome(Struct, frozen=True):
@@ -35,128 +20,115 @@ class Outcome(Struct, frozen=True):
     route: str
     bundle: str | None  # the one that is enforced
     action: str
+    kind: str  # the route's
 
 
 class Routing:
     def __init__(self, records: Records, default_gateway: Key, default_port: int) -> None:
         self._records = records
-        self._inputs = Inputs(
-            default_gateway, gateway.implied_gateway(default_gateway, default_port)
-        )
-        self._planner = Planner(self._inputs, listener_address="127.0.0.1")
-        self._outcomes: dict[tuple[Key, int], Outcome] = {}
-        changes = Changes(self._planner)
-        takers: dict[str, Any] = {
-            HTTP_ROUTE.token: changes.route,
-            gateway.GATEWAY.token: changes.gateway,
-            gateway.REFERENCE_GRANT.token: changes.grant,
-            core.SERVICE.token: changes.service,
-            core.NAMESPACE.token: changes.namespace,
-        }
-        for key, record in records.items():
-            if take := takers.get(key.kind):
-                document = msgspec.convert(record.document, KINDS[key.kind].document)
-                take(key, replace(record, document=document, rules_revision=0))
-            elif may_be_unenforced(key):
-                self._inputs.set_unenforced(
-                    key, unenforced(key, msgspec.json.encode(record.document))
-                )
-        for key in changes.gateways:
-            self._planner.gateway(key).set_gateway(self._inputs.gateway(key))
-        self.routes = set(self._planner.replan(changes.routes))
+        self._inputs = xds.Inputs(default_gateway, implied_gateway(default_gateway, default_port))
+        self._planner = xds.preview(records.items(), self._inputs)
+        self._outcomes: dict[int, Outcome] = {}
+        self.routes = set(self._inputs.routes)
 
     def aimed_at(self) -> dict[Key, str]:
-        """The routes that another controller's policy is meant for, and what is said of each."""
-        plans = ((key, state.plan) for key, state in self._planner.routes.items() if state.plan)
-        found = ((key, unenforced_on(key, plan.reads, self._inputs)) for key, plan in plans)
-        return {key: trouble.message for key, trouble in found if trouble}
+        """The routes that another controller's policy is meant for, and the message for each."""
+        return {
+            key: condition.message
+            for key, state in self._planner.routes.items()
+            if state.plan
+            and (condition := xds.unenforced_on(key, state.plan.resolved.reads, self._inputs))
+        }
 
-    def hosts(self) -> set[tuple[Socket, str]]:
+    def hosts(self) -> set[tuple[ir.GatewayPort, str]]:
         """Every host pattern that has a table of its own."""
         return {
-            ((key, port), host)
+            (ir.GatewayPort(key, port), host)
             for key, config in self._planner.gateways.items()
             for port, table in config.ports.items()
             for host in table.hosts_under([ANY_HOST])
         }
 
-    def table(self, socket: Socket, host: str) -> "Table":
-        config = self._planner.gateways.get(socket[0])
-        ports = config.ports if config else {}
-        return Table(self, ports[socket[1]].entries(host) if socket[1] in ports else [])
+    def table(self, at: ir.GatewayPort, host: str) -> "Table":
+        listener = xds.listener_for(self._listeners(at), at.port, host)
+        if listener is None or not listener.is_accepted:
+            return Table(self, [])
+        return Table(self, self._planner.gateways[at.gateway].ports[at.port].entries(host))
 
-    def origin(self, socket: Socket, host: str) -> str | None:
-        """The start of a URL that `explain` takes to that socket, if there is such a socket."""
-        found = self._inputs.gateway(socket[0])
-        protocols = {one.port: one.protocol for one in found.spec.listeners} if found else {}
-        if (protocol := protocols.get(socket[1])) is None:
+    def origin(self, at: ir.GatewayPort, host: str) -> str | None:
+        """The start of a URL that `explain` takes to that port, if the port is served."""
+        protocols = {one.port: one.protocol for one in self._listeners(at) if one.is_accepted}
+        if (protocol := protocols.get(at.port)) is None:
             return None
-        port = f":{socket[1]}" if list(protocols.values()).count(protocol) > 1 else ""
+        port = f":{at.port}" if list(protocols.values()).count(protocol) > 1 else ""
         name = "any.host" if host == ANY_HOST else host.replace("*", "any")
         return f"{protocol.lower()}://{name}{port}"
 
-    def is_at_home(self, route: Key, socket: Socket, host: str) -> bool:
+    def is_at_home(self, route: Key, at: ir.GatewayPort, host: str) -> bool:
         """Whether the route names the host, and does not just come to it by a wildcard."""
         plan = self._planner.routes[route].plan
-        return plan is not None and any(host == slot.host for slot in plan.placements[socket].slots)
+        return plan is not None and any(host == one.host for one in plan.placements[at].bindings)
 
-    def enforced(self, route: Key) -> set[str]:
-        """The bundles that protect any of a route's rules."""
-        rules = range(len(self._inputs.routes[route].document.spec.rules))
-        return {bundle for rule in rules if (bundle := self.outcome(route, rule).bundle)}
+    def is_protected(self, route: Key) -> bool:
+        """Whether any of its rules is, attached or not."""
+        return any(rule.is_protected for rule in self._inputs.routes[route].document.rules)
 
-    def outcome(self, key: Key, index: int) -> Outcome:
-        if (key, index) not in self._outcomes:
-            route = self._inputs.routes[key].document
-            self._outcomes[key, index] = self._outcome(key, route, route.spec.rules[index])
-        return self._outcomes[key, index]
+    def outcome(self, entry: RouteEntry) -> Outcome:
+        rule = entry.rule
+        if id(rule) not in self._outcomes:
+            bundles = [check.bundle for check in rule.access]
+            missing = [bundle for bundle in bundles if bundle not in self._records]
+            enforced = missing or (bundles if rule.is_protected else [])
+            self._outcomes[id(rule)] = Outcome(
+                entry.route.path,
+                enforced[0].path if enforced else None,
+                "503, as the bundle does not exist" if missing else self._action(rule.action),
+                display_name(entry.route.kind),
+            )
+        return self._outcomes[id(rule)]
 
-    def _outcome(self, key: Key, route: HTTPRoute, rule: Rule) -> Outcome:
-        bundle = rule.bundle(key.namespace)
-        if bundle and bundle not in self._records:
-            return Outcome(key.path, bundle.path, "503, as the bundle does not exist")
-        options = CheckOptions.from_annotations(route.metadata.annotations)
-        enforced = bundle.path if bundle and not options.dry_run else None
-        if bundle and options.serve_response:
-            return Outcome(key.path, enforced, "the policy's own response")
-        for candidate in rule.filters:
-            if candidate.request_redirect:
-                return Outcome(key.path, enforced, _redirect(candidate.request_redirect))
-        refs = [ref for ref in rule.backend_refs if ref.weight]
-        total = sum(ref.weight for ref in refs)
-        shares = sorted(self._share(ref, key.namespace, total) for ref in refs)
-        return Outcome(key.path, enforced, ", ".join(shares) or "500, as it has no backend")
+    def _listeners(self, at: ir.GatewayPort) -> tuple[ir.Listener, ...]:
+        config = self._planner.gateways.get(at.gateway)
+        return config.resolved.listeners if config else ()
 
-    def _share(self, ref: BackendRef, namespace: str, total: int) -> str:
-        backend = backends.resolve(ref, namespace, self._inputs)
-        name = f"{ref.kind} {backend.key.path if backend.key else ref.name}"
-        port = f":{ref.port}" if ref.is_service else ""
+    def _action(self, action: ir.Action) -> str:
+        match action:
+            case ir.Forward(backends):
+                total = sum(backend.ref.weight for backend in backends)
+                return ", ".join(sorted(self._share(backend, total) for backend in backends))
+            case ir.Redirect(change):
+                return f"redirect {msgspec.json.encode(change).decode()}"
+            case ir.PolicyResponse():
+                return "the policy's own response"
+            case ir.Respond(status):
+                return f"{status}, as it has no backend"
+
+    def _share(self, backend: ir.Backend, total: int) -> str:
+        ref = backend.ref
+        name = f"{ref.kind} {ref.key.path if ref.key else ref.name}"
+        port = f":{ref.port}" if ref.kind == "Service" else ""
         share = f" {100 * ref.weight / total:.4g}%" if ref.weight < total else ""
-        works = backend.upstream and backend.key in self._records
-        fault = f" ({backend.trouble.reason})" if backend.trouble and not works else ""
+        works = backend.cluster and ref.key in self._records
+        fault = f" ({backend.condition.reason})" if backend.condition and not works else ""
         return name + port + share + fault
-
-
-def _redirect(redirect: Redirect) -> str:
-    return f"redirect {msgspec.json.encode(redirect).decode()}"
 
 
 class Table:
     """One host's entries, indexed by path so that only those on a request's path are tried."""
 
-    def __init__(self, routing: Routing, entries: list[Entry]) -> None:
+    def __init__(self, routing: Routing, entries: list[RouteEntry]) -> None:
         self.entries = entries
         self._routing = routing
         self._places = {id(entry): place for place, entry in enumerate(entries)}
-        self._by_anchor: dict[str | None, list[Entry]] = defaultdict(list)
+        self._by_anchor: dict[str | None, list[RouteEntry]] = defaultdict(list)
         for entry in entries:
-            self._by_anchor[overlap.anchor_of(entry)].append(entry)
+            self._by_anchor[xds.anchor_of(entry)].append(entry)
 
     @property
-    def path_regexes(self) -> list[Entry]:
+    def path_regexes(self) -> list[RouteEntry]:
         return self._by_anchor[None]
 
-    def above(self, path: str) -> Iterator[Entry]:
+    def above(self, path: str) -> Iterator[RouteEntry]:
         """Those whose literal path is this one, or a prefix of it."""
         path = path.rstrip("/")
         yield from self._by_anchor.get(path, ())
@@ -164,15 +136,15 @@ class Table:
             path = path.rpartition("/")[0]
             yield from self._by_anchor.get(path, ())
 
-    def place(self, entry: Entry) -> int:
+    def place(self, entry: RouteEntry) -> int:
         return self._places[id(entry)]
 
-    def winner(self, request: Request) -> Entry | None:
+    def winner(self, request: Request) -> RouteEntry | None:
         candidates = sorted([*self.above(request.path), *self.path_regexes], key=self.place)
-        return overlap.winner(candidates, request)
+        return xds.winner(candidates, request)
 
-    def outcome(self, entry: Entry | None) -> Outcome | None:
-        return self._routing.outcome(entry.route, entry.rule) if entry else None
+    def outcome(self, entry: RouteEntry | None) -> Outcome | None:
+        return self._routing.outcome(entry) if entry else None
 
-    def is_protected(self, entry: Entry) -> bool:
-        return self._routing.outcome(entry.route, entry.rule).bundle is not None
+    def is_protected(self, entry: RouteEntry) -> bool:
+        return self._routing.outcome(entry).bundle is not None

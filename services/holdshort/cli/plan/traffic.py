@@ -8,12 +8,11 @@ from msgspec import Struct
 
 from holdshort.cli.plan import examples
 from holdshort.cli.plan.routing import Outcome, Routing, Table
-from holdshort.contracts.kinds.gateway_api.httproute import Match
-from holdshort.xds.core import matching
-from holdshort.xds.core.explain import near_misses
-from holdshort.xds.core.matching import Request
-from holdshort.xds.core.rollout import overlap
-from holdshort.xds.core.rollout.route_plan import Entry
+from holdshort.contracts.kinds.catalog import display_name
+from holdshort.contracts.routes import Protocol
+from holdshort.contracts.routes.matches import Match
+from holdshort.xds import api as xds
+from holdshort.xds.api import Request, RouteEntry, matching
 
 
 class Shift(Struct, frozen=True):
@@ -32,6 +31,8 @@ class Shadow(Struct, frozen=True, order=True):
     by: str
     gateway: str
     host: str
+    kind: str
+    by_kind: str
 
 
 @dataclass
@@ -44,26 +45,35 @@ class Traffic:
 def compare(before: Routing, after: Routing) -> Traffic:
     shifts: dict[object, Shift] = {}
     shadowed = set()
-    for socket, host in sorted(before.hosts() | after.hosts()):
-        old, new = before.table(socket, host), after.table(socket, host)
+    for at, host in sorted(before.hosts() | after.hosts()):
+        old, new = before.table(at, host), after.table(at, host)
         if not (changed := _changed(old, new)):
             continue
-        origin = after.origin(socket, host) or before.origin(socket, host) or ""
-        for identity, shift in _Host(socket[0].path, origin, old, new, changed).shifts():
+        origin = after.origin(at, host) or before.origin(at, host) or ""
+        for identity, shift in _Host(at.gateway.path, origin, old, new, changed).shifts():
             if identity not in shifts or shift.certain > shifts[identity].certain:
                 shifts[identity] = shift
-        already = overlap.shadowed(old.entries)
+        already = xds.shadowed(old.entries)
         shadowed |= {
-            Shadow(route.path, taker.path, socket[0].path, host)
-            for route, taker in overlap.shadowed(new.entries).items()
-            if route not in already and after.is_at_home(route, socket, host)
+            Shadow(
+                route.path,
+                by.path,
+                at.gateway.path,
+                host,
+                display_name(route.kind),
+                display_name(by.kind),
+            )
+            for route, by in xds.shadowed(new.entries).items()
+            if route not in already and after.is_at_home(route, at, host)
         }
     exposed = {
         shift.before.route for shift in shifts.values() if shift.before and shift.unprotected
     }
     # Also where no request shows it yet, as when the route moves or is not attached.
     kept = before.routes & after.routes
-    exposed |= {key.path for key in kept if before.enforced(key) and not after.enforced(key)}
+    exposed |= {
+        key.path for key in kept if before.is_protected(key) and not after.is_protected(key)
+    }
     ordered = sorted(shifts.values(), key=lambda s: (not s.unprotected, not s.before, s.request))
     return Traffic(ordered, sorted(shadowed), sorted(exposed))
 
@@ -93,40 +103,42 @@ class _Host:
             for request in examples.shared_requests(matches[0], matches[-1]):
                 yield from self._try(request)
             if was and now and self._may_expose(was, now):
-                both = dict.fromkeys(near_misses.describe(entry.match) for entry in (was, now))
+                both = dict.fromkeys(xds.describe(entry.match) for entry in (was, now))
                 what = f"{self.origin}: any that match {' and '.join(both)}"
                 yield self._shift(what, was, now, certain=False)
 
-    def _pairs(self) -> Iterator[tuple[Entry | None, Entry | None]]:
+    def _pairs(self) -> Iterator[tuple[RouteEntry | None, RouteEntry | None]]:
         """An old and a new winner that a request could have, of which at least one has changed."""
         for entry in self.old.entries:
             yield from ((entry, other) for other in self._near(entry, self.new))
         for entry in self.new.entries:
             yield from ((other, entry) for other in self._near(entry, self.old))
 
-    def _near(self, entry: Entry, other: Table) -> Iterator[Entry | None]:
-        path, has_changed = overlap.anchor_of(entry), id(entry) in self.changed
+    def _near(self, entry: RouteEntry, other: Table) -> Iterator[RouteEntry | None]:
+        path, has_changed = xds.anchor_of(entry), id(entry) in self.changed
         if has_changed:
             yield None
         # A literal path meets those above it. Those below it will find it in their turn.
-        for rival in (*other.path_regexes, *(() if path is None else other.above(path))):
-            if has_changed or id(rival) in self.changed:
-                yield rival
+        for near in (*other.path_regexes, *(() if path is None else other.above(path))):
+            if has_changed or id(near) in self.changed:
+                yield near
 
     def _try(self, request: Request) -> Iterator[tuple[object, Shift]]:
         was, now = winners = self._winners(request)
         if self.old.outcome(was) != self.new.outcome(now):
-            fitting = (one for one in examples.readable(request) if self._winners(one) == winners)
+            is_grpc = any(one and one.rule.protocol is Protocol.GRPC for one in winners)
+            forms = examples.readable(request, is_grpc)
+            fitting = (one for one in forms if self._winners(one) == winners)
             yield self._shift(self._spell(next(fitting, request)), was, now, certain=True)
 
-    def _winners(self, request: Request) -> tuple[Entry | None, Entry | None]:
+    def _winners(self, request: Request) -> tuple[RouteEntry | None, RouteEntry | None]:
         return self.old.winner(request), self.new.winner(request)
 
-    def _may_expose(self, was: Entry, now: Entry) -> bool:
+    def _may_expose(self, was: RouteEntry, now: RouteEntry) -> bool:
         """Whether regular expressions leave it open that protected requests become public."""
         if not self.old.is_protected(was) or self.new.is_protected(now):
             return False
-        involved: list[Entry | None] = [was, now]
+        involved: list[RouteEntry | None] = [was, now]
         if not any(matching.has_regex(entry.match) for entry in (was, now)):
             # A third entry's regex may take the example, and yet not all that it stands for.
             example = matching.plainest_request(was.match, now.match)
@@ -139,7 +151,7 @@ class _Host:
         )
 
     def _shift(
-        self, request: str, was: Entry | None, now: Entry | None, certain: bool
+        self, request: str, was: RouteEntry | None, now: RouteEntry | None, certain: bool
     ) -> tuple[object, Shift]:
         before, after = self.old.outcome(was), self.new.outcome(now)
         unprotected = bool(before and before.bundle and after and not after.bundle)
@@ -153,6 +165,6 @@ class _Host:
         return f"{request.method} {self.origin}{target}{''.join(headers)}"
 
 
-def _is_preceded(entry: Entry, table: Table, *matches: Match) -> bool:
+def _is_preceded(entry: RouteEntry, table: Table, *matches: Match) -> bool:
     """Whether an earlier entry is one of those matches, and so takes all that they share."""
     return any(other.match in matches for other in table.entries[: table.place(entry)])

@@ -14,17 +14,16 @@ from holdshort.client.client import Client, NotReadyError
 from holdshort.contracts import tables
 from holdshort.contracts.components import Component
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.catalog import KINDS
+from holdshort.contracts.kinds.binding import SERVICE_BINDING
+from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
-from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
 from holdshort.contracts.records import Checkpoint, Recovery, Unread, Watermark
+from holdshort.contracts.route_tables import ACCEPTED_ROUTES
 from holdshort.contracts.streams import LOG, Table
 from holdshort.runtime import consumer, jetstream, store_guard
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.settings import CommonSettings
-from holdshort.xds.core.resolve import certificates
 
 _LOOK_SECONDS = 0.1
 
@@ -71,7 +70,7 @@ async def _restore(
 
 async def _misplaced(settings: CommonSettings, documents: Sequence[Admitted]) -> list[Admitted]:
     """The routes from the first whose age is not as in the export. The older of two routes wins."""
-    routes = [one for one in documents if one.key.kind == HTTP_ROUTE.token]
+    routes = [one for one in documents if one.key.kind in ROUTE_KINDS]
     async with stored.connected(settings) as connection:
         now = await snapshot.take(connection, settings.admission, [one.key for one in routes])
     ages = [now.accepted[one.key].created if one.key in now.accepted else 0 for one in routes]
@@ -100,7 +99,7 @@ async def _lack(
     """What would stop a route that a proxy is serving now."""
     gateways = await consumer.read(connection, tables.accepted(Gateway).under(GATEWAY.token))
     for key, record in gateways.items():
-        for secret in certificates.named_by(record.document):
+        for secret in record.document.secrets():
             if secret not in revisions:
                 return f"{resource_name(key)} needs {resource_name(secret)}, which is missing"
     if revisions:
@@ -117,9 +116,12 @@ async def _lack(
 
 async def _supplies(connection: Connection, revisions: dict[Key, int]) -> dict[Key, int]:
     """The bundles and bindings, with those that a URL template or a cluster gives to routes."""
-    routes = await consumer.read(connection, tables.accepted(HTTPRoute).under(HTTP_ROUTE.token))
-    named = (route.document.bundles() | route.document.bindings() for route in routes.values())
-    return {key: 0 for keys in named for key in keys} | {
+    named: set[Key] = set()
+    for table in ACCEPTED_ROUTES:
+        for record in (await consumer.read(connection, table)).values():
+            named |= record.document.bundles()
+            named |= {k for k in record.document.backends() if k.kind == SERVICE_BINDING.token}
+    return dict.fromkeys(named, 0) | {
         key: revision
         for key, revision in revisions.items()
         if key.kind in KINDS and KINDS[key.kind].owner in (Component.LOADER, Component.BINDER)

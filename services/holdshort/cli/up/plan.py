@@ -15,7 +15,7 @@ from holdshort.runtime.errors import StartupError, listening_on
 from holdshort.runtime.ports import free_port, probe
 from holdshort.runtime.programs import ENVOY, NATS, OPA
 from holdshort.runtime.settings import Address, CommonSettings, loopback, variable
-from holdshort.xds.core.envoy.bootstrap import bootstrap
+from holdshort.xds.api import bootstrap
 
 _NATS_PORT = 4222
 _ENVOY_ADMIN_PORT = 9901

@@ -11,23 +11,25 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from holdshort.admission.parsing import read_documents
 from holdshort.admission.validation import is_typo
 from holdshort.contracts import regex
 from holdshort.contracts.kinds.base import Name, NamespaceName, Port
-from holdshort.contracts.kinds.gateway_api.filters import Filter, HeaderName, Method
-from holdshort.contracts.kinds.gateway_api.gateway import Hostname
-from holdshort.contracts.kinds.gateway_api.httproute import (
-    HTTPRouteSpec,
+from holdshort.contracts.kinds.gateway_api.route_checks import MAX_MATCHES, check_match
+from holdshort.contracts.kinds.gateway_api.route_parts import Filter
+from holdshort.contracts.problems import InvalidError
+from holdshort.contracts.records import Closure
+from holdshort.contracts.routes import Hostnames, ParentRef, ParentRefs, RouteKind
+from holdshort.contracts.routes.matches import (
+    HeaderName,
+    Hostname,
     Match,
-    ParentRef,
+    Method,
     PathMatch,
     ValueMatch,
 )
-from holdshort.contracts.kinds.gateway_api.httproute_checks import MAX_MATCHES, check_match
-from holdshort.contracts.problems import InvalidError
-from holdshort.contracts.records import Closure
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ _LONGEST_START = 256
 _MOST_BYTES = 256 * 1024
 
 
-def of_new_route(body: bytes, since: int) -> Closure | None:
+def of_new_route(kind: RouteKind, body: bytes, since: int) -> Closure | None:
     """Closes each rule that names a policy, or every rule if one is named outside them."""
     if (found := _document_and_spec(body)) is None:
         return None
@@ -63,27 +65,29 @@ def of_new_route(body: bytes, since: int) -> Closure | None:
         since,
         tuple(dict.fromkeys(filter(None, parents))),
         tuple(dict.fromkeys(filter(None, hostnames))),
-        tuple(dict.fromkeys(map(_match, itertools.islice(given, MAX_CLOSED_MATCHES)))),
+        tuple(dict.fromkeys(_match(kind, m) for m in itertools.islice(given, MAX_CLOSED_MATCHES))),
     )
     return _bounded(closure)
 
 
-def of_edit(body: bytes, since: int) -> Closure | None:
+def of_edit(kind: RouteKind, body: bytes, since: int) -> Closure | None:
     """An earlier revision serves, so only a rule whose ExtensionRef cannot be resolved is closed,
     and nothing is guessed."""
     if (read := _document_and_spec(body)) is None:
         return None
     _, spec = read
     rules = _items(spec, "rules", MAX_CLOSED_MATCHES)
-    where = {name: spec[name] for name in ("parentRefs", "hostnames") if spec.get(name)}
-    where["rules"] = [{"matches": rule.get("matches") or [{}]} for rule in filter(_dangles, rules)]
-    if (found := _valid(where, HTTPRouteSpec)) is None:
-        return None
-    given = (match for rule in found.rules for match in rule.matches)
-    matches = tuple(m for m in itertools.islice(given, MAX_CLOSED_MATCHES) if _is_sound(m))
-    return (
-        _bounded(Closure(since, found.parent_refs, found.hostnames, matches)) if matches else None
+    given = (
+        match
+        for rule in filter(_dangles, rules)
+        for match in _items(rule, "matches", MAX_CLOSED_MATCHES) or [{}]
     )
+    matches = tuple(filter(None, map(kind.read_match, itertools.islice(given, MAX_CLOSED_MATCHES))))
+    parents = _valid(spec.get("parentRefs") or (), ParentRefs)
+    hostnames = _valid(spec.get("hostnames") or (), Hostnames)
+    if not matches or parents is None or hostnames is None:
+        return None
+    return _bounded(Closure(since, parents, hostnames, matches))
 
 
 def _bounded(closure: Closure) -> Closure:
@@ -94,7 +98,7 @@ def _bounded(closure: Closure) -> Closure:
         Match(one.path if re.fullmatch("[ -~]*", one.path.value) else PathMatch(), one.method)
         for one in closure.matches
     )
-    return msgspec.structs.replace(closure, matches=tuple(dict.fromkeys(paths)))
+    return replace(closure, matches=tuple(dict.fromkeys(paths)))
 
 
 def _names_a_policy(part: object) -> bool:
@@ -176,12 +180,18 @@ def _hostname(given: str) -> str | None:
     return _valid(host, Hostname)
 
 
-def _match(given: object) -> Match:
+def _match(kind: RouteKind, given: object) -> Match:
     method = _valid(str(_field(given, "method")).upper(), Method)  # type: ignore[arg-type]
     headers = {h.name.lower(): h for h in _conditions(given, "headers")}
     queries = {q.name: q for q in _conditions(given, "queryParams")}
     sound = (header for header in headers.values() if _is_sound(Match(headers=(header,))))
-    return Match(_path(given), method, tuple(sound), tuple(queries.values()))
+    guess = Match(_path(given), method, tuple(sound), tuple(queries.values()))
+    # A dialect may say the path in a field of its own, as GRPCRoute does in `method`.
+    fields = itertools.islice(given.items(), _MOST_FIELDS) if isinstance(given, dict) else ()
+    for read in filter(None, (kind.read_match({name: value}) for name, value in fields)):
+        if guess.path == PathMatch() != read.path and _field(given, "path") is None:
+            return replace(guess, path=read.path, ranks_as_prefix=read.ranks_as_prefix)
+    return guess
 
 
 def _path(match: object) -> PathMatch:

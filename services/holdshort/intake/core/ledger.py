@@ -11,8 +11,7 @@ from holdshort.admission.events import is_malformed
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.catalog import KINDS, display_name
-from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS, display_name
 from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.records import Accepted, Closure, Rejection, Unenforced, Unread
 from holdshort.intake.core import closures
@@ -72,7 +71,7 @@ class Ledger:
         if revision > self.newest(key):
             known = self.accepted.get(key)
             kind = known.kind if known else display_name(key.kind)
-            closure = self._closure(key, revision, body) if key.kind == HTTP_ROUTE.token else None
+            closure = self._closure(key, revision, body)
             expires = expires and (key not in self.rejections or self.expires(key))
             self.rejections[key] = Rejection(kind, revision, message, closure, expires)
 
@@ -80,19 +79,19 @@ class Ledger:
         """Whether it has a rejection that time alone ends."""
         return key in self.rejections and (self.rejections[key].expires or is_malformed(key))
 
-    def forgive(self, key: Key) -> Readiness:
+    def expire_rejection(self, key: Key) -> Readiness:
         """Ends a rejection, and returns the readiness that is left."""
         revision = self.rejections.pop(key).revision
-        return self.readiness(key) if key in self.accepted else self._farewell(key, revision, None)
+        return self.readiness(key) if key in self.accepted else self._tombstone(key, revision, None)
 
     def delete(self, key: Key, revision: int, committed_at: int = 0) -> Readiness:
         """Returns the resource's last readiness."""
         record = self.accepted.pop(key, None)
         self._policies.discard(key)
         self._note_change(key, revision, committed_at)
-        return self._farewell(key, revision, record.kind if record else None)
+        return self._tombstone(key, revision, record.kind if record else None)
 
-    def _farewell(self, key: Key, revision: int, kind: str | None) -> Readiness:
+    def _tombstone(self, key: Key, revision: int, kind: str | None) -> Readiness:
         kind = kind or (SUBJECT if is_malformed(key) else None)
         return Readiness(
             State.GONE, IntakeReason.DELETED, "deleted", revision, kind=kind, owner=_owner(key)
@@ -123,7 +122,8 @@ class Ledger:
             message = rejection.message
             if rejection.closure:
                 closed = closures.summary(rejection.closure)
-                message = f"{message[:_BEFORE_A_CLOSURE]}; meanwhile {closed} answers 500"
+                status = ROUTE_KINDS[key.kind].protocol.failure_status
+                message = f"{message[:_BEFORE_A_CLOSURE]}; meanwhile {closed} answers {status}"
             return replace(readiness, state=state, reason=IntakeReason.INVALID, message=message)
         if notice := self.unenforced.get(key):
             reason = IntakeReason.NOT_ENFORCED
@@ -139,11 +139,11 @@ class Ledger:
 
     def _closure(self, key: Key, revision: int, body: bytes) -> Closure | None:
         earlier = rejection.closure if (rejection := self.rejections.get(key)) else None
-        if is_malformed(key):
+        if (kind := ROUTE_KINDS.get(key.kind)) is None or is_malformed(key):
             return None
         if known := self.accepted.get(key):
-            return closures.of_edit(body, known.created) or earlier
-        return closures.of_new_route(body, earlier.since if earlier else revision) or earlier
+            return closures.of_edit(kind, body, known.created) or earlier
+        return closures.of_new_route(kind, body, earlier.since if earlier else revision) or earlier
 
 
 def _feeds_rules(key: Key) -> bool:

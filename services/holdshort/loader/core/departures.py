@@ -1,10 +1,10 @@
 """Finds bundles that still decide for a serving route whose accepted revision has left them."""
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.httproute import Guard
+from holdshort.contracts.routes import CheckedMatch
 from holdshort.loader.core.usage import Usage
 
-Guards = frozenset[Guard]
+Guards = frozenset[CheckedMatch]
 
 
 class Departures:

@@ -1,1 +1,1 @@
-"""From resources to Envoy configuration. No I/O: `planner` takes changes and gives resources."""
+"""The translator and the rollout, without I/O. docs/architecture.md has the map."""

@@ -1,4 +1,4 @@
-"""Other spellings of a protected match, which Envoy tells apart and many backends do not.
+"""The path-bypass guard, for spellings of a protected match that only Envoy tells apart.
 
 A guard takes them, and answers 400, so that none falls to a broader route. It is the match with
 each condition loosened. Where that would be too large an expression, it is loosened further.
@@ -11,8 +11,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from holdshort.contracts import regex
-from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
 from holdshort.contracts.regex import ANYTHING
+from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 from holdshort.xds.core.matching import prefix_of
 
 _PARAMETERS = "(?:;[^/]*)?"
@@ -33,7 +33,7 @@ class Guard(NamedTuple):
     path: str
     headers: tuple[tuple[str, str], ...]  # by name, with `:method`, `:authority` and `:path`
 
-    def takes(self, path: str, headers: Mapping[str, str]) -> bool:
+    def matches(self, path: str, headers: Mapping[str, str]) -> bool:
         return regex.matches(self.path, path) and all(
             name in headers and regex.matches(pattern, headers[name])
             for name, pattern in self.headers
@@ -57,9 +57,8 @@ def _path(path: PathMatch) -> str:
     if path.type == "RegularExpression":
         start = _segments(regex.bounds(path.value)[0][:_SHORT].rpartition("/")[0])
         # The user's expression cannot be taken apart, so any parameter below its start counts.
-        loose = (
-            f"(?i)(?:{_with_escapes(_unanchored(path.value))})/?|{start}(?:/{ANYTHING})?;{ANYTHING}"
-        )
+        own = _with_escapes(regex.unanchored(path.value))
+        loose = f"(?i)(?:{own})/?|{start}(?:/{ANYTHING})?;{ANYTHING}"
         return _fitting(loose, f"(?i){start}{ANYTHING}")
     value = prefix_of(path)
     if not value and path.type == "PathPrefix":
@@ -89,9 +88,9 @@ def _header(header: ValueMatch) -> tuple[str, str]:
     is_exact, name = header.type == "Exact", header.name.lower()
     if name == "host":
         host = regex.literal(re.sub(r":[0-9]*\Z", "", header.value))
-        value = host if is_exact else _unanchored(header.value)
+        value = host if is_exact else regex.unanchored(header.value)
         return ":authority", _fitting(f"(?i)(?:{value})(?::[0-9]*)?", ANYTHING)
-    value = regex.literal(header.value) if is_exact else _unanchored(header.value)
+    value = regex.literal(header.value) if is_exact else regex.unanchored(header.value)
     listed = f"(?i)(?:{ANYTHING}[,;])?[ \\t]*(?:{value})[ \\t]*(?:[,;]{ANYTHING})?"
     return name, _fitting(listed, ANYTHING)
 
@@ -108,7 +107,7 @@ def _query(query: ValueMatch) -> str:
             f"{name}={ANYTHING}{name}={ANYTHING}",
             f"{name}=[^&]*{_NEEDLESS_ESCAPE}{ANYTHING}",
         )
-        loose = "|".join((f"{name}=(?:{_unanchored(query.value)}){end}", *doubtful))
+        loose = "|".join((f"{name}=(?:{regex.unanchored(query.value)}){end}", *doubtful))
     return _fitting(f"(?i){ANYTHING}(?:{loose})", f"(?i){ANYTHING}{name}={ANYTHING}")
 
 
@@ -131,11 +130,6 @@ def _forms(character: str, is_normal: bool) -> str:
         plain.add(character)
     forms = sorted({*plain, *escaped})
     return forms[0] if len(forms) == 1 else f"(?:{'|'.join(forms)})"
-
-
-def _unanchored(pattern: str) -> str:
-    """A match takes the whole value anyway, and inside a larger expression anchors never hold."""
-    return re.sub(r"\A\^|(?<!\\)\$\Z", "", pattern)
 
 
 def _fitting(pattern: str, looser: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from holdshort.contracts.authz import OUR_HEADERS
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.routes import Route
 
 # Envoy sets these anew, after it has dropped the client's.
 _OWN = ("x-forwarded-for", "x-forwarded-proto")
@@ -26,9 +26,9 @@ def is_dropped(name: str) -> bool:
     return name in NAMES or name.startswith(PREFIXES) or bool(re.fullmatch(WITH_A_SYMBOL, name))
 
 
-def futile_matches(route: HTTPRoute) -> Iterator[str]:
+def futile_matches(route: Route) -> Iterator[str]:
     """Says of each match on a dropped header that it cannot hold."""
-    matches = (match for rule in route.spec.rules for match in rule.matches)
+    matches = (match for rule in route.rules for match in rule.matches)
     for name in sorted({header.name.lower() for match in matches for header in match.headers}):
         if is_dropped(name) and name not in _OWN:
             yield f"the gateway drops a client's {name} header, so no request matches on it"

@@ -1,10 +1,10 @@
-"""Gateway API's matching: which hosts and requests a match takes, and which match wins."""
+"""Gateway API's matching: which hosts and requests a match selects, and which match wins."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from holdshort.contracts import regex
-from holdshort.contracts.kinds.gateway_api.httproute import Match, PathMatch, ValueMatch
+from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 
 ANY_HOST = "*"
 
@@ -39,9 +39,10 @@ def prefix_of(path: PathMatch) -> str:
 
 def precedence(match: Match) -> tuple[int, ...]:
     """Lower wins."""
+    kind = match.path.type if match.ranks_as_prefix is None else "PathPrefix"
     length = len(prefix_of(match.path)) if match.path.type == "PathPrefix" else 0
     counts = -len(match.headers), -len(match.query_params)
-    return _PATH_ORDER[match.path.type], -length, match.method is None, *counts
+    return _PATH_ORDER[kind], -(match.ranks_as_prefix or length), match.method is None, *counts
 
 
 def has_regex(match: Match) -> bool:
@@ -66,37 +67,37 @@ class Request:
     query: Mapping[str, str] = field(default_factory=dict)
 
 
-def takes(match: Match, request: Request) -> bool:
+def matches(match: Match, request: Request) -> bool:
     return (
-        _takes_path(match.path, request.path)
+        _matches_path(match.path, request.path)
         and match.method in (None, request.method)
-        and all(_takes_value(h, request.headers.get(h.name.lower())) for h in match.headers)
-        and all(_takes_value(q, request.query.get(q.name)) for q in match.query_params)
+        and all(_matches_value(h, request.headers.get(h.name.lower())) for h in match.headers)
+        and all(_matches_value(q, request.query.get(q.name)) for q in match.query_params)
     )
 
 
-def _takes_path(match: PathMatch, path: str) -> bool:
+def _matches_path(match: PathMatch, path: str) -> bool:
     if match.type == "PathPrefix":
         return f"{path}/".startswith(f"{prefix_of(match)}/")
     return path == match.value if match.type == "Exact" else regex.matches(match.value, path)
 
 
-def _takes_value(match: ValueMatch, value: str | None) -> bool:
+def _matches_value(match: ValueMatch, value: str | None) -> bool:
     if value is None:
         return False
     return value == match.value if match.type == "Exact" else regex.matches(match.value, value)
 
 
-def plainest_request(*matches: Match) -> Request | None:
+def plainest_request(*given: Match) -> Request | None:
     """The request that all of these take and the fewest other matches do, if there is one.
 
     Whatever is true of some request that they share is true of this one. Not for regexes.
     """
-    path = min(matches, key=precedence).path
+    path = min(given, key=precedence).path
     request = Request(
         path.value if path.type == "Exact" else f"{prefix_of(path)}/{_UNSPELLABLE}",
-        next((match.method for match in matches if match.method), _UNSPELLABLE),
-        {header.name.lower(): header.value for match in matches for header in match.headers},
-        {query.name: query.value for match in matches for query in match.query_params},
+        next((match.method for match in given if match.method), _UNSPELLABLE),
+        {header.name.lower(): header.value for match in given for header in match.headers},
+        {query.name: query.value for match in given for query in match.query_params},
     )
-    return request if all(takes(match, request) for match in matches) else None
+    return request if all(matches(match, request) for match in given) else None

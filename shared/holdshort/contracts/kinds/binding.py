@@ -18,6 +18,7 @@ from holdshort.contracts.kinds.base import (
     StrictDocument,
 )
 from holdshort.contracts.problems import Problem, within
+from holdshort.contracts.routes import GATEWAY_API
 
 GROUP = "servicebinding.io"
 VERSIONS = ("v1", "v1beta1")
@@ -79,9 +80,7 @@ class Workloads(Strict, frozen=True):
     @property
     def is_route(self) -> bool:
         """A binding for a route gives an address and projects nothing."""
-        return self.kind == "HTTPRoute" and self.api_version.startswith(
-            "gateway.networking.k8s.io/"
-        )
+        return self.kind.endswith("Route") and self.api_version.startswith(f"{GATEWAY_API}/")
 
 
 class Variable(Strict, frozen=True):

@@ -1,18 +1,23 @@
-"""All the kinds, and how to find one."""
+"""The catalog of kinds. A new kind is registered here, and nowhere else."""
+
+import msgspec
+from msgspec import Raw
 
 from holdshort.contracts.kinds import binding, bundle, core
 from holdshort.contracts.kinds.base import Kind, LooseName
-from holdshort.contracts.kinds.gateway_api import gateway, httproute_checks
-from holdshort.contracts.kinds.kuma import checks as kuma_checks
+from holdshort.contracts.kinds.gateway_api import gateway, httproute
+from holdshort.contracts.kinds.kuma import checks as kuma
+from holdshort.contracts.routes import Route, RouteKind
 
-KINDS = {
+KINDS: dict[str, Kind] = {
     kind.token: kind
-    for module in (core, gateway, httproute_checks, bundle, binding, kuma_checks)
+    for module in (core, gateway, httproute, bundle, binding, kuma)
     for kind in module.KINDS
 }
 GROUPS = frozenset(kind.group for kind in KINDS.values())
+ROUTE_KINDS = {token: kind for token, kind in KINDS.items() if isinstance(kind, RouteKind)}
 # These decide which route and policy take a request, so half of a change to them can open one.
-BATCHED = (bundle.POLICY_BUNDLE, core.NAMESPACE, gateway.GATEWAY, httproute_checks.HTTP_ROUTE)
+BATCHED = (bundle.POLICY_BUNDLE, core.NAMESPACE, gateway.GATEWAY, *ROUTE_KINDS.values())
 BATCHED_TOKENS = frozenset(kind.token for kind in BATCHED)
 
 
@@ -32,3 +37,10 @@ def find(api_version: str, name: str) -> Kind | None:
 def display_name(token: str) -> str:
     """`HTTPRoute` for `httproute`. A foreign kind's token stands for itself."""
     return KINDS[token].name if token in KINDS else token
+
+
+def lower(kind_name: str, document: Raw) -> Route:
+    """Stage 1: an accepted document as a Route. Raises ValueError if it cannot be read."""
+    if (kind := ROUTE_KINDS.get(kind_name.lower())) is None:
+        raise ValueError(f"{kind_name[:80]} is no kind of route that this version knows")
+    return kind.to_route(msgspec.json.decode(document, type=kind.document), document)

@@ -12,6 +12,9 @@ class XdsReason(StrEnum):
     UNSUPPORTED_PROTOCOL = "UnsupportedProtocol"
     INVALID_CERTIFICATE_REF = "InvalidCertificateRef"
     INVALID_ROUTE_KINDS = "InvalidRouteKinds"
+    PROTOCOL_CONFLICT = "ProtocolConflict"
+    HOSTNAME_CONFLICT = "HostnameConflict"
+    UNSUPPORTED_VALUE = "UnsupportedValue"
 
     BUNDLE_NOT_READY = "BundleNotReady"
     BINDING_NOT_READY = "BindingNotReady"

@@ -1,13 +1,14 @@
-"""The delta xDS protocol for one proxy's stream: requests in, encoded responses out."""
+"""The delta xDS protocol for one proxy's stream: requests, ACKs and NACKs in, responses out."""
 
 import itertools
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
+from holdshort.xds.core.ads.requests import DiscoveryRequest
+from holdshort.xds.core.ads.snapshot import Diff
 from holdshort.xds.core.envoy import protos
-from holdshort.xds.core.envoy.resources import Changes, Resource, ResourceId, Type, salted
+from holdshort.xds.core.envoy.resources import Resource, ResourceId, Type, salted
 
 _TYPES = {protos.type_url(kind): kind for kind in Type}
 _WHOLESALE = (Type.CLUSTER, Type.SCOPED_ROUTE, Type.LISTENER)
@@ -20,7 +21,7 @@ class _Subscription:
     released: dict[str, Resource] = field(default_factory=dict)
     sent: dict[str, str] = field(default_factory=dict)  # the version it has, or has on the way
     due: set[str] = field(default_factory=set)
-    singly: set[str] = field(default_factory=set)  # were in a refused response, with others
+    singly: set[str] = field(default_factory=set)  # were in a NACKed response, with others
     awaited: set[str] = field(default_factory=set)  # need an answer, be it that they are gone
     owes_answer: bool = False  # Envoy waits for a first response, even an empty one
     is_open: bool = False
@@ -30,43 +31,43 @@ class DeltaStream:
     """A proxy is sent what has been released to it and what it has asked for, and no more."""
 
     def __init__(self) -> None:
-        self.refusals: dict[ResourceId, str] = {}
+        self.nacks: dict[ResourceId, str] = {}
         self._subscriptions = {kind: _Subscription() for kind in Type}
         self._unanswered: dict[str, list[Resource]] = {}
         self._nonces = itertools.count(1)
 
-    def receive(self, request: Any) -> None:
+    def receive(self, request: DiscoveryRequest) -> None:
         if (kind := _TYPES.get(request.type_url)) is None:
             return
         subscription = self._subscriptions[kind]
         is_first = not subscription.asked
         if is_first:
             subscription.asked = True
-            subscription.sent = dict(request.initial_resource_versions) | subscription.sent
+            subscription.sent = request.initial_versions | subscription.sent
             subscription.owes_answer = kind in _WHOLESALE
-        for name in request.resource_names_unsubscribe:
+        for name in request.unsubscribe:
             subscription.names.discard(name)
             subscription.sent.pop(name, None)
-        for name in request.resource_names_subscribe:
+        for name in request.subscribe:
             subscription.names.add(name)
-            if name not in request.initial_resource_versions:
+            if name not in request.initial_versions:
                 subscription.sent.pop(name, None)
             if name in subscription.released:
                 subscription.due.add(name)
         if is_first and kind is Type.ENDPOINTS and not self._subscriptions[Type.CLUSTER].asked:
             self._finish_warming()
-        answered = self._unanswered.pop(request.response_nonce, None)
-        if answered and request.HasField("error_detail"):
-            self._on_refusal(answered, request.error_detail.message)
+        answered = self._unanswered.pop(request.nonce, None)
+        if answered and request.nack is not None:
+            self._on_nack(answered, request.nack)
 
-    def release(self, kinds: Iterable[Type], changes: Changes) -> None:
+    def release(self, kinds: Iterable[Type], changes: Diff) -> None:
         """Lets the proxy have those of the changes that are of these types."""
         for kind in kinds:
             subscription = self._subscriptions[kind]
             subscription.is_open = True
             for (its_kind, name), resource in changes.items():
                 if its_kind is kind:
-                    self.refusals.pop((kind, name), None)
+                    self.nacks.pop((kind, name), None)
                     subscription.due.add(name)
                     if resource is None:
                         subscription.released.pop(name, None)
@@ -105,7 +106,7 @@ class DeltaStream:
         seen: set[ResourceId] = set()
         waiting = [resource.id for resource in resources]
         while waiting:
-            if (key := waiting.pop()) in seen or key in self.refusals:
+            if (key := waiting.pop()) in seen or key in self.nacks:
                 continue
             seen.add(key)
             subscription = self._subscriptions[key[0]]
@@ -169,15 +170,15 @@ class DeltaStream:
             return b"".join([*(salted(one, secrets.token_hex(8)) for one in resources), rest])
         return b"".join([*(resource.encoded for resource in resources), rest])
 
-    def _on_refusal(self, resources: list[Resource], message: str) -> None:
-        """A refusal names no resource, so several are sent again one by one."""
+    def _on_nack(self, resources: list[Resource], message: str) -> None:
+        """A NACK names no resource, so several are sent again one by one."""
         for resource in resources:
             subscription = self._subscriptions[resource.type]
             if subscription.released.get(resource.name) is not resource:
                 continue
             subscription.sent[resource.name] = "unknown"
             if len(resources) == 1:
-                self.refusals[resource.id] = message[:1000]
+                self.nacks[resource.id] = message
             else:
                 subscription.due.add(resource.name)
                 subscription.singly.add(resource.name)

@@ -1,4 +1,4 @@
-"""The configuration that an Envoy starts with. All the rest comes from xds."""
+"""The bootstrap: the configuration that an Envoy starts with. All the rest comes from xds."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from holdshort.xds.core.envoy import mtls
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 # The node's metadata names the admin port, so that xds lets no route lead there.
 ADMIN_PORT = "admin_port"
-# For a proxy whose admin port xds does not learn: it is not fixed, or its word does not count.
+# For a proxy whose admin port xds does not learn: it is not fixed, or is not trusted to name it.
 _HARMLESS_ADMIN_PAGES = ("/ready", "/stats/prometheus")
 
 

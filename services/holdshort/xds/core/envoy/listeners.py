@@ -1,12 +1,14 @@
-"""The listeners of one Gateway port as one Envoy listener."""
+"""Encodes the listeners of one Gateway port as one listener for LDS, with its secrets for SDS."""
 
-from holdshort.xds.core import edge_headers
-from holdshort.xds.core.envoy import filters, policies, protos, resources, shards
-from holdshort.xds.core.envoy.http_filters import ext_authz
+from collections.abc import Sequence
+
+from holdshort.xds.core import edge_headers, ir
+from holdshort.xds.core.envoy import policies, protos, resources, shards
+from holdshort.xds.core.envoy.http_filters import HTTP_FILTERS
 from holdshort.xds.core.envoy.protos import Fields
-from holdshort.xds.core.envoy.resources import Resource, Type
+from holdshort.xds.core.envoy.resources import Resource, ResourceId, Type
+from holdshort.xds.core.ir import Confs
 from holdshort.xds.core.matching import ANY_HOST
-from holdshort.xds.core.resolve.merged_policies import Confs
 
 _MANAGER = "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager"
 _ACCESS_LOG = {
@@ -24,16 +26,38 @@ _ACCESS_LOG = {
 }
 
 
-def name_of(port: int) -> str:
+def encode(address: str, port: int, sharing: Sequence[ir.Listener], confs: Confs) -> list[Resource]:
+    """The open ones among `sharing` have one protocol. Without any, the port is not bound."""
+    if not (opened := [listener for listener in sharing if listener.is_open]):
+        return []
+    if opened[0].protocol == "HTTP":
+        chain = {"filters": [_manager(port, shards.http_filter(port), confs)]}
+        return [_listener(address, port, {"filter_chains": [chain]}, [])]
+    certificates = {one.hostname: [each.name for each in one.certificates] for one in opened}
+    hostnames = sorted({listener.hostname for listener in sharing})
+    secrets = (_secret(each) for listener in opened for each in listener.certificates)
+    return [_secure(address, port, hostnames, certificates, confs), *secrets]
+
+
+def resource_ids(listener: ir.Listener) -> list[ResourceId]:
+    """What a proxy must have accepted for this listener to work."""
+    secrets = ((Type.SECRET, certificate.name) for certificate in listener.certificates)
+    return [(Type.LISTENER, _name(listener.port)), *secrets]
+
+
+def _name(port: int) -> str:
     return f"port/{port}"
 
 
-def plain(address: str, port: int, confs: Confs) -> Resource:
-    chain = {"filters": [_manager(port, shards.http_filter(port), confs)]}
-    return _listener(address, port, {"filter_chains": [chain]}, [])
+def _secret(certificate: ir.Certificate) -> Resource:
+    pair = {
+        "certificate_chain": {"inline_bytes": certificate.chain},
+        "private_key": {"inline_bytes": certificate.key},
+    }
+    return resources.build(Type.SECRET, {"name": certificate.name, "tls_certificate": pair})
 
 
-def secure(
+def _secure(
     address: str, port: int, hostnames: list[str], certificates: dict[str, list[str]], confs: Confs
 ) -> Resource:
     """`certificates` has the names of the secrets for those of the hostnames that are open."""
@@ -57,7 +81,7 @@ def secure(
 
 def _listener(address: str, port: int, fields: Fields, secrets: list[str]) -> Resource:
     common = {
-        "name": name_of(port),
+        "name": _name(port),
         "address": protos.socket_address(address, port),
         "per_connection_buffer_limit_bytes": {"value": 1024 * 1024},
         # Or a second Envoy on the same port would silently take a share of the connections.
@@ -112,11 +136,7 @@ def _manager(port: int, sharding: Fields, confs: Confs) -> Fields:
         "access_log": [access_log],
         "http_filters": [
             sharding,
-            protos.extension(filters.CORS_FILTER, "extensions.filters.http.cors.v3.Cors", {}),
-            protos.extension(
-                filters.MUTATION_FILTER, f"{filters.MUTATION_PACKAGE}.HeaderMutation", {}
-            ),
-            *ext_authz.http_filters(),
+            *(item for http_filter in HTTP_FILTERS for item in http_filter.on_listener()),
             protos.extension(
                 "envoy.filters.http.router",
                 "extensions.filters.http.router.v3.Router",

@@ -1,4 +1,4 @@
-"""How a proxy and the control plane know each other.
+"""mTLS between a proxy and the control plane.
 
 A proxy's key never travels: its bootstrap names the files as static secrets, and the clusters that
 xds sends refer to those. A listener's secrets have a slash in their names, so none can clash.

@@ -1,52 +1,39 @@
-"""One outbound of a sidecar as Envoy's listener, routes and cluster.
+"""Encodes one outbound of a sidecar as a listener, a route table and a cluster.
 
-Each is remembered by what it is made from, so proxies with equal rules share the encoded bytes.
+Each is cached by what it is made from, so proxies with equal policies share the encoded bytes.
 """
 
 import functools
-from typing import NamedTuple
 
 import msgspec
 
+from holdshort.contracts.routes import Protocol
+from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import clusters, policies, protos, resources
-from holdshort.xds.core.envoy.policies import Protocol
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.envoy.resources import Resource, Type
-from holdshort.xds.core.resolve.merged_policies import Confs
 
-_REMEMBERED = 16384
+_CACHED = 16384
 _NETWORK = "extensions.filters.network"
 
 
-class Target(NamedTuple):
-    """A port of a Service."""
-
-    cluster: str
-    protocol: Protocol
-    host: str
-    endpoints: tuple[tuple[str, int], ...]
-    is_external: bool = False  # its one endpoint is a name to resolve
+def encode(outbound: ir.Outbound) -> tuple[Resource, ...]:
+    cluster = outbound.cluster
+    confs = msgspec.json.encode(cluster.confs, order="sorted")
+    front = _listener(outbound.address, outbound.port, cluster.key.name, cluster.protocol, confs)
+    return *front, *_cluster(msgspec.json.encode(cluster, order="sorted"))
 
 
-def build(address: str, port: int, target: Target, confs: Confs) -> tuple[Resource, ...]:
-    rules = msgspec.json.encode(confs, order="sorted")
-    front = _listener(address, port, target.cluster, target.protocol, rules)
-    return *front, *_cluster(target, rules)
+@functools.lru_cache(_CACHED)
+def _cluster(encoded: bytes) -> list[Resource]:
+    return clusters.encode(msgspec.json.decode(encoded, type=ir.BackendCluster))
 
 
-@functools.lru_cache(_REMEMBERED)
-def _cluster(target: Target, rules: bytes) -> list[Resource]:
-    fields = policies.cluster(msgspec.json.decode(rules), target.protocol, target.host)
-    if target.is_external:
-        return clusters.one_host(target.cluster, *target.endpoints[0], fields)
-    return clusters.discovered(target.cluster, target.endpoints, fields)
-
-
-@functools.lru_cache(_REMEMBERED)
+@functools.lru_cache(_CACHED)
 def _listener(
-    address: str, port: int, cluster: str, protocol: Protocol, rules: bytes
+    address: str, port: int, cluster: str, protocol: Protocol, encoded_confs: bytes
 ) -> list[Resource]:
-    confs: Confs = msgspec.json.decode(rules)
+    confs: ir.Confs = msgspec.json.decode(encoded_confs)
     name = f"{port}/{address}"
     common = {"stat_prefix": f"outbound_{port}"}
     if protocol is Protocol.TCP:

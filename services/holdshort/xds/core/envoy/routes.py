@@ -1,71 +1,44 @@
-"""One rule of an HTTPRoute as Envoy's routes."""
-
-from dataclasses import dataclass
+"""Encodes one match of one rule as Envoy's routes, for RDS."""
 
 from holdshort.contracts import durations
-from holdshort.contracts.kinds.gateway_api.filters import BackendObject, Filters, Redirect
-from holdshort.contracts.kinds.gateway_api.httproute import (
-    HTTPRoute,
-    Match,
-    Rule,
-    Timeouts,
-    ValueMatch,
-)
-from holdshort.xds.core import bypass
-from holdshort.xds.core.envoy import filters, policies, protos
-from holdshort.xds.core.envoy.http_filters import ext_authz
+from holdshort.contracts.routes import Protocol, Timeouts
+from holdshort.contracts.routes.filters import Rewrite
+from holdshort.contracts.routes.matches import Match, ValueMatch
+from holdshort.xds.core import bypass, ir
+from holdshort.xds.core.envoy import headers, policies, protos, rewrites
+from holdshort.xds.core.envoy.http_filters import HTTP_FILTERS, ext_authz
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.matching import prefix_of
-from holdshort.xds.core.resolve.backends import Backend
-from holdshort.xds.core.resolve.merged_policies import Confs
 
-# No such cluster exists, so Envoy answers its share of the requests with 500.
+# No such cluster exists, so Envoy answers its share of the requests itself.
 _INVALID_BACKEND = "invalid-backend"
+_NOT_FOUND_CODES = {500: "INTERNAL_SERVER_ERROR", 503: "SERVICE_UNAVAILABLE"}
 _ENVOY_IDLE_SECONDS = 300
 _HOST_HAS_PORT = {"name": ":authority", "string_match": {"safe_regex": {"regex": ".*:[0-9]*"}}}
 
 
-@dataclass(frozen=True)
-class RuleContext:
-    """A rule, with all that it needs from outside itself."""
-
-    name: str  # as access logs show it
-    route: HTTPRoute
-    rule: Rule
-    backends: dict[BackendObject, Backend]
-    confs: Confs
-    scheme: str
-    port: int
-
-
-def encode(context: RuleContext, match: Match) -> bytes:
-    """The routes for one match, as fields of a VirtualHost."""
-    rule = context.rule
-    earlier, _ = rule.around_bundle()
-    per_filter = ext_authz.unchecked()
-    if bundle := rule.bundle(context.route.metadata.namespace):
-        options = ext_authz.options_of(context.route, rule, match)
-        per_filter = ext_authz.checked_by(bundle, options) | filters.before_policy(earlier)
-    redirect = None
-    for candidate in rule.filters:
-        redirect = redirect or candidate.request_redirect
-        if candidate.cors:
-            per_filter = per_filter | filters.cors(candidate.cors)
-    route = {
-        "name": context.name,
-        "match": _match(match),
-        "typed_per_filter_config": per_filter,
-    }
+def encode(name: str, rule: ir.Rule, match: Match) -> bytes:
+    """As fields of a VirtualHost. Access logs show `name`."""
+    per_filter: Fields = {}
+    for http_filter in HTTP_FILTERS:
+        per_filter |= http_filter.on_route(rule)
+    route = {"name": name, "match": _match(match), "typed_per_filter_config": per_filter}
     if not _has_backend_filters(rule):
-        route |= filters.header_changes(_after_policy(rule))
-    if redirect:
-        return b"".join(_as_field(one) for one in _redirects(route, redirect, match, context))
-    if not any(ref.weight for ref in rule.backend_refs):
-        return _as_field(route | {"direct_response": {"status": 500}})
-    return _as_field(route | {"route": _forward(context, match)})
+        route |= headers.encode(headers.on_route(rule))
+    not_found = {"cluster_not_found_response_code": _NOT_FOUND_CODES[rule.protocol.failure_status]}
+    match rule.action:
+        case ir.Forward() as forward:
+            return _as_field(route | {"route": _forward(rule, forward, match) | not_found})
+        case ir.Redirect() as redirect:
+            return b"".join(map(_as_field, _redirects(route, redirect, match)))
+        case ir.PolicyResponse():
+            # Envoy applies CORS and response headers only on a route that forwards.
+            return _as_field(route | {"route": {"cluster": _INVALID_BACKEND} | not_found})
+        case ir.Respond(status):
+            return _as_field(route | {"direct_response": {"status": status}})
 
 
-def encode_closed(name: str, match: Match, status: int = 503, any_case: bool = False) -> bytes:
+def encode_closed(name: str, match: Match, status: int, any_case: bool) -> bytes:
     """A route that keeps its requests from any other. `any_case` is for one without a guard."""
     sensitivity = {"case_sensitive": {"value": False}} if any_case else {}
     return _answering(status, name, _match(match) | sensitivity)
@@ -75,19 +48,13 @@ def encode_guard(name: str, match: Match) -> bytes:
     """Keeps the other spellings of a protected match from any broader route."""
     if (guard := bypass.guard(match)) is None:
         return b""
-    headers = [_regex(header, pattern) for header, pattern in guard.headers]
-    return _answering(400, name, {"safe_regex": {"regex": guard.path}, "headers": headers})
+    loosened = [_regex(header, pattern) for header, pattern in guard.headers]
+    return _answering(400, name, {"safe_regex": {"regex": guard.path}, "headers": loosened})
 
 
 def _answering(status: int, name: str, match: Fields) -> bytes:
     route = {"name": name, "match": match, "direct_response": {"status": status}}
     return _as_field(route | {"typed_per_filter_config": ext_authz.unchecked()})
-
-
-def _after_policy(rule: Rule) -> Filters:
-    """All but a change of request headers that stands before the policy, and is made there."""
-    earlier, later = rule.around_bundle()
-    return *(one for one in earlier if not one.request_header_modifier), *later
 
 
 def _as_field(route: Fields) -> bytes:
@@ -124,55 +91,58 @@ def _regex(name: str, pattern: str) -> Fields:
     return {"name": name, "string_match": {"safe_regex": {"regex": pattern}}}
 
 
-def _redirects(route: Fields, change: Redirect, match: Match, context: RuleContext) -> list[Fields]:
-    action = filters.redirect(change, match.path)
-    default_port = filters.DEFAULT_PORTS[change.scheme or context.scheme]
-    port = change.port or (default_port if change.scheme else context.port)
-    with_port = route | {"redirect": action | {"port_redirect": port}}
-    if port != default_port:
+def _redirects(route: Fields, redirect: ir.Redirect, match: Match) -> list[Fields]:
+    action = rewrites.redirect(redirect.change, match.path)
+    with_port = route | {"redirect": action | {"port_redirect": redirect.port}}
+    if not redirect.is_default_port:
         return [with_port]
     without_port = route | {"redirect": action}
-    if change.hostname:
+    if redirect.change.hostname:
         return [without_port]
     # A default port is best left out, but Envoy would then keep a port that the request named.
     narrowed = route["match"] | {"headers": [*route["match"]["headers"], _HOST_HAS_PORT]}
     return [with_port | {"match": narrowed}, without_port]
 
 
-def _has_backend_filters(rule: Rule) -> bool:
+def _has_backend_filters(rule: ir.Rule) -> bool:
     """Envoy applies a route's header changes last. For a backend's to win, it must hold both."""
-    return any(ref.filters and ref.weight for ref in rule.backend_refs)
+    backends = rule.action.backends if isinstance(rule.action, ir.Forward) else ()
+    return any(backend.ref.filters for backend in backends)
 
 
-def _forward(context: RuleContext, match: Match) -> Fields:
-    rule = context.rule
+def _forward(rule: ir.Rule, forward: ir.Forward, match: Match) -> Fields:
     by_backend = _has_backend_filters(rule)
     shares = [
         {
-            "name": upstream.cluster if upstream else _INVALID_BACKEND,
-            "weight": {"value": ref.weight},
-            **filters.header_changes(_after_policy(rule) + ref.filters if by_backend else ()),
+            "name": backend.cluster.name if backend.cluster else _INVALID_BACKEND,
+            "weight": {"value": backend.ref.weight},
+            **headers.encode(headers.on_route(rule) + backend.ref.filters if by_backend else ()),
         }
-        for ref in rule.backend_refs
-        if ref.weight
-        for upstream in [context.backends[ref].upstream]
+        for backend in forward.backends
     ]
-    first = next(context.backends[ref] for ref in rule.backend_refs if ref.weight)
-    action = policies.route_action(context.confs, first.protocol)
-    action["cluster_not_found_response_code"] = "INTERNAL_SERVER_ERROR"
+    action = policies.route_action(forward.confs, forward.backends[0].protocol)
+    if rule.protocol is Protocol.GRPC:
+        # Envoy's default of 15 s would cut streams. A gRPC client has a deadline of its own.
+        action.setdefault("timeout", {})
     if len(shares) == 1 and not by_backend:
         action["cluster"] = shares[0]["name"]
     else:
         action["weighted_clusters"] = {"clusters": shares}
-    for candidate in rule.filters:
-        if candidate.url_rewrite:
-            action |= filters.rewrite(candidate.url_rewrite, match.path)
-        elif (mirror := candidate.request_mirror) and (
-            upstream := context.backends[mirror.backend_ref].upstream
-        ):
-            mirrors = action.setdefault("request_mirror_policies", [])
-            mirrors.append(filters.mirror(mirror, upstream.cluster))
-    return action | _timeouts(rule.timeouts, action.get("retry_policy", {}))
+    for one in rule.all_filters:
+        if isinstance(one, Rewrite):
+            action |= rewrites.rewrite(one, match.path)
+        elif isinstance(one, ir.Mirror):
+            action.setdefault("request_mirror_policies", []).append(_mirror(one))
+    return action | _timeouts(forward.timeouts, action.get("retry_policy", {}))
+
+
+def _mirror(mirror: ir.Mirror) -> Fields:
+    share = {"numerator": mirror.millionths, "denominator": "MILLION"}
+    return {
+        "cluster": mirror.cluster.name,
+        "runtime_fraction": {"default_value": share},
+        "disable_shadow_host_suffix_append": True,
+    }
 
 
 def _seconds(duration: Fields) -> float:

@@ -1,4 +1,4 @@
-"""Spreads the hosts of a port over several route tables, as Envoy rebuilds a whole table a change.
+"""Shards a port's hosts over RDS tables by SRDS, since Envoy rebuilds a whole table for a change.
 
 A Lua filter hashes the request's host into a header, and that header picks a scope. The scope of
 a shard that has no host of its own points at one common table, so that routes without hostnames
@@ -55,6 +55,10 @@ def table_name(port: int, shard: int | str) -> str:
     return f"{port}/{shard}"
 
 
+def port_of(table: str) -> int:
+    return int(table.partition("/")[0])
+
+
 def http_filter(port: int, own: str = ANY_HOST, siblings: Collection[str] = ()) -> Fields:
     """`own` is the hostname of the listener that SNI picked, among those that share the port."""
     # A host that belongs to a sibling must come on a connection with that one's certificate.
@@ -89,7 +93,7 @@ def scope_ids(port: int) -> list[ResourceId]:
     return [(Type.SCOPED_ROUTE, f"{name}/standby") for name in (*names, table_name(port, "common"))]
 
 
-def _scope(name: str, table: str, turn: PushPhase = PushPhase.FIRST) -> Resource:
+def _scope(name: str, table: str, phase: PushPhase = PushPhase.FIRST) -> Resource:
     key = {"fragments": [{"string_key": name}]}
     fields = {"name": name, "route_configuration_name": table, "key": key}
     return resources.from_bytes(
@@ -97,18 +101,18 @@ def _scope(name: str, table: str, turn: PushPhase = PushPhase.FIRST) -> Resource
         name,
         protos.encode(Type.SCOPED_ROUTE, fields),
         [(Type.ROUTE_CONFIG, table)],
-        turn,
+        phase,
     )
 
 
-def table(name: str, hosts: Iterable[bytes], turn: PushPhase = PushPhase.FIRST) -> Resource:
+def table(name: str, hosts: Iterable[bytes], phase: PushPhase = PushPhase.FIRST) -> Resource:
     fields = {
         "name": name,
         "ignore_port_in_host_matching": True,
         "request_headers_to_remove": [HEADER],
     }
     body = b"".join([protos.encode(Type.ROUTE_CONFIG, fields), *hosts])
-    return resources.from_bytes(Type.ROUTE_CONFIG, name, body, turn=turn)
+    return resources.from_bytes(Type.ROUTE_CONFIG, name, body, phase=phase)
 
 
 def virtual_host(domain: str, routes: Iterable[bytes]) -> bytes:
@@ -118,7 +122,7 @@ def virtual_host(domain: str, routes: Iterable[bytes]) -> bytes:
 
 
 def standing(port: int) -> list[Resource]:
-    """The standby scopes, and the empty table in which a refused route is sought."""
+    """The standby scopes, and the empty table in which a NACKed route is sought."""
     scopes = [_scope(name, name.removesuffix("/standby")) for _, name in scope_ids(port)]
     return [*scopes, table(table_name(port, "probe"), [])]
 

@@ -14,7 +14,7 @@ _MAX_URL_LENGTH = 8192
 _TOKEN = re.compile(r"[-A-Za-z0-9!#$%&'*+.^_`|~]+")
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _ESCAPED_SLASH_OR_NUL = re.compile(r"%2f|%5c|%00", re.IGNORECASE)
-_PARAMETER_WITHOUT_NAME = re.compile(r"/\.?\.?;")  # as the Lua filter in shards.py has it
+_PARAMETER_WITHOUT_NAME = re.compile(r"/\.?\.?;")  # as the Lua filter in envoy/shards.py has it
 # Envoy drops these since 1.39.1. Before, the Lua filter refuses them.
 _DOT_SEGMENT_PARAMETERS = re.compile(r"(/\.\.?);[^/]*")
 _SENT_AS_IS = "%/\\?:@!$&'()*+,;=[]"

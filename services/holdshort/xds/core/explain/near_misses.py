@@ -1,18 +1,22 @@
-"""The matches that nearly took a request, and why each did not."""
+"""Near misses: the matches that nearly took a request, and why each did not."""
 
 import heapq
 from collections.abc import Iterator
 
 from holdshort.contracts.explanation import Rival
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute, Match
+from holdshort.contracts.kinds.catalog import display_name
+from holdshort.contracts.routes import Route
+from holdshort.contracts.routes.matches import Match
 from holdshort.xds.core import matching
 from holdshort.xds.core.explain.incoming import Incoming
+from holdshort.xds.core.ir import REJECTED
 from holdshort.xds.core.matching import ANY_HOST, Request
-from holdshort.xds.core.rollout.planner import Planner, RouteState
-from holdshort.xds.core.rollout.route_plan import REJECTED, Entry
+from holdshort.xds.core.rollout.planner import Planner
+from holdshort.xds.core.rollout.route_plan import RouteEntry
+from holdshort.xds.core.rollout.route_state import RouteState
 
-MAX_RIVALS = 20
+MAX_NEAR_MISSES = 20
 
 # One for each place of `matching.precedence`.
 _PRECEDENCE = (
@@ -37,34 +41,38 @@ def describe(match: Match) -> str:
 
 
 def find(
-    planner: Planner, entries: list[Entry], winner: Entry | None, incoming: Incoming
+    planner: Planner, entries: list[RouteEntry], winner: RouteEntry | None, incoming: Incoming
 ) -> list[Rival]:
     """`entries` are those of the request's host."""
     found = [
-        Rival(entry.route.path, entry.rule, describe(entry.match), why)
+        _near_miss(entry.route, entry.rule.index, entry.match, why)
         for entry in entries
-        if entry.rule != REJECTED
-        and not (winner and (entry.route, entry.rule) == (winner.route, winner.rule))
+        if entry.rule.index != REJECTED
+        and not (winner and entry.rule is winner.rule)
         and (why := _why_not(entry, winner, incoming.request))
     ]
     absent = _absent(planner, {entry.route for entry in entries}, winner, incoming)
-    found = found[:MAX_RIVALS]
-    return found + heapq.nsmallest(MAX_RIVALS - len(found), absent, key=lambda rival: rival.route)
+    found = found[:MAX_NEAR_MISSES]
+    return found + heapq.nsmallest(MAX_NEAR_MISSES - len(found), absent, key=lambda one: one.route)
 
 
-def _why_not(entry: Entry, winner: Entry | None, request: Request) -> str | None:
+def _near_miss(route: Key, rule: int, match: Match, why: str) -> Rival:
+    return Rival(route.path, rule, describe(match), why, display_name(route.kind))
+
+
+def _why_not(entry: RouteEntry, winner: RouteEntry | None, request: Request) -> str | None:
     """None for a match that is nowhere near."""
     match = entry.match
-    if not matching.takes(Match(match.path), request):
+    if not matching.matches(Match(match.path), request):
         return _near_path(match, request.path)
     if match.method not in (None, request.method):
         return f"it needs the method {match.method}"
     for header in match.headers:
-        if not matching.takes(Match(headers=(header,)), request):
+        if not matching.matches(Match(headers=(header,)), request):
             sent = header.name.lower() in request.headers
             return f"the header {header.name} {'has another value' if sent else 'is missing'}"
     for query in match.query_params:
-        if not matching.takes(Match(query_params=(query,)), request):
+        if not matching.matches(Match(query_params=(query,)), request):
             sent = query.name in request.query
             return f"the parameter {query.name} {'has another value' if sent else 'is missing'}"
     return _outranked(entry, winner) if winner else None
@@ -80,10 +88,12 @@ def _near_path(match: Match, path: str) -> str | None:
     return "paths are case-sensitive" if path.lower().startswith(value.lower()) else None
 
 
-def _outranked(entry: Entry, winner: Entry) -> str:
+def _outranked(entry: RouteEntry, winner: RouteEntry) -> str:
     if entry.rank < winner.rank:
         return "the winner's hostname is more specific"
-    for ours, theirs, why in zip(entry.rank[0], winner.rank[0], _PRECEDENCE, strict=True):
+    for ours, theirs, why in zip(
+        entry.rank.precedence, winner.rank.precedence, _PRECEDENCE, strict=True
+    ):
         if ours != theirs:
             return why
     if entry.route == winner.route:
@@ -92,39 +102,38 @@ def _outranked(entry: Entry, winner: Entry) -> str:
 
 
 def _absent(
-    planner: Planner, present: set[Key], winner: Entry | None, incoming: Incoming
+    planner: Planner, present: set[Key], winner: RouteEntry | None, incoming: Incoming
 ) -> Iterator[Rival]:
     """Revisions that would take the request, and are not in the proxy's table for its host."""
     for key, state in planner.routes.items():
         record = planner.inputs.routes.get(key)
-        if record is None or (key in present and not state.held_by):
+        if record is None or (key in present and not state.hold):
             continue
         why = _kept_out(state)
-        hostnames = record.document.spec.hostnames or (ANY_HOST,)
+        hostnames = record.document.hostnames or (ANY_HOST,)
         if not any(matching.covers_host(pattern, incoming.host) for pattern in hostnames):
             why = None if winner else f"its hostnames are {', '.join(hostnames)}"
         elif not (why or winner):
             why = "it is attached to another Gateway or listener"
         if why and (taken := _taking(record.document, incoming.request)):
-            yield Rival(key.path, taken[0], describe(taken[1]), why)
+            yield _near_miss(key, *taken, why)
 
 
 def _kept_out(state: RouteState) -> str | None:
-    plan = state.plan
-    if state.waiting and state.held_by:
-        return f"revision {state.waiting.revision} is held: {state.held_by.message}"
-    if plan and state.refusal and state.refusal.revision == plan.revision:
-        return f"Envoy refused it: {state.refusal.message}"
-    if plan and plan.trouble and not any(one.entries for one in plan.placements.values()):
-        return plan.trouble.message
+    if state.hold:
+        return f"revision {state.hold.plan.revision} is held: {state.hold.reason.message}"
+    if state.nack:
+        return state.nack.condition.message
+    if (plan := state.plan) and not any(one.entries for one in plan.placements.values()):
+        return next((one.message for one in plan.resolved.conditions), None)
     return None
 
 
-def _taking(route: HTTPRoute, request: Request) -> tuple[int, Match] | None:
+def _taking(route: Route, request: Request) -> tuple[int, Match] | None:
     matches = (
         (index, match)
-        for index, rule in enumerate(route.spec.rules)
-        for match in rule.matches or (Match(),)
-        if matching.takes(match, request)
+        for index, rule in enumerate(route.rules)
+        for match in rule.matches
+        if matching.matches(match, request)
     )
     return min(matches, key=lambda found: matching.precedence(found[1]), default=None)

@@ -1,80 +1,68 @@
-"""Which listeners take a route, and for which hosts."""
+"""Route attachment: which listeners accept a route, and for which hosts."""
 
-from collections import defaultdict
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from holdshort.contracts.components import Component
-from holdshort.contracts.health import State, component_key
+from msgspec.structs import replace
+
+from holdshort.contracts.health import Condition, Parent
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, GROUP, Gateway, Listener
-from holdshort.contracts.kinds.gateway_api.httproute import ParentRef
-from holdshort.contracts.kinds.gateway_api.httproute_checks import HTTP_ROUTE
+from holdshort.contracts.kinds.catalog import display_name
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway, Listener
 from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.contracts.routes import ParentRef
+from holdshort.xds.core.ir import Attachment, GatewayPort, HostBinding
 from holdshort.xds.core.matching import ANY_HOST, narrower_host, patterns_covering
-from holdshort.xds.core.resolve.conditions import Trouble
+from holdshort.xds.core.resolve.conditions import condition, rules_not_ready
+from holdshort.xds.core.resolve.gateways import on_tcp, supported_kinds
 from holdshort.xds.core.resolve.inputs import Inputs, namespace_key
 
-RULES = component_key(Component.RULES_COMPILER)
-
-Socket = tuple[Key, int]  # a Gateway and one of its ports
-
-
-class Slot(NamedTuple):
-    listener: str  # its hostname
-    own: str  # the route's hostname, by which precedence goes
-    host: str  # the narrower of the two
-
-
-def rules_not_ready(what: str) -> Trouble:
-    message = f"waiting for the rules-compiler to give the rules for {what}"
-    return Trouble(State.NOT_READY, XdsReason.RULES_NOT_READY, message, RULES)
+# Thousands of routes name the same few parents.
+_parent = functools.lru_cache(256)(Parent)
 
 
 @dataclass
-class Attachment:
-    slots: dict[Socket, set[Slot]] = field(default_factory=lambda: defaultdict(set))
-    secure: set[Socket] = field(default_factory=set)
-    refusals: list[Trouble] = field(default_factory=list)
+class Attached:
+    attachments: list[Attachment] = field(default_factory=list)
+    schemes: dict[GatewayPort, str] = field(default_factory=dict)
+    conditions: list[Condition] = field(default_factory=list)  # one for each parent that said no
     reads: set[Key] = field(default_factory=set)
 
 
-def takes_http_routes(listener: Listener) -> bool:
-    kinds = {(kind.group, kind.kind) for kind in listener.allowed_routes.kinds}
-    return not kinds or (GROUP, HTTP_ROUTE.name) in kinds
-
-
 def attach(
-    namespace: str, parents: tuple[ParentRef, ...], hostnames: tuple[str, ...], inputs: Inputs
-) -> Attachment:
-    attachment = Attachment()
+    route: Key, parents: tuple[ParentRef, ...], hostnames: tuple[str, ...], inputs: Inputs
+) -> Attached:
+    attached = Attached()
     default = inputs.default_gateway
-    for parent in parents or (ParentRef(default.name, default.namespace),):
-        if refusal := _attach_to(parent, namespace, hostnames or (ANY_HOST,), inputs, attachment):
-            key = GATEWAY.key(parent.namespace or namespace, parent.name)
-            # A Gateway that awaits its rules is absent, or the implied one stands in for it.
-            is_early = inputs.awaits_rules(key) and key in attachment.reads
-            early = rules_not_ready(f"the Gateway {key.path}")
-            attachment.refusals.append(early if is_early else refusal)
-    return attachment
+    for ref in parents or (ParentRef(default.name, default.namespace),):
+        key = GATEWAY.key(ref.namespace or route.namespace, ref.name)
+        parent = _parent(ref.kind, key.namespace, key.name, ref.section_name, ref.port)
+        if (ref.group, ref.kind) != (GATEWAY.group, GATEWAY.name):
+            message = f"a route attaches only to a Gateway, and {ref.name} is a {ref.kind}"
+            found: Condition | None = condition(XdsReason.NO_MATCHING_PARENT, message)
+        else:
+            attached.reads |= {key, namespace_key(route.namespace)}
+            found = _attach_to(key, parent, route, hostnames or (ANY_HOST,), inputs, attached)
+            if found and inputs.awaits_rules(key):
+                # Until then the Gateway is absent, or the implied one stands in for it.
+                found = rules_not_ready(f"the Gateway {key.path}")
+        if found:
+            attached.conditions.append(replace(found, parent=parent))
+    return attached
 
 
 def _attach_to(
-    parent: ParentRef,
-    namespace: str,
-    hostnames: tuple[str, ...],
+    key: Key,
+    parent: Parent,
+    route: Key,
+    hostnames: Iterable[str],
     inputs: Inputs,
-    attachment: Attachment,
-) -> Trouble | None:
-    if (parent.group, parent.kind) != (GROUP, GATEWAY.name):
-        message = f"a route attaches only to a Gateway, and {parent.name} is a {parent.kind}"
-        return Trouble(State.ERROR, XdsReason.NO_MATCHING_PARENT, message)
-    key = GATEWAY.key(parent.namespace or namespace, parent.name)
-    attachment.reads |= {key, namespace_key(namespace)}
+    attached: Attached,
+) -> Condition | None:
     if (gateway := inputs.gateway(key)) is None:
         message = f"the Gateway {key.path} does not exist; apply it, or correct parentRefs"
-        return Trouble(State.ERROR, XdsReason.NO_MATCHING_PARENT, message, key)
-
+        return condition(XdsReason.NO_MATCHING_PARENT, message, key)
     named = [
         listener
         for listener in gateway.spec.listeners
@@ -82,44 +70,51 @@ def _attach_to(
     ]
     if not named:
         message = f"the Gateway {key.path} has no listener with that sectionName and port"
-        return Trouble(State.ERROR, XdsReason.NO_MATCHING_PARENT, message)
-    willing = [listener for listener in named if _allows(listener, key, namespace, inputs)]
+        return condition(XdsReason.NO_MATCHING_PARENT, message)
+    willing = [listener for listener in named if _allows(listener, key, route, inputs)]
     if not willing:
-        message = f"allowedRoutes of the Gateway {key.path} admits no HTTPRoute from {namespace}"
-        return Trouble(State.ERROR, XdsReason.NOT_ALLOWED_BY_LISTENERS, message)
+        message = (
+            f"allowedRoutes of the Gateway {key.path} admits no {display_name(route.kind)} "
+            f"from {route.namespace} on an HTTP or HTTPS listener"
+        )
+        return condition(XdsReason.NOT_ALLOWED_BY_LISTENERS, message)
     shared = [
-        (listener, Slot(listener.hostname or ANY_HOST, hostname, host))
+        (listener, HostBinding(listener.hostname or ANY_HOST, hostname, host))
         for listener in willing
         for hostname in hostnames
         if (host := narrower_host(listener.hostname or ANY_HOST, hostname))
     ]
     if not shared:
         message = f"no listener of the Gateway {key.path} serves any of the route's hostnames"
-        return Trouble(State.ERROR, XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
-    shared = [(listener, slot) for listener, slot in shared if _owns(listener, slot.host, gateway)]
+        return condition(XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
+    shared = [(listener, one) for listener, one in shared if _owns(listener, one.host, gateway)]
     if not shared:
         message = (
             f"on the Gateway {key.path}, a more specific listener has all the route's hostnames"
         )
-        return Trouble(State.ERROR, XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
-    for listener, slot in shared:
-        attachment.slots[key, listener.port].add(slot)
-        if listener.tls:
-            attachment.secure.add((key, listener.port))
+        return condition(XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
+    for listener, binding in shared:
+        at = GatewayPort(key, listener.port)
+        attached.attachments.append(Attachment(parent, at, listener.name, binding))
+        attached.schemes[at] = listener.protocol.lower()
     return None
 
 
 def _owns(listener: Listener, host: str, gateway: Gateway) -> bool:
     """Whether it is the most specific listener for the host on its port."""
-    on_port = {o.hostname or ANY_HOST for o in gateway.spec.listeners if o.port == listener.port}
+    on_port = {
+        other.hostname or ANY_HOST
+        for other in gateway.spec.listeners
+        if other.port == listener.port and on_tcp(other.protocol)
+    }
     owner = next(pattern for pattern in patterns_covering(host) if pattern in on_port)
     return owner == (listener.hostname or ANY_HOST)
 
 
-def _allows(listener: Listener, gateway: Key, namespace: str, inputs: Inputs) -> bool:
+def _allows(listener: Listener, gateway: Key, route: Key, inputs: Inputs) -> bool:
     allowed = listener.allowed_routes.namespaces
-    if not takes_http_routes(listener):
+    if route.kind not in supported_kinds(listener):
         return False
     if allowed.from_ == "Selector" and allowed.selector:
-        return allowed.selector.selects(inputs.namespace_labels(namespace))
-    return allowed.from_ == "All" or namespace == gateway.namespace
+        return allowed.selector.selects(inputs.namespace_labels(route.namespace))
+    return allowed.from_ == "All" or route.namespace == gateway.namespace

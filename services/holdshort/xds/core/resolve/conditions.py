@@ -1,23 +1,90 @@
-"""What stands between a resource and `ok`."""
+"""Makes conditions. The reason decides the type and the state."""
 
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from holdshort.contracts.health import State
+from holdshort.contracts.components import Component
+from holdshort.contracts.health import (
+    Condition,
+    ConditionType,
+    Dependency,
+    Readiness,
+    Role,
+    State,
+    component_key,
+    worst_first,
+)
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.xds import XdsReason
 
-_WORST_FIRST = (State.ERROR, State.NOT_READY, State.WARN)
+RULES_COMPILER = component_key(Component.RULES_COMPILER)
+
+_TYPES_AND_STATES = {
+    XdsReason.NO_MATCHING_PARENT: (ConditionType.ACCEPTED, State.ERROR),
+    XdsReason.NOT_ALLOWED_BY_LISTENERS: (ConditionType.ACCEPTED, State.ERROR),
+    XdsReason.NO_MATCHING_LISTENER_HOSTNAME: (ConditionType.ACCEPTED, State.ERROR),
+    XdsReason.UNSUPPORTED_VALUE: (ConditionType.ACCEPTED, State.ERROR),
+    XdsReason.PROTOCOL_CONFLICT: (ConditionType.CONFLICTED, State.ERROR),
+    XdsReason.HOSTNAME_CONFLICT: (ConditionType.CONFLICTED, State.ERROR),
+    XdsReason.BACKEND_NOT_FOUND: (ConditionType.RESOLVED_REFS, State.ERROR),
+    XdsReason.REF_NOT_PERMITTED: (ConditionType.RESOLVED_REFS, State.ERROR),
+    XdsReason.INVALID_KIND: (ConditionType.RESOLVED_REFS, State.ERROR),
+    XdsReason.UNSUPPORTED_PROTOCOL: (ConditionType.RESOLVED_REFS, State.ERROR),
+    XdsReason.INVALID_CERTIFICATE_REF: (ConditionType.RESOLVED_REFS, State.ERROR),
+    XdsReason.RESERVED_PORT: (ConditionType.RESOLVED_REFS, State.ERROR),
+    XdsReason.BUNDLE_NOT_READY: (ConditionType.RESOLVED_REFS, State.NOT_READY),
+    XdsReason.BINDING_NOT_READY: (ConditionType.RESOLVED_REFS, State.NOT_READY),
+    XdsReason.INVALID_ROUTE_KINDS: (ConditionType.RESOLVED_REFS, State.WARN),
+    XdsReason.PROXY_REFUSED: (ConditionType.PROGRAMMED, State.ERROR),
+    XdsReason.RULES_NOT_READY: (ConditionType.PROGRAMMED, State.NOT_READY),
+    XdsReason.LISTENER_NOT_READY: (ConditionType.PROGRAMMED, State.NOT_READY),
+    XdsReason.NO_PROXY: (ConditionType.PROGRAMMED, State.NOT_READY),
+    XdsReason.AWAITING_PROXY: (ConditionType.PROGRAMMED, State.NOT_READY),
+    XdsReason.NO_ENDPOINTS: (ConditionType.HEALTHY, State.NOT_READY),
+    XdsReason.NO_BACKEND: (ConditionType.HEALTHY, State.WARN),
+    XdsReason.NOT_ENFORCED: (ConditionType.HEALTHY, State.WARN),
+    XdsReason.SHADOWED: (ConditionType.HEALTHY, State.WARN),
+}
 
 
-class Trouble(Struct, frozen=True):
-    state: State
-    reason: XdsReason
-    message: str
-    cause: Key | None = None
+def condition(reason: XdsReason, message: str, cause: Key | None = None) -> Condition:
+    kind, state = _TYPES_AND_STATES[reason]
+    is_negative = kind is ConditionType.CONFLICTED
+    return Condition(kind, "True" if is_negative else "False", state, reason, message, cause=cause)
 
 
-def worst(troubles: Iterable[Trouble | None]) -> Trouble | None:
-    """Of equally bad ones, the first."""
-    return min(filter(None, troubles), key=lambda t: _WORST_FIRST.index(t.state), default=None)
+def as_warning(found: Condition, prefix: str = "") -> Condition:
+    """For a problem that leaves the rest of the resource working."""
+    return replace(found, state=State.WARN, message=prefix + found.message)
+
+
+def all_ready(conditions: Iterable[Condition]) -> bool:
+    return all(one.state.ready for one in conditions)
+
+
+def rules_not_ready(what: str) -> Condition:
+    message = f"waiting for the rules-compiler to give the rules for {what}"
+    return condition(XdsReason.RULES_NOT_READY, message, RULES_COMPILER)
+
+
+def nacked(message: str) -> Condition:
+    return condition(XdsReason.PROXY_REFUSED, f"Envoy refused it: {message}")
+
+
+def readiness(
+    conditions: Iterable[Condition],
+    revision: int,
+    active: int | None,
+    dependencies: tuple[Dependency, ...] = (),
+) -> Readiness:
+    """Its state, reason and cause are those of the worst condition."""
+    if not (ordered := worst_first(conditions)):
+        return Readiness(State.OK, None, None, revision, active, dependencies)
+    worst = ordered[0]
+    if worst.cause:
+        others = (dependency for dependency in dependencies if dependency.key != worst.cause)
+        dependencies = (Dependency.on(worst.cause, Role.WAITS), *others)
+    return Readiness(
+        worst.state, worst.reason, worst.message, revision, active, dependencies, conditions=ordered
+    )

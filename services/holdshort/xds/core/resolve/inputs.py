@@ -1,4 +1,4 @@
-"""All that configuration is made from. It stands still while a batch is planned."""
+"""The inputs that routes are resolved against. They stand still while a batch is planned."""
 
 import ipaddress
 from collections import defaultdict
@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from holdshort.contracts.keys import CLUSTER_SCOPE, Instance, Key, ReportKey
-from holdshort.contracts.kinds.base import Document, Kind
+from holdshort.contracts.kinds.base import Document
+from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.kinds.core import (
     NAMESPACE,
     SERVICE,
@@ -22,7 +23,6 @@ from holdshort.contracts.kinds.gateway_api.gateway import (
     Gateway,
     ReferenceGrant,
 )
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
 from holdshort.contracts.records import (
     Accepted,
     BindingAddress,
@@ -31,6 +31,7 @@ from holdshort.contracts.records import (
     Unenforced,
     Unread,
 )
+from holdshort.contracts.routes import Route
 from holdshort.xds.core.resolve.merged_policies import MergedPolicies
 
 G = TypeVar("G")
@@ -51,9 +52,9 @@ def namespace_key(namespace: str) -> Key:
 class Inputs:
     default_gateway: Key
     implied: Gateway
-    mutual_tls: bool = False  # between proxies and loaders
+    mtls: bool = False  # between proxies and loaders
     reserved_ports: set[int] = field(default_factory=set)
-    routes: dict[Key, Accepted[HTTPRoute]] = field(default_factory=dict)
+    routes: dict[Key, Accepted[Route]] = field(default_factory=dict)
     closures: dict[Key, Rejection] = field(default_factory=dict)  # of the routes that have one
     gateways: dict[Key, Accepted[Gateway]] = field(default_factory=dict)
     services: dict[Key, Accepted[Service]] = field(default_factory=dict)
@@ -61,7 +62,7 @@ class Inputs:
     bundles: dict[Key, Accepted[Unread]] = field(default_factory=dict)
     bindings: dict[Key, BindingAddress] = field(default_factory=dict)
     certificates: dict[Key, Secret] = field(default_factory=dict)
-    rulebook: MergedPolicies = field(default_factory=MergedPolicies)
+    policies: MergedPolicies = field(default_factory=MergedPolicies)
 
     def __post_init__(self) -> None:
         # By namespace, and only those with targets.
@@ -81,7 +82,7 @@ class Inputs:
     def awaits_rules(self, key: Key) -> bool:
         """Whether a Gateway or Service is so new that its rules may still be missing."""
         record = (self.gateways if key.kind == GATEWAY.token else self.services).get(key)
-        return record is not None and record.rules_revision > self.rulebook.watermark
+        return record is not None and record.rules_revision > self.policies.watermark
 
     def namespace_labels(self, namespace: str) -> dict[str, str]:
         record = self.namespaces.get(namespace_key(namespace))
@@ -123,22 +124,25 @@ class Inputs:
 
     def labels(self, key: Key) -> dict[str, str]:
         """Of a route, a Gateway or a Service."""
-        record = self.routes.get(key) or self.gateways.get(key) or self.services.get(key)
+        if route := self.routes.get(key):
+            return route.document.labels
+        record = self.gateways.get(key) or self.services.get(key)
         return record.document.metadata.labels if record else {}
 
     def loaders(self, bundle: Key) -> list[ServingBundle]:
-        """The word of each loader that answers for the bundle."""
-        return [word for _, word in sorted(self._loaders.get(bundle, {}).items())]
+        """Each loader that answers checks for the bundle."""
+        return [loader for _, loader in sorted(self._loaders.get(bundle, {}).items())]
 
     def is_updating(self, bundle: Key) -> bool:
         """Whether a loader runs an older revision, or could start with one from its cache."""
         if (record := self.bundles.get(bundle)) is None:
             return False
-        running = (word.revision for word in self.loaders(bundle))
+        running = (loader.revision for loader in self.loaders(bundle))
         return min(running, default=record.created) < record.revision
 
-    def permits(self, source: Kind, namespace: str, target: Kind, key: Key) -> bool:
-        """Whether a resource of that kind and namespace may refer to the key."""
+    def permits(self, referrer: Key, key: Key) -> bool:
+        """Whether one resource may refer to another, as by a ReferenceGrant."""
+        source, target, namespace = KINDS[referrer.kind], KINDS[key.kind], referrer.namespace
         return key.namespace == namespace or any(
             any(
                 (f.group, f.kind, f.namespace) == (source.group, source.name, namespace)
@@ -170,8 +174,8 @@ class Inputs:
             self.unenforced, key.namespace, key, notice if notice and notice.targets else None
         )
 
-    def set_loader(self, claim: ReportKey, word: ServingBundle | None) -> None:
-        _set_member(self._loaders, claim.resource, claim.instance, word)
+    def set_loader(self, key: ReportKey, loader: ServingBundle | None) -> None:
+        _set_member(self._loaders, key.resource, key.instance, loader)
 
 
 def _service_of(key: Key, part: EndpointSlice | None) -> Key | None:

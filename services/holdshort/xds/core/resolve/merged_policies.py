@@ -1,14 +1,12 @@
-"""The rules-compiler's outputs, as xds looks them up."""
+"""Kuma's merged policies, as the rules-compiler stores them and xds looks them up."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.kuma.checks import MESH
 from holdshort.contracts.records import MergedConf, ProxyClass
 from holdshort.contracts.tables import ALL_PORTS, RulesKey
-
-Confs = dict[str, dict[str, Any]]
+from holdshort.xds.core.ir import Confs
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Which rules the connected proxies have acknowledged."""
+"""Which of Kuma's merged policies the connected proxies have ACKed."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Position(NamedTuple):
 
     acknowledged: int
     wanted: int  # the generation that holds all the rules known so far
-    refusal: str | None = None
+    nack: str | None = None
 
 
 class _Debt(NamedTuple):
@@ -35,12 +35,12 @@ class Acknowledgements:
 
     def note(self, node: Key, position: Position | None) -> None:
         """None means that no proxy is connected."""
-        if position is None or (position.acknowledged >= position.wanted and not position.refusal):
+        if position is None or (position.acknowledged >= position.wanted and not position.nack):
             self._unsettled.pop(node, None)
             self._debts.pop(node, None)
             return
         self._unsettled[node] = position
-        if not position.refusal:
+        if not position.nack:
             debts = self._debts.pop(node, [])
             if unpaid := [debt for debt in debts if debt.generation > position.acknowledged]:
                 self._debts[node] = unpaid
@@ -59,7 +59,7 @@ class Acknowledgements:
         behind: dict[str, Lag] = {}
         for node, debts in self._debts.items():
             proxy = f"the proxy of {node.kind.title()} {node.path}"
-            lag = Lag(debts[0].watermark, proxy, self._unsettled[node].refusal)
+            lag = Lag(debts[0].watermark, proxy, self._unsettled[node].nack)
             known = behind.setdefault(name := class_of(node), lag)
             if lag.watermark < known.watermark or (
                 lag.refusal and lag.watermark == known.watermark

@@ -1,12 +1,29 @@
 """Takes changes into the inputs, and notes what each one touches."""
 
+from collections.abc import Callable
 from itertools import chain
+from typing import Any
 
+from holdshort.contracts import tables
 from holdshort.contracts.keys import Key, ReportKey
 from holdshort.contracts.kinds.base import Document
-from holdshort.contracts.kinds.core import SERVICE, EndpointSlice, Service
-from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway, ReferenceGrant
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
+from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
+from holdshort.contracts.kinds.catalog import ROUTE_KINDS
+from holdshort.contracts.kinds.core import (
+    ENDPOINT_SLICE,
+    NAMESPACE,
+    SERVICE,
+    EndpointSlice,
+    Service,
+)
+from holdshort.contracts.kinds.gateway_api.gateway import (
+    GATEWAY,
+    REFERENCE_GRANT,
+    Gateway,
+    ReferenceGrant,
+)
+from holdshort.contracts.kinds.kuma import Dataplane
+from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.records import (
     Accepted,
     BindingAddress,
@@ -19,12 +36,14 @@ from holdshort.contracts.records import (
     Unread,
     Watermark,
 )
-from holdshort.contracts.tables import RulesKey
-from holdshort.xds.core.resolve import certificates
-from holdshort.xds.core.resolve.attachment import RULES
+from holdshort.contracts.route_tables import ACCEPTED_ROUTES
+from holdshort.contracts.routes import Route
+from holdshort.contracts.streams import Table
+from holdshort.contracts.tables import RulesKey, accepted
+from holdshort.xds.core.resolve.conditions import RULES_COMPILER
 from holdshort.xds.core.resolve.inputs import grants_key, set_or_drop
 from holdshort.xds.core.rollout.planner import Planner
-from holdshort.xds.core.rollout.route_plan import Entry
+from holdshort.xds.core.rollout.route_plan import RouteEntry
 from holdshort.xds.core.rollout.sidecars import Sidecars
 
 
@@ -37,7 +56,27 @@ class Changes:
         self.gateways: set[Key] = {self._inputs.default_gateway}
         self._awaiting_rules: set[Key] = set()
 
-    def route(self, key: Key, record: Accepted[HTTPRoute] | None) -> None:
+    def by_table(self) -> list[tuple[Table[Any, Any], Callable[[Any, Any], None]]]:
+        """Every table that xds follows, with the method that takes its changes in."""
+        return [
+            *((table, self.route) for table in ACCEPTED_ROUTES),
+            *((tables.REJECTIONS.under(token), self.rejection) for token in ROUTE_KINDS),
+            (tables.UNENFORCED, self.unenforced),
+            (accepted(Gateway).under(GATEWAY.token), self.gateway),
+            (accepted(ReferenceGrant).under(REFERENCE_GRANT.token), self.grant),
+            (accepted(Service).under(SERVICE.token), self.service),
+            (accepted(EndpointSlice).under(ENDPOINT_SLICE.token), self.endpoint_slice),
+            (accepted(Document).under(NAMESPACE.token), self.namespace),
+            (accepted(Dataplane).under(DATAPLANE.token), self.sidecars.dataplane),
+            (accepted(Unread).under(POLICY_BUNDLE.token), self.bundle_revision),
+            (tables.SERVING_BUNDLES, self.bundle),
+            (tables.BINDING_ADDRESSES, self.binding),
+            (tables.PROXY_CLASSES, self.proxy_class),
+            (tables.RULES, self.rules),
+            (tables.RULES_WATERMARK, self.watermark),
+        ]
+
+    def route(self, key: Key, record: Accepted[Route] | None) -> None:
         set_or_drop(self._inputs.routes, key, record)
         self.routes.add(key)
 
@@ -72,7 +111,7 @@ class Changes:
             self._refresh_clusters(key)
             self._touch_readers(key)
 
-    def serving(self, key: Key, stored: Serving[HTTPRoute] | None) -> None:
+    def serving(self, key: Key, stored: Serving[Route] | None) -> None:
         self._planner.compare(key, stored)
         if stored and key in self._planner.routes:
             self.routes.add(key)
@@ -107,10 +146,10 @@ class Changes:
     def certificates(self, gateway: Key, _: None) -> None:
         self.gateways.add(gateway)
 
-    def bundle(self, claim: ReportKey, word: ServingBundle | None) -> None:
-        self._inputs.set_loader(claim, word)
-        self._refresh_clusters(claim.resource)
-        self._touch_readers(claim.resource)
+    def bundle(self, key: ReportKey, loader: ServingBundle | None) -> None:
+        self._inputs.set_loader(key, loader)
+        self._refresh_clusters(key.resource)
+        self._touch_readers(key.resource)
 
     def bundle_revision(self, key: Key, record: Accepted[Unread] | None) -> None:
         set_or_drop(self._inputs.bundles, key, record)
@@ -122,19 +161,19 @@ class Changes:
         self._touch_readers(key)
 
     def proxy_class(self, proxy: Key, proxy_class: ProxyClass | None) -> None:
-        rulebook = self._inputs.rulebook
-        before = rulebook.class_name(proxy)
-        set_or_drop(rulebook.classes, proxy, proxy_class)
+        policies = self._inputs.policies
+        before = policies.class_name(proxy)
+        set_or_drop(policies.classes, proxy, proxy_class)
         self.sidecars.touch(proxy)
-        if rulebook.class_name(proxy) != before:
+        if policies.class_name(proxy) != before:
             self._touch_all_of(proxy)
 
     def rules(self, key: RulesKey, rules: MergedConf | None) -> None:
-        rulebook = self._inputs.rulebook
-        set_or_drop(rulebook.rules, key, rules)
+        policies = self._inputs.policies
+        set_or_drop(policies.rules, key, rules)
         self.sidecars.touch_rules(key)
         for proxy, gateway in self._planner.gateways.items():
-            if rulebook.class_name(proxy) != key.proxy_class:
+            if policies.class_name(proxy) != key.proxy_class:
                 continue
             if key.destination.kind == SERVICE.token:
                 gateway.refresh(key.destination)
@@ -143,15 +182,15 @@ class Changes:
                 self._touch_all_of(proxy)
 
     def watermark(self, _: str, mark: Watermark | None) -> None:
-        self._inputs.rulebook.watermark = mark.revision if mark else 0
-        self._touch_readers(RULES)
+        self._inputs.policies.watermark = mark.revision if mark else 0
+        self._touch_readers(RULES_COMPILER)
         waiting, self._awaiting_rules = self._awaiting_rules, set()
         for key in waiting:
             self._appear(key)
 
-    def refusal(self, route: Key, refused: tuple[Entry, str] | None) -> None:
-        if refused:
-            self._planner.refuse(*refused)
+    def nack(self, route: Key, nacked: tuple[RouteEntry, str] | None) -> None:
+        if nacked:
+            self._planner.on_nack(*nacked)
             self.routes.add(route)
 
     def _appear(self, key: Key) -> None:
@@ -178,7 +217,5 @@ class Changes:
 
     def _touch_gateways_with_certificates_in(self, namespace: str) -> None:
         for key, record in self._inputs.gateways.items():
-            if any(
-                named.namespace == namespace for named in certificates.named_by(record.document)
-            ):
+            if any(named.namespace == namespace for named in record.document.secrets()):
                 self.gateways.add(key)

@@ -1,24 +1,17 @@
-"""All that the proxies of one Gateway are given, kept up to date a route at a time."""
+"""The snapshot of one Gateway, kept up to date a route at a time."""
 
 from collections import Counter, defaultdict
-from itertools import chain
+from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from holdshort.contracts.health import State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.gateway import Gateway, Listener
-from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.xds.core import ir
+from holdshort.xds.core.ads.snapshot import Snapshot
 from holdshort.xds.core.envoy import clusters, listeners
 from holdshort.xds.core.envoy.http_filters import ext_authz
-from holdshort.xds.core.envoy.resources import Resource, ResourceId, Snapshot, Type
-from holdshort.xds.core.matching import ANY_HOST
-from holdshort.xds.core.resolve import certificates
-from holdshort.xds.core.resolve.attachment import Slot, takes_http_routes
-from holdshort.xds.core.resolve.backends import Upstream
-from holdshort.xds.core.resolve.conditions import Trouble, worst
+from holdshort.xds.core.envoy.resources import Resource, ResourceId
+from holdshort.xds.core.resolve.clusters import resolve_cluster
+from holdshort.xds.core.resolve.gateways import SUPPORTED_PROTOCOLS, on_tcp, resolve_gateway
 from holdshort.xds.core.resolve.inputs import Inputs
-from holdshort.xds.core.resolve.unenforced import unenforced_on
 from holdshort.xds.core.rollout import overlap
 from holdshort.xds.core.rollout.port_table import PortTable
 from holdshort.xds.core.rollout.route_plan import Placement, RoutePlan
@@ -27,66 +20,65 @@ from holdshort.xds.core.rollout.route_plan import Placement, RoutePlan
 class GatewayConfig:
     def __init__(self, key: Key, inputs: Inputs, listener_address: str) -> None:
         self.key = key
-        self.config = Snapshot()
+        self.resolved = ir.Gateway()
+        self.snapshot = Snapshot()
         self.ports: dict[int, PortTable] = {}
         self.routes: set[Key] = set()
-        self.trouble: Trouble | None = None
-        # What each open listener is made of, by port and hostname.
-        self.open_listeners: dict[tuple[int, str], list[ResourceId]] = {}
+        self.open_listeners: dict[str, list[ResourceId]] = {}  # what each is made of, by name
         self._inputs = inputs
         self._address = listener_address
-        self._users: dict[Key, Counter[Upstream]] = defaultdict(Counter)
-        self._stale: set[Upstream] = set()
+        self._users: dict[Key, Counter[ir.ClusterKey]] = defaultdict(Counter)
+        self._stale: set[ir.ClusterKey] = set()
         self._shadowed: dict[tuple[int, str], dict[Key, Key]] = {}
-        self.config.stage(ext_authz.NOBODY, clusters.discovered(ext_authz.NOBODY, [], {}))
+        self.snapshot.stage(ext_authz.NOBODY, clusters.discovered(ext_authz.NOBODY, [], {}))
 
-    def set_gateway(self, gateway: Gateway | None) -> None:
-        by_port: dict[int, list[Listener]] = defaultdict(list)
-        for listener in gateway.spec.listeners if gateway else ():
-            by_port[listener.port].append(listener)
-        for port in self.ports.keys() - by_port.keys():
-            self.ports.pop(port).withdraw(self.config)
+    def reconcile_listeners(self) -> None:
+        self.resolved = gateway = resolve_gateway(self.key, self._inputs)
+        ports = {one.port for one in gateway.listeners if one.protocol in SUPPORTED_PROTOCOLS}
+        for port in self.ports.keys() - ports:
+            self.ports.pop(port).withdraw(self.snapshot)
             self._shadowed = {at: found for at, found in self._shadowed.items() if at[0] != port}
-        self.open_listeners = {}
         resources: list[Resource] = []
-        troubles = list(filter(None, [unenforced_on(self.key, (), self._inputs)]))
-        for port, sharing in by_port.items():
+        for port in ports:
+            sharing = [
+                one for one in gateway.listeners if one.port == port and on_tcp(one.protocol)
+            ]
             table = self.ports.setdefault(port, PortTable(port))
-            table.set_listeners(listener.hostname or ANY_HOST for listener in sharing)
-            resources += self._listen(port, sharing, troubles)
-        self.config.stage("listeners", resources)
-        self.trouble = worst(troubles)
-        if self.trouble and resources:
-            self.trouble = replace(self.trouble, state=State.WARN)
+            table.set_listeners(listener.hostname for listener in sharing)
+            resources += listeners.encode(self._address, port, sharing, gateway.confs)
+        self.snapshot.stage("listeners", resources)
+        self.open_listeners = {
+            one.name: listeners.resource_ids(one) for one in gateway.listeners if one.is_open
+        }
 
     def add(self, route: Key, plan: RoutePlan) -> None:
         self.routes.add(route)
-        for table, placement in self.placements(plan):
-            table.add(route, placement)
-        for upstream in plan.upstreams:
-            self._users[upstream.resource][upstream] += 1
-            if self._users[upstream.resource][upstream] == 1:
-                self._stale.add(upstream)
+        self.put_in(route, plan)
+        for cluster in plan.resolved.clusters:
+            self._users[cluster.resource][cluster] += 1
+            if self._users[cluster.resource][cluster] == 1:
+                self._stale.add(cluster)
 
     def remove(self, route: Key, plan: RoutePlan) -> None:
         self.routes.discard(route)
-        for table, placement in self.placements(plan):
-            table.remove(route, placement)
-        for upstream in plan.upstreams:
-            users = self._users[upstream.resource]
-            users[upstream] -= 1
-            if not users[upstream]:
-                del users[upstream]
-                self._stale.add(upstream)
+        self.take_out(route, plan)
+        for cluster in plan.resolved.clusters:
+            users = self._users[cluster.resource]
+            users[cluster] -= 1
+            if not users[cluster]:
+                del users[cluster]
+                self._stale.add(cluster)
             if not users:
-                del self._users[upstream.resource]
+                del self._users[cluster.resource]
 
-    def placements(self, plan: RoutePlan) -> list[tuple[PortTable, Placement]]:
-        return [
-            (self.ports[port], placement)
-            for (gateway, port), placement in plan.placements.items()
-            if gateway == self.key and port in self.ports
-        ]
+    def put_in(self, key: Key, plan: RoutePlan) -> None:
+        """Puts a plan's entries in the tables and does no more, which is all a closure needs."""
+        for table, placement in self._placements(plan):
+            table.add(key, placement)
+
+    def take_out(self, key: Key, plan: RoutePlan) -> None:
+        for table, placement in self._placements(plan):
+            table.remove(key, placement)
 
     def refresh(self, resource: Key | None) -> None:
         """Rebuilds the clusters of a Service, binding or bundle at the next stage; or all."""
@@ -95,48 +87,27 @@ class GatewayConfig:
 
     def stage(self) -> set[Key]:
         """Returns the routes that became shadowed, or ceased to be."""
-        for upstream in self._stale:
-            in_use = upstream in self._users.get(upstream.resource, ())
-            built = clusters.build(upstream, self.key, self._inputs) if in_use else []
-            self.config.stage(upstream, built)
+        for key in self._stale:
+            in_use = key in self._users.get(key.resource, ())
+            encoded = (
+                clusters.encode(resolve_cluster(key, self.key, self._inputs)) if in_use else []
+            )
+            self.snapshot.stage(key, encoded)
         self._stale = set()
         affected: set[Key] = set()
         for port, table in self.ports.items():
-            for host, entries in table.stage(self.config).items():
+            for host, entries in table.stage(self.snapshot).items():
                 before, now = self._shadowed.pop((port, host), {}), overlap.shadowed(entries)
                 affected.update(route for route, _ in before.items() ^ now.items())
                 if now:
                     self._shadowed[port, host] = now
         return affected
 
-    def taker(self, route: Key, port: int, slot: Slot) -> Key | None:
-        """The route that takes all of this one's requests in that slot, if one does."""
-        return self._shadowed.get((port, slot.host), {}).get(route)
+    def shadowed_by(self, route: Key, attachment: ir.Attachment) -> Key | None:
+        """The route that takes all of this one's requests there, if one does."""
+        return self._shadowed.get((attachment.at.port, attachment.binding.host), {}).get(route)
 
-    def _listen(
-        self, port: int, sharing: list[Listener], troubles: list[Trouble]
-    ) -> list[Resource]:
-        secrets: dict[str, list[Resource]] = {}
-        for listener in sharing:
-            if not takes_http_routes(listener):
-                message = f"listener {listener.name} admits no HTTPRoute, the only supported kind"
-                troubles.append(Trouble(State.WARN, XdsReason.INVALID_ROUTE_KINDS, message))
-            refs = listener.tls.certificate_refs if listener.tls else ()
-            found = [certificates.resolve(ref, self.key.namespace, self._inputs) for ref in refs]
-            if trouble := worst(one for one in found if isinstance(one, Trouble)):
-                message = f"listener {listener.name} is closed: {trouble.message}"
-                troubles.append(replace(trouble, message=message))
-                continue
-            hostname = listener.hostname or ANY_HOST
-            secrets[hostname] = [one for one in found if isinstance(one, Resource)]
-            parts = [(Type.LISTENER, listeners.name_of(port)), *(s.id for s in secrets[hostname])]
-            self.open_listeners[port, hostname] = parts
-        confs = self._inputs.rulebook.confs(self.key)
-        if sharing[0].tls is None:
-            return [listeners.plain(self._address, port, confs)]
-        if not secrets:
-            return []
-        names = {hostname: [secret.name for secret in its] for hostname, its in secrets.items()}
-        hostnames = sorted(listener.hostname or ANY_HOST for listener in sharing)
-        secure = listeners.secure(self._address, port, hostnames, names, confs)
-        return [secure, *chain(*secrets.values())]
+    def _placements(self, plan: RoutePlan) -> Iterator[tuple[PortTable, Placement]]:
+        for at, placement in plan.placements.items():
+            if at.gateway == self.key and at.port in self.ports:
+                yield self.ports[at.port], placement

@@ -1,62 +1,27 @@
-"""Decides which revision of each route serves, and keeps each Gateway's configuration to match."""
+"""Reconciles routes one at a time: which revision serves, and what each Gateway is given."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from msgspec.structs import replace
-
+from holdshort.contracts.health import Condition
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute
 from holdshort.contracts.records import Accepted, Serving
-from holdshort.xds.core.matching import covers_host
-from holdshort.xds.core.resolve.attachment import Socket
-from holdshort.xds.core.resolve.conditions import Trouble
+from holdshort.contracts.routes import Route
+from holdshort.xds.core import ir
+from holdshort.xds.core.resolve.conditions import nacked
 from holdshort.xds.core.resolve.inputs import Inputs, set_or_drop
-from holdshort.xds.core.rollout import closures, handover, overlap
-from holdshort.xds.core.rollout.closures import ClosurePlan
+from holdshort.xds.core.rollout import handover, overlap
 from holdshort.xds.core.rollout.gateway_config import GatewayConfig
-from holdshort.xds.core.rollout.port_table import PortTable
+from holdshort.xds.core.rollout.lifecycle import Event, Phase
 from holdshort.xds.core.rollout.route_plan import (
-    REJECTED,
-    Entry,
     Exposure,
-    Placement,
+    RouteEntry,
     RoutePlan,
+    plan_closure,
     plan_route,
 )
-
-_NO_CLOSURE = ClosurePlan()
-
-
-@dataclass(slots=True)
-class Refusal:
-    """A proxy would not take this revision of a route. It lapses when what was offered changes."""
-
-    revision: int
-    offered: dict[Socket, Placement]
-    message: str
-    exposure: Exposure = Exposure.CLOSED
-
-
-@dataclass(slots=True)
-class RouteState:
-    serving: Serving[HTTPRoute] | None = None
-    plan: RoutePlan | None = None  # of the serving revision, as installed
-    waiting: RoutePlan | None = None  # of a newer revision that is held back
-    held_by: Trouble | None = None
-    refusal: Refusal | None = None
-
-    def reads(self) -> set[Key]:
-        return {key for plan in (self.plan, self.waiting) if plan for key in plan.reads}
-
-
-def rank(serving: Serving[Any] | None) -> tuple[int, bool, int]:
-    """Grows as a route goes on. A revision that has served is further than any placeholder."""
-    if serving is None:
-        return 0, False, 0
-    return serving.route.created, not serving.placeholder, serving.route.revision
+from holdshort.xds.core.rollout.route_state import Hold, Nack, RouteState, advancement
 
 
 @dataclass
@@ -71,22 +36,22 @@ class Planner:
     def __post_init__(self) -> None:
         self._readers: dict[Key, set[Key]] = defaultdict(set)
         self._held: set[Key] = set()
-        self._closures: dict[Key, ClosurePlan] = {}
-        self._refused_closures: dict[Key, int] = {}  # the revision, where a proxy would not take it
+        self._nacked_closures: dict[Key, int] = {}  # the rejected revision
         # What another xds serves, if that is further on. We may not have heard of the route yet.
-        self._ahead: dict[Key, Serving[HTTPRoute]] = {}
+        self._ahead: dict[Key, Serving[Route]] = {}
 
-    def restore(self, serving: dict[Key, Serving[HTTPRoute]]) -> None:
-        self.routes = {key: RouteState(record) for key, record in serving.items()}
+    def restore(self, serving: dict[Key, Serving[Route]]) -> None:
+        for key, stored in serving.items():
+            self.routes.setdefault(key, RouteState()).adopt(stored)
 
-    def serving(self, key: Key) -> Serving[HTTPRoute] | None:
+    def serving(self, key: Key) -> Serving[Route] | None:
         return state.serving if (state := self.routes.get(key)) else None
 
-    def compare(self, key: Key, stored: Serving[HTTPRoute] | None) -> None:
+    def compare(self, key: Key, stored: Serving[Route] | None) -> None:
         """Replicas share the store, and can differ while an edit is held. The furthest wins."""
-        ours = rank(self.serving(key))
-        set_or_drop(self._ahead, key, stored if rank(stored) > ours else None)
-        if rank(stored) < ours:
+        ours = advancement(self.serving(key))
+        set_or_drop(self._ahead, key, stored if advancement(stored) > ours else None)
+        if advancement(stored) < ours:
             self.unsaved.add(key)
 
     def readers(self, key: Key) -> set[Key]:
@@ -99,176 +64,154 @@ class Planner:
         return self.gateways[key]
 
     def forget(self, key: Key) -> None:
-        """Drops what is left of a deleted route."""
-        self.routes.pop(key, None)
+        """Drops what is left of a deleted route. A rejected one keeps its closure."""
+        if (state := self.routes.get(key)) and state.closure is None:
+            del self.routes[key]
 
-    def refuse(self, entry: Entry, message: str) -> None:
-        """Takes out the revision of a route that holds an entry which a proxy refused."""
-        state = self.routes.get(entry.route)
-        if entry.rule == REJECTED:
-            self._refused_closures[entry.route] = entry.revision
+    def on_nack(self, entry: RouteEntry, message: str) -> None:
+        """Notes that a proxy NACKed the entry. The next reconcile takes its revision out."""
+        key, state = entry.route, self.routes.get(entry.route)
+        if entry.rule.index == ir.REJECTED:
+            self._nacked_closures[key] = entry.revision
         elif state and state.serving and state.serving.route.revision == entry.revision:
-            if state.refusal is None:
-                whole = self._plan_revision(entry.route, state, state.serving.route)
-                state.refusal = Refusal(entry.revision, whole.placements, message)
-            if entry.is_closed:
-                state.refusal.exposure = Exposure.CLOSED_WITHOUT_REGEXES
+            before = state.reads()
+            state.advance(Event.NACK)
+            nack = state.nack or Nack(
+                self._plan(state, state.serving.route), nacked(message), Exposure.CLOSED
+            )
+            widened = nack._replace(exposure=Exposure.CLOSED_WITHOUT_REGEXES)
+            state.nack = widened if entry.is_closed else nack
+            self._reindex(key, before, state)
 
-    def replan(self, keys: Iterable[Key]) -> Iterator[Key]:
+    def reconcile(self, keys: Iterable[Key]) -> Iterator[Key]:
         """Yields each route as it is dealt with, so that the caller can let other work in."""
-        replanned = set(keys)
-        for key in replanned:
+        reconciled = set(keys)
+        for key in reconciled:
             state = self.routes.setdefault(key, RouteState())
-            before = self._reads(key)
-            self._replan(key, state)
+            before = state.reads()
+            self._reconcile(key, state)
             self._close(key, state)
-            self._reindex(key, before, self._reads(key))
+            self._reindex(key, before, state)
             yield key
         # Last, and for all of them: what is public depends on every other route.
         for key in list(self._held):
-            state, before = self.routes[key], self._reads(key)
-            if self._would_leave_requests_open(key, state, everywhere=key in replanned):
-                self._serve(key, state, self.inputs.routes[key], placeholder=False)
-                self._reindex(key, before, self._reads(key))
+            state = self.routes[key]
+            if state.hold and self._is_unsafe(key, state, everywhere=key in reconciled):
+                before, plan = state.reads(), state.hold.plan
+                state.advance(Event.HOLD_UNSAFE)
+                self._serve(key, state, self.inputs.routes[key], plan)
+                self._close(key, state)
+                self._reindex(key, before, state)
                 yield key
 
-    def _replan(self, key: Key, state: RouteState) -> None:
+    def _reconcile(self, key: Key, state: RouteState) -> None:
         newest = self.inputs.routes.get(key)
-        if (ahead := self._ahead.get(key)) and newest and self._can_serve(ahead.route, newest):
-            state.serving = max(state.serving, self._ahead.pop(key), key=rank)
-        serving = state.serving
-        if serving and state.plan is None and serving.route != newest:
-            # It changed while we were away, and held edits must learn what it ceases to protect.
-            self._install(key, state, self._plan(key, state, serving))
-        self._hold(key, state, None, None)
+        self._catch_up(key, state, newest)
+        if newest is None or (state.serving and state.serving.route.created != newest.created):
+            state.advance(Event.DELETED)
         if newest is None:
             self._save(key, state, None)
             self._install(key, state, None)
             return
-        plan = self._plan_revision(key, state, newest)
-        if serving is None or serving.route.created != newest.created:
-            self._serve(key, state, newest, plan, placeholder=bool(plan.awaited))
-        elif serving.route.revision == newest.revision or not plan.awaited:
-            self._serve(key, state, newest, plan, placeholder=serving.placeholder)
+        plan = self._plan(state, newest)
+        if state.nack and state.nack.offered.offers_the_same(plan):
+            state.advance(Event.SAME_OFFER)
+        elif not plan.resolved.awaited:
+            state.advance(Event.READY)
+        elif (old := self._stand_in(state, newest)) and (reason := _newly_awaited(old, plan)):
+            assert state.serving is not None
+            state.advance(Event.EDIT_WAITING)
+            state.hold = Hold(plan, reason)
+            self._serve(key, state, state.serving.route, old)
+            return
         else:
-            old = self._plan(key, state, serving)
-            already = {trouble.cause for trouble in old.awaited}
-            new_waits = [trouble for trouble in plan.awaited if trouble.cause not in already]
-            is_sound = old.has_working_rule and not self._exposure(state, serving)
-            edit = serving.route.document, newest.document
-            if new_waits and is_sound and not handover.holds_up_a_bundle(*edit, self.inputs):
-                self._save(key, state, replace(serving, joining=old.joining))
-                self._install(key, state, old)
-                self._hold(key, state, plan, new_waits[0])
-            else:
-                self._serve(key, state, newest, plan, placeholder=serving.placeholder)
+            state.advance(Event.WAITING)
+        self._serve(key, state, newest, plan)
+
+    def _catch_up(self, key: Key, state: RouteState, newest: Accepted[Route] | None) -> None:
+        """Takes in what was stored by another replica, or before a restart."""
+        if (ahead := self._ahead.get(key)) and newest and self._can_serve(ahead.route, newest):
+            del self._ahead[key]
+            if advancement(ahead) > advancement(state.serving):
+                state.adopt(ahead)
+        if (serving := state.serving) and state.plan is None and serving.route != newest:
+            # It changed while we were away, and held edits must learn what it ceases to protect.
+            exposure = self._exposure(state, serving.route)
+            self._install(key, state, self._plan(state, serving.route, exposure))
+
+    def _can_serve(self, route: Accepted[Route], newest: Accepted[Route]) -> bool:
+        """Whether our inputs have come as far as those of the xds that chose this revision."""
+        has_rules = route.rules_revision <= self.inputs.policies.watermark
+        return has_rules and route.created == newest.created and route.revision <= newest.revision
+
+    def _stand_in(self, state: RouteState, newest: Accepted[Route]) -> RoutePlan | None:
+        """The plan of the serving revision, if that can go on while a newer one waits."""
+        if state.phase is Phase.NEW or state.serving is None:
+            return None
+        old = state.serving.route
+        if old.revision == newest.revision or self._exposure(state, old) is not Exposure.WHOLE:
+            return None
+        if handover.holds_up_a_bundle(old.document, newest.document, self.inputs):
+            return None
+        plan = self._plan(state, old)
+        return plan if plan.resolved.has_working_rule else None
+
+    def _serve(
+        self, key: Key, state: RouteState, record: Accepted[Route], whole: RoutePlan
+    ) -> None:
+        self._save(key, state, Serving(record, state.phase.is_placeholder, whole.joining))
+        exposure = self._exposure(state, record)
+        is_whole = exposure is Exposure.WHOLE
+        self._install(key, state, whole if is_whole else self._plan(state, record, exposure))
+
+    def _plan(
+        self, state: RouteState, record: Accepted[Route], exposure: Exposure = Exposure.WHOLE
+    ) -> RoutePlan:
+        joining = handover.joining_rules(record.document, state.serving, self.inputs)
+        return plan_route(record, self.inputs, exposure, joining)
+
+    def _exposure(self, state: RouteState, record: Accepted[Route]) -> Exposure:
+        if state.nack:
+            return state.nack.exposure
+        lacks_rules = record.rules_revision > self.inputs.policies.watermark
+        # A new route never serves without its rules, yet nothing else may take what it protects.
+        return Exposure.CLOSED if state.phase.is_placeholder and lacks_rules else Exposure.WHOLE
 
     def _close(self, key: Key, state: RouteState) -> None:
         """Installs what the route's rejected revision closes, in place of what it closed before."""
-        for table, placement in self._tables(self._closures.pop(key, _NO_CLOSURE)):
-            table.remove(closures.table_key(key), placement)
-        if (rejection := self.inputs.closures.get(key)) is None:
-            self._refused_closures.pop(key, None)
+        if state.closure is None and key not in self.inputs.closures:
             return
-        is_refused = self._refused_closures.get(key) == rejection.revision
-        exposure = Exposure.CLOSED_WITHOUT_REGEXES if is_refused else Exposure.CLOSED
-        plan = closures.plan_closure(key, rejection, state.plan, self.inputs, exposure)
-        self._closures[key] = plan
-        for table, placement in self._tables(plan):
-            table.add(closures.table_key(key), placement)
+        old, state.closure = state.closure, None
+        if rejection := self.inputs.closures.get(key):
+            is_nacked = self._nacked_closures.get(key) == rejection.revision
+            exposure = Exposure.CLOSED_WITHOUT_REGEXES if is_nacked else Exposure.CLOSED
+            state.closure = plan_closure(key, rejection, state.plan, self.inputs, exposure)
+        else:
+            self._nacked_closures.pop(key, None)
+        # A table keeps it under a key of its own, beside the route's serving revision.
+        own_key = Key(f"closure of {key.kind}", key.namespace, key.name)
+        if old:
+            for gateway in old.gateways:
+                self.gateway(gateway).take_out(own_key, old)
+        if state.closure:
+            for gateway in state.closure.gateways:
+                self.gateway(gateway).put_in(own_key, state.closure)
 
-    def _tables(self, plan: ClosurePlan) -> Iterator[tuple[PortTable, Placement]]:
-        for (gateway, port), placement in plan.placements.items():
-            if table := self.gateway(gateway).ports.get(port):
-                yield table, placement
+    def _is_unsafe(self, key: Key, state: RouteState, everywhere: bool) -> bool:
+        """Whether holding the edit would leave public what should no longer be, or never was."""
+        assert state.plan is not None
+        assert state.hold is not None
+        old, new = state.plan.placements, state.hold.plan.placements
+        return any(
+            overlap.is_unsafe_to_hold(table, key, old.get(at), new.get(at), everywhere)
+            for at in old.keys() | new.keys()
+            if (table := self.gateway(at.gateway).ports.get(at.port))
+        )
 
-    def _reads(self, key: Key) -> set[Key]:
-        return self.routes[key].reads() | self._closures.get(key, _NO_CLOSURE).reads
-
-    def _can_serve(self, route: Accepted[HTTPRoute], newest: Accepted[HTTPRoute]) -> bool:
-        """Whether our inputs have come as far as those of the xds that chose this revision."""
-        has_rules = route.rules_revision <= self.inputs.rulebook.watermark
-        return has_rules and route.created == newest.created and route.revision <= newest.revision
-
-    def _serve(
-        self,
-        key: Key,
-        state: RouteState,
-        record: Accepted[HTTPRoute],
-        plan: RoutePlan | None = None,
-        *,
-        placeholder: bool,
-    ) -> None:
-        plan = plan or self._plan_revision(key, state, record)
-        if state.refusal and state.refusal.offered != plan.placements:
-            state.refusal = None
-        serving = Serving(record, placeholder and bool(plan.awaited), plan.joining)
-        self._save(key, state, serving)
-        self._hold(key, state, None, None)
-        self._install(key, state, self._plan(key, state, serving, plan))
-
-    def _plan(
-        self,
-        key: Key,
-        state: RouteState,
-        serving: Serving[HTTPRoute],
-        whole: RoutePlan | None = None,
-    ) -> RoutePlan:
-        exposure = self._exposure(state, serving)
-        if whole and not exposure:
-            return whole
-        return self._plan_revision(key, state, serving.route, exposure)
-
-    def _plan_revision(
-        self,
-        key: Key,
-        state: RouteState,
-        record: Accepted[HTTPRoute],
-        exposure: Exposure = Exposure.WHOLE,
-    ) -> RoutePlan:
-        joining = handover.joining_rules(record, state.serving, self.inputs)
-        return plan_route(key, record, self.inputs, exposure, joining)
-
-    def _exposure(self, state: RouteState, serving: Serving[HTTPRoute]) -> Exposure:
-        if state.refusal and state.refusal.revision == serving.route.revision:
-            return state.refusal.exposure
-        lacks_rules = serving.route.rules_revision > self.inputs.rulebook.watermark
-        # A new route never serves without its rules, yet nothing else may take what it protects.
-        return Exposure.CLOSED if serving.placeholder and lacks_rules else Exposure.WHOLE
-
-    def _would_leave_requests_open(self, key: Key, state: RouteState, everywhere: bool) -> bool:
-        """Whether holding the edit would leave public what should no longer be, or never was.
-
-        Unless asked to look `everywhere`, it looks only at the hosts that have just changed.
-        """
-        old, new = (plan.placements if plan else {} for plan in (state.plan, state.waiting))
-        for socket in old.keys() | new.keys():
-            if (table := self.gateway(socket[0]).ports.get(socket[1])) is None:
-                continue
-            patterns = {slot.host for p in (old, new) if socket in p for slot in p[socket].slots}
-            for host in table.hosts_under(patterns) if everywhere else table.changed_hosts():
-                if any(covers_host(pattern, host) for pattern in patterns):
-                    before, after = table.entries(host), table.entries(host, (key, new.get(socket)))
-                    removed = table.removed_protections(host)
-                    if overlap.protects_public_requests(key, before, after):
-                        return True
-                    if overlap.inherits_protected_requests(key, before, after, removed):
-                        return True
-        return False
-
-    def _save(self, key: Key, state: RouteState, serving: Serving[HTTPRoute] | None) -> None:
+    def _save(self, key: Key, state: RouteState, serving: Serving[Route] | None) -> None:
         if serving != state.serving:
             self.unsaved.add(key)
         state.serving = serving
-
-    def _hold(
-        self, key: Key, state: RouteState, plan: RoutePlan | None, trouble: Trouble | None
-    ) -> None:
-        state.waiting, state.held_by = plan, trouble
-        if plan:
-            self._held.add(key)
-        else:
-            self._held.discard(key)
 
     def _install(self, key: Key, state: RouteState, plan: RoutePlan | None) -> None:
         old, state.plan = state.plan, plan
@@ -279,10 +222,17 @@ class Planner:
             for gateway in plan.gateways:
                 self.gateway(gateway).add(key, plan)
 
-    def _reindex(self, route: Key, before: set[Key], now: set[Key]) -> None:
+    def _reindex(self, route: Key, before: set[Key], state: RouteState) -> None:
+        now = state.reads()
         for key in before - now:
             self._readers[key].discard(route)
             if not self._readers[key]:
                 del self._readers[key]
         for key in now - before:
             self._readers[key].add(route)
+        (self._held.add if state.hold else self._held.discard)(route)
+
+
+def _newly_awaited(old: RoutePlan, new: RoutePlan) -> Condition | None:
+    already = {one.cause for one in old.resolved.awaited}
+    return next((one for one in new.resolved.awaited if one.cause not in already), None)

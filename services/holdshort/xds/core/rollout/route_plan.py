@@ -1,222 +1,128 @@
-"""One revision of a route, worked out against the inputs: what it adds, and what it lacks."""
+"""A route's plan: one revision, resolved and encoded. The bytes are kept until an input changes."""
 
 from collections.abc import Iterator
 from enum import IntEnum
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from holdshort.contracts.authz import CheckOptions
-from holdshort.contracts.health import Dependency, Role, State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.filters import BackendObject
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute, Match, Rule
-from holdshort.contracts.reasons.xds import XdsReason
-from holdshort.contracts.records import Accepted
-from holdshort.contracts.tables import ALL_PORTS
-from holdshort.xds.core import matching
-from holdshort.xds.core.edge_headers import futile_matches
-from holdshort.xds.core.envoy import routes
-from holdshort.xds.core.resolve.attachment import RULES, Slot, Socket, attach, rules_not_ready
-from holdshort.xds.core.resolve.backends import Backend, Upstream, resolve
-from holdshort.xds.core.resolve.conditions import Trouble, worst
-from holdshort.xds.core.resolve.inputs import Inputs, grants_key
-from holdshort.xds.core.resolve.merged_policies import Confs
-from holdshort.xds.core.resolve.unenforced import unenforced_on
-
-# A match's precedence, its route's age and name, and its place in that route.
-Rank = tuple[tuple[int, ...], int, str, int, int]
-
-REJECTED = -1
-
-_AWAITED = (XdsReason.BUNDLE_NOT_READY, XdsReason.BINDING_NOT_READY, XdsReason.RULES_NOT_READY)
+from holdshort.contracts.records import Accepted, Rejection
+from holdshort.contracts.routes import Route
+from holdshort.contracts.routes.matches import Match
+from holdshort.xds.core import ir, matching
+from holdshort.xds.core.envoy import routes as envoy_routes
+from holdshort.xds.core.resolve.closures import resolve_closure
+from holdshort.xds.core.resolve.inputs import Inputs
+from holdshort.xds.core.resolve.routes import resolve_route
 
 
 class Exposure(IntEnum):
     """How much of a route is given to proxies."""
 
     WHOLE = 0
-    CLOSED = 1  # only its protected matches, answering 503
-    CLOSED_WITHOUT_REGEXES = 2  # the same, widened, for a proxy that refuses even those
+    CLOSED = 1  # only its protected matches, which fail
+    CLOSED_WITHOUT_REGEXES = 2  # the same, widened, for a proxy that NACKs even those
 
 
-class Entry(Struct, frozen=True, gc=False):
-    """One match of one rule."""
+class Rank(Struct, frozen=True, order=True, gc=False):
+    """Lower wins."""
 
-    rank: Rank  # lower wins
+    precedence: tuple[int, ...]
+    age: int
+    path: str  # the route's namespace and name
+    rule: int
+    match: int
+
+
+class RouteEntry(Struct, frozen=True, gc=False):
+    """One match of one rule, as it stands in a route table."""
+
+    rank: Rank
     route: Key
     revision: int
-    rule: int  # REJECTED in a closure
+    rule: ir.Rule
     match: Match
-    protected: bool
     encoded: bytes
-    guard: bytes = b""  # the route that takes a protected match's other spellings
+    guard: bytes = b""  # the path-bypass guard of a protected match
     is_closed: bool = False
 
 
 class Placement(Struct, frozen=True, gc=False):
-    slots: tuple[Slot, ...]
-    entries: tuple[Entry, ...]
+    bindings: tuple[ir.HostBinding, ...]
+    entries: tuple[RouteEntry, ...]
 
 
 class RoutePlan(Struct, frozen=True):
     revision: int
-    placements: dict[Socket, Placement]
-    upstreams: tuple[Upstream, ...]
-    trouble: Trouble | None
-    awaited: tuple[Trouble, ...]  # the bundles, bindings and rules that are not there yet
-    has_working_rule: bool
-    dependencies: tuple[Dependency, ...]
-    reads: tuple[Key, ...]  # a change of any of these calls for a new plan
-    joining: tuple[int, ...]  # the rules that answer 503 until their bundle is updated
+    resolved: ir.Route
+    placements: dict[ir.GatewayPort, Placement]
+    joining: tuple[int, ...] = ()  # the rules that answer 503 until their bundle is updated
 
     @property
     def gateways(self) -> set[Key]:
-        return {gateway for gateway, _ in self.placements}
+        return {at.gateway for at in self.placements}
+
+    def offers_the_same(self, other: "RoutePlan") -> bool:
+        """Whether proxies would be sent the same bytes for it."""
+
+        def offer(plan: RoutePlan) -> dict[ir.GatewayPort, object]:
+            return {
+                at: (placement.bindings, [entry.encoded for entry in placement.entries])
+                for at, placement in plan.placements.items()
+            }
+
+        return self.revision == other.revision and offer(self) == offer(other)
 
 
 def plan_route(
-    key: Key,
-    record: Accepted[HTTPRoute],
-    inputs: Inputs,
-    exposure: Exposure,
-    joining: tuple[int, ...],
+    record: Accepted[Route], inputs: Inputs, exposure: Exposure, joining: tuple[int, ...]
 ) -> RoutePlan:
-    route = record.document
-    attachment = attach(key.namespace, route.spec.parent_refs, route.spec.hostnames, inputs)
-    backends = {
-        ref: resolve(ref, key.namespace, inputs)
-        for rule in route.spec.rules
-        for ref in rule.backends()
-    }
-    options = CheckOptions.from_annotations(route.metadata.annotations)
-    by_rule = [list(_troubles(key, rule, options, backends, inputs)) for rule in route.spec.rules]
-    for index in joining:
-        by_rule[index].append(being_updated(route.spec.rules[index].bundle(key.namespace)))
-    troubles = [trouble for found in by_rule for trouble in found]
-    if record.rules_revision > inputs.rulebook.watermark:
-        troubles.append(rules_not_ready("this route"))
-    if attachment.slots:
-        troubles += (replace(refusal, state=State.WARN) for refusal in attachment.refusals)
-    else:
-        troubles = attachment.refusals
-    named = {backend.key for backend in backends.values() if backend.key}
-    if unheeded := unenforced_on(key, attachment.reads | named, inputs):
-        troubles.insert(0, unheeded)
-    troubles += (Trouble(State.WARN, XdsReason.NOT_ENFORCED, why) for why in futile_matches(route))
-
-    placements = {}
-    for socket, slots in attachment.slots.items():
-        scheme = "https" if socket in attachment.secure else "http"
-        entries = _entries(key, record, backends, inputs, socket, scheme, exposure, joining)
-        placements[socket] = Placement(tuple(sorted(slots)), tuple(entries))
-
-    bundles = route.bundles()
-    upstreams = {backend.upstream for backend in backends.values() if backend.upstream}
-    forwarded = (
-        backends[ref] for rule in route.spec.rules for ref in rule.backend_refs if ref.weight
-    )
-    needed = bundles | {b.key for b in forwarded if b.upstream and b.key in route.bindings()}
-    awaited = tuple(t for t in troubles if t.reason in _AWAITED and not t.state.ready)
-    return RoutePlan(
-        record.revision,
-        placements,
-        (*upstreams, *map(Upstream, bundles)),
-        worst(troubles),
-        awaited,
-        bool(placements) and any(all(t.state.ready for t in found) for found in by_rule),
-        tuple(
-            Dependency.on(other, Role.NEEDS if other in needed else Role.USES)
-            for other in sorted(named | bundles)
-        ),
-        (
-            *attachment.reads,
-            *named,
-            *bundles,
-            *{grants_key(other.namespace) for other in named if other.namespace != key.namespace},
-            *{trouble.cause for trouble in troubles if trouble.cause == RULES},
-        ),
-        joining,
-    )
+    resolved = resolve_route(record, inputs, joining)
+    encoder = _Encoder(record.document.key, record.revision, record.created, exposure, joining)
+    return encoder.plan(resolved)
 
 
-def being_updated(bundle: Key | None) -> Trouble:
-    assert bundle is not None
-    message = (
-        f"the PolicyBundle {bundle.path} does not run its newest revision yet; "
-        "rules that are new to it answer 503 until it does"
-    )
-    return Trouble(State.NOT_READY, XdsReason.BUNDLE_NOT_READY, message, bundle)
+def plan_closure(
+    key: Key, rejection: Rejection, serving: RoutePlan | None, inputs: Inputs, exposure: Exposure
+) -> RoutePlan:
+    closure = rejection.closure
+    assert closure is not None
+    resolved = resolve_closure(key, closure, serving.resolved if serving else None, inputs)
+    return _Encoder(key, rejection.revision, closure.since, exposure).plan(resolved)
 
 
-def _troubles(
-    key: Key,
-    rule: Rule,
-    options: CheckOptions,
-    backends: dict[BackendObject, Backend],
-    inputs: Inputs,
-) -> Iterator[Trouble]:
-    if (bundle := rule.bundle(key.namespace)) and not inputs.loaders(bundle):
-        message = f"the PolicyBundle {bundle.path} is not serving; its rules answer 503 until it is"
-        yield Trouble(State.NOT_READY, XdsReason.BUNDLE_NOT_READY, message, bundle)
-    if bundle and options.serve_response:
-        return  # the policy answers, so the rule needs no backend
-    weighted = [ref for ref in rule.backend_refs if ref.weight]
-    yield from filter(None, (backends[ref].trouble for ref in weighted))
-    for candidate in rule.filters:
-        if candidate.request_mirror and (
-            t := backends[candidate.request_mirror.backend_ref].trouble
-        ):
-            yield replace(t, state=State.WARN, message=f"nothing is mirrored: {t.message}")
-    if not weighted and not any(candidate.request_redirect for candidate in rule.filters):
-        message = "a rule has no backend and no redirect, and answers 500; give it backendRefs"
-        yield Trouble(State.WARN, XdsReason.NO_BACKEND, message)
+class _Encoder(Struct, frozen=True):
+    key: Key
+    revision: int
+    age: int
+    exposure: Exposure
+    joining: tuple[int, ...] = ()
 
+    def plan(self, resolved: ir.Route) -> RoutePlan:
+        placements = {
+            at: Placement(
+                tuple(sorted({one.binding for one in resolved.attachments if one.at == at})),
+                tuple(entry for rule in rules for entry in self._entries(rule)),
+            )
+            for at, rules in resolved.rules.items()
+        }
+        return RoutePlan(self.revision, resolved, placements, self.joining)
 
-def _entries(
-    key: Key,
-    record: Accepted[HTTPRoute],
-    backends: dict[BackendObject, Backend],
-    inputs: Inputs,
-    socket: Socket,
-    scheme: str,
-    exposure: Exposure,
-    joining: tuple[int, ...],
-) -> Iterator[Entry]:
-    gateway, port = socket
-    dry_run = CheckOptions.from_annotations(record.document.metadata.annotations).dry_run
-    for index, rule in enumerate(record.document.spec.rules):
-        protected = rule.bundle(key.namespace) is not None and not dry_run
-        name = f"{key.path}/{rule.name or index}"
-        confs = _confs(rule, backends, gateway, inputs)
-        context = routes.RuleContext(name, record.document, rule, backends, confs, scheme, port)
-        for position, match in enumerate(rule.matches or (Match(),)):
-            rank = (matching.precedence(match), record.created, key.path, index, position)
-            where = rank, key, record.revision, index
-            if exposure is Exposure.WHOLE and index not in joining:
-                guard = routes.encode_guard(name, match) if protected else b""
-                yield Entry(*where, match, protected, routes.encode(context, match), guard)
-            elif protected:
-                yield closed_entry(where, name, match, exposure, 503)
-
-
-def closed_entry(
-    where: tuple[Rank, Key, int, int], name: str, match: Match, exposure: Exposure, status: int
-) -> Entry:
-    """`where` has the entry's rank, route, revision and rule."""
-    if is_widened := exposure is Exposure.CLOSED_WITHOUT_REGEXES:
-        match = matching.without_regexes(match)
-    encoded = routes.encode_closed(name, match, status, any_case=is_widened)
-    guard = b"" if is_widened else routes.encode_guard(name, match)
-    return Entry(*where, match, True, encoded, guard, is_closed=True)
-
-
-def _confs(
-    rule: Rule, backends: dict[BackendObject, Backend], gateway: Key, inputs: Inputs
-) -> Confs:
-    """Envoy has one time-out and retry policy for a route, so the first backend's rules hold."""
-    for ref in rule.backend_refs:
-        if ref.weight and (upstream := backends[ref].upstream):
-            section = backends[ref].section or ALL_PORTS
-            return inputs.rulebook.confs(gateway, upstream.resource, section)
-    return {}
+    def _entries(self, rule: ir.Rule) -> Iterator[RouteEntry]:
+        is_closed = self.exposure is not Exposure.WHOLE or rule.index in self.joining
+        if is_closed and not rule.is_protected:
+            return
+        is_widened = self.exposure is Exposure.CLOSED_WITHOUT_REGEXES
+        status = rule.protocol.failure_status if rule.index == ir.REJECTED else 503
+        path = self.key.path
+        name = f"{path}/{rule.name or rule.index}"
+        for position, written in enumerate(rule.matches):
+            rank = Rank(matching.precedence(written), self.age, path, rule.index, position)
+            match = matching.without_regexes(written) if is_widened else written
+            if is_closed:
+                encoded = envoy_routes.encode_closed(name, match, status, any_case=is_widened)
+            else:
+                encoded = envoy_routes.encode(name, rule, match)
+            is_guarded = rule.is_protected and not is_widened
+            guard = envoy_routes.encode_guard(name, match) if is_guarded else b""
+            yield RouteEntry(rank, self.key, self.revision, rule, match, encoded, guard, is_closed)

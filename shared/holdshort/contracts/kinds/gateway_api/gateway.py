@@ -21,17 +21,21 @@ from holdshort.contracts.kinds.base import (
     Strict,
     StrictDocument,
 )
+from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import Problem, within
+from holdshort.contracts.routes import GATEWAY_API
+from holdshort.contracts.routes.matches import Hostname
 
-GROUP = "gateway.networking.k8s.io"
+GROUP = GATEWAY_API
 VERSIONS = ("v1", "v1beta1")
 
-Hostname = Annotated[
+
+ProtocolName = Annotated[
     str,
     Meta(
-        pattern=rf"^(?![0-9.]+\Z)(?:\*\.)?{DNS_NAME}\Z",
-        max_length=253,
-        description="a lower-case host name without a port, which may begin with '*.'",
+        pattern=rf"^(?:{DNS_NAME}/)?[A-Za-z0-9][-A-Za-z0-9]*\Z",
+        max_length=255,
+        description="a protocol's name, such as HTTP or HTTPS",
     ),
 ]
 
@@ -41,14 +45,14 @@ class RouteNamespaces(Strict, frozen=True):
     selector: LabelSelector | None = None
 
 
-class RouteKind(Strict, frozen=True):
+class RouteGroupKind(Strict, frozen=True):
     kind: KindName
     group: Group = GROUP
 
 
 class AllowedRoutes(Strict, frozen=True):
     namespaces: RouteNamespaces = RouteNamespaces()
-    kinds: Annotated[tuple[RouteKind, ...], Meta(max_length=8)] = ()
+    kinds: Annotated[tuple[RouteGroupKind, ...], Meta(max_length=8)] = ()
 
 
 class CertificateRef(Strict, frozen=True):
@@ -57,16 +61,22 @@ class CertificateRef(Strict, frozen=True):
     group: Group = ""
     kind: KindName = "Secret"
 
+    def secret(self, namespace: str) -> Key | None:
+        """None if it names another kind."""
+        is_secret = (self.group, self.kind) == (SECRET.group, SECRET.name)
+        return SECRET.key(self.namespace or namespace, self.name) if is_secret else None
+
 
 class ListenerTls(Strict, frozen=True):
-    certificate_refs: Annotated[tuple[CertificateRef, ...], Meta(min_length=1, max_length=64)]
-    mode: Literal["Terminate"] = "Terminate"
+    certificate_refs: Annotated[tuple[CertificateRef, ...], Meta(max_length=64)] = ()
+    mode: Literal["Terminate", "Passthrough"] = "Terminate"
+    options: Annotated[dict[str, str], Meta(max_length=16)] = {}
 
 
 class Listener(Strict, frozen=True):
     name: Name
     port: Port
-    protocol: Literal["HTTP", "HTTPS"]
+    protocol: ProtocolName
     hostname: Hostname | None = None
     tls: ListenerTls | None = None
     allowed_routes: AllowedRoutes = AllowedRoutes()
@@ -80,6 +90,12 @@ class GatewaySpec(Strict, frozen=True):
 class Gateway(StrictDocument, frozen=True):
     spec: GatewaySpec
 
+    def secrets(self) -> set[Key]:
+        """Those that its listeners take certificates from."""
+        tls = (listener.tls for listener in self.spec.listeners if listener.tls)
+        refs = (ref for one in tls for ref in one.certificate_refs)
+        return {key for ref in refs if (key := ref.secret(self.metadata.namespace))}
+
 
 def implied_gateway(key: Key, port: int) -> Gateway:
     """The default Gateway, until one of its name is applied."""
@@ -88,28 +104,42 @@ def implied_gateway(key: Key, port: int) -> Gateway:
     return Gateway(f"{GROUP}/v1", "Gateway", metadata, GatewaySpec("holdshort", (listener,)))
 
 
-def _check_gateway(gateway: Gateway, site: AdmissionConfig) -> Iterator[Problem]:
+def _check_gateway(gateway: Gateway, config: AdmissionConfig) -> Iterator[Problem]:
+    """Only what the CRD rejects. Any other fault of a listener is a condition on that listener."""
     names: set[str] = set()
-    protocols: dict[int, str] = {}
-    bindings: set[tuple[int, str | None]] = set()
+    bindings: set[tuple[int, str, str | None]] = set()
     for index, listener in enumerate(gateway.spec.listeners):
-        path = ("spec", "listeners", index)
+        path, binding = (
+            ("spec", "listeners", index),
+            (listener.port, listener.protocol, listener.hostname),
+        )
         if listener.name in names:
             yield Problem((*path, "name"), "each listener needs a name of its own")
-        if (listener.port, listener.hostname) in bindings:
-            yield Problem((*path, "port"), "another listener has this port and hostname")
-        if protocols.setdefault(listener.port, listener.protocol) != listener.protocol:
-            yield Problem((*path, "protocol"), "another listener on this port has another protocol")
-        if (listener.protocol == "HTTPS") != (listener.tls is not None):
-            yield Problem((*path, "tls"), "is required for HTTPS, and not allowed for HTTP")
+        if binding in bindings:
+            yield Problem((*path, "port"), "another listener has this port, protocol and hostname")
         names.add(listener.name)
-        bindings.add((listener.port, listener.hostname))
-        namespaces = listener.allowed_routes.namespaces
-        selector_path = (*path, "allowedRoutes", "namespaces", "selector")
-        if namespaces.selector is not None:
-            yield from within(selector_path, namespaces.selector.problems())
-        elif namespaces.from_ == "Selector":
-            yield Problem(selector_path, "is required when from is Selector")
+        bindings.add(binding)
+        yield from within(path, _check_listener(listener))
+
+
+def _check_listener(listener: Listener) -> Iterator[Problem]:
+    protocol, tls = listener.protocol, listener.tls
+    if listener.hostname and protocol in ("TCP", "UDP"):
+        yield Problem(("hostname",), f"is not allowed for {protocol}")
+    if tls and protocol in ("HTTP", "TCP", "UDP"):
+        yield Problem(("tls",), f"is not allowed for {protocol}")
+    elif tls is None and protocol == "TLS":
+        yield Problem(("tls",), "is required for TLS")
+    elif tls and protocol == "HTTPS" and tls.mode != "Terminate":
+        yield Problem(("tls", "mode"), "must be Terminate for HTTPS")
+    elif tls and tls.mode == "Terminate" and not (tls.certificate_refs or tls.options):
+        yield Problem(("tls", "certificateRefs"), "is required when mode is Terminate")
+    namespaces = listener.allowed_routes.namespaces
+    selector_path = ("allowedRoutes", "namespaces", "selector")
+    if namespaces.selector is not None:
+        yield from within(selector_path, namespaces.selector.problems())
+    elif namespaces.from_ == "Selector":
+        yield Problem(selector_path, "is required when from is Selector")
 
 
 class GrantSource(Strict, frozen=True):

@@ -9,8 +9,8 @@ from msgspec import Meta, field
 
 from holdshort.contracts import durations, regex
 from holdshort.contracts.kinds.base import Strict
-from holdshort.contracts.kinds.gateway_api.filters import HeaderName, HeaderValue
 from holdshort.contracts.problems import FieldPath, Problem, check_duration
+from holdshort.contracts.routes.matches import HeaderName, HeaderValue
 
 Duration = Annotated[str, Meta(description="a duration with a unit, such as 30s or 250ms")]
 # Envoy counts in milliseconds, and refuses zero for these.

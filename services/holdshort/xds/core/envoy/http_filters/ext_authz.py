@@ -1,4 +1,4 @@
-"""How Envoy asks a loader for a decision. `contracts.authz` has the protocol.
+"""The ext_authz filter, which asks a loader for a decision. `contracts.authz` has the protocol.
 
 The filter is on by default and points at a cluster with no endpoints, so a route that says
 nothing answers 503. Public routes turn it off; protected ones point it at their bundle.
@@ -6,17 +6,12 @@ nothing answers 503. Public routes turn it off; protected ones point it at their
 
 import functools
 
-from msgspec.structs import replace
-
 from holdshort.contracts import authz
-from holdshort.contracts.authz import CheckOptions, Rewritten
 from holdshort.contracts.durations import SECOND
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.httproute import HTTPRoute, Match, Rule
+from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import protos, shards
 from holdshort.xds.core.envoy.protos import Fields
-from holdshort.xds.core.matching import prefix_of
-from holdshort.xds.core.resolve.backends import Upstream
 
 NOBODY = "authz/nobody"
 
@@ -91,7 +86,7 @@ def _server(cluster: str) -> Fields:
     return {"uri": "http://loader", "cluster": cluster, "timeout": _TIMEOUT}
 
 
-def http_filters() -> list[Fields]:
+def on_listener() -> list[Fields]:
     check = {
         "http_service": {"server_uri": _server(NOBODY)},
         "status_on_error": {"code": 503},
@@ -116,22 +111,11 @@ def unchecked() -> Fields:
     return {_FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", {"disabled": True})}
 
 
-def options_of(route: HTTPRoute, rule: Rule, match: Match) -> CheckOptions:
-    options = CheckOptions.from_annotations(route.metadata.annotations)
-    earlier, _ = rule.around_bundle()
-    if (change := next((one.url_rewrite for one in earlier if one.url_rewrite), None)) is None:
-        return options
-    rewritten = Rewritten(change.hostname)
-    if change.path and (prefix := change.path.replace_prefix_match) is not None:
-        rewritten = Rewritten(change.hostname, prefix.rstrip("/"), prefix_of(match.path))
-    elif change.path:
-        rewritten = Rewritten(change.hostname, change.path.replace_full_path or "/")
-    return replace(options, rewritten=rewritten)
-
-
-def checked_by(bundle: Key, options: CheckOptions) -> Fields:
-    """The `typed_per_filter_config` of a protected route."""
-    return _checked_by(bundle, options.to_header(), options.max_body_bytes)
+def on_route(rule: ir.Rule) -> Fields:
+    if not rule.access:
+        return unchecked()
+    (check,) = rule.access  # admission allows one ExtensionRef, and a second must not be skipped
+    return _checked_by(check.bundle, check.options.to_header(), check.options.max_body_bytes)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -150,7 +134,7 @@ def _checked_by(bundle: Key, options: str, max_body_bytes: int) -> Fields:
     }
     settings: Fields = {
         "http_service": {
-            "server_uri": _server(Upstream(bundle).cluster),
+            "server_uri": _server(ir.ClusterKey(bundle).name),
             "path_prefix": f"/{bundle.namespace}/{bundle.name}",
             "authorization_request": {
                 "headers_to_add": [{"key": name, "value": value} for name, value in told.items()]

@@ -4,7 +4,6 @@ Confs that are each valid may merge into bounds that cross, which Envoy would re
 bound then gives way.
 """
 
-from holdshort.contracts.kinds.core import ServicePort
 from holdshort.contracts.kinds.kuma.confs import (
     CircuitBreaker,
     HealthCheck,
@@ -12,34 +11,14 @@ from holdshort.contracts.kinds.kuma.confs import (
     Retry,
     Timeout,
 )
+from holdshort.contracts.routes import Protocol
 from holdshort.xds.core.envoy import protos
 from holdshort.xds.core.envoy.policies import balancing, health, retries
-from holdshort.xds.core.envoy.policies.values import Protocol, duration, present, read, wrapped
+from holdshort.xds.core.envoy.policies.values import duration, present, read, wrapped
 from holdshort.xds.core.envoy.protos import Fields
-from holdshort.xds.core.resolve.merged_policies import Confs
-
-__all__ = [
-    "Protocol",
-    "cluster",
-    "connection_manager",
-    "protocol_of",
-    "route_action",
-    "tcp_proxy",
-]
+from holdshort.xds.core.ir import Confs
 
 _HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
-_PROTOCOLS = {
-    "http": Protocol.HTTP,
-    "kubernetes.io/ws": Protocol.HTTP,
-    "http2": Protocol.HTTP2,
-    "h2c": Protocol.HTTP2,
-    "kubernetes.io/h2c": Protocol.HTTP2,
-    "grpc": Protocol.GRPC,
-}
-
-
-def protocol_of(port: ServicePort, otherwise: Protocol = Protocol.HTTP) -> Protocol:
-    return _PROTOCOLS.get(port.app_protocol or "", otherwise)
 
 
 def route_action(confs: Confs, protocol: Protocol = Protocol.HTTP) -> Fields:

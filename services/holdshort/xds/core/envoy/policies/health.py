@@ -9,7 +9,8 @@ from holdshort.contracts.kinds.kuma.confs import (
     HttpCheck,
     OutlierDetection,
 )
-from holdshort.xds.core.envoy.policies.values import Protocol, duration, present, wrapped
+from holdshort.contracts.routes import Protocol
+from holdshort.xds.core.envoy.policies.values import duration, present, wrapped
 from holdshort.xds.core.envoy.protos import Fields
 
 

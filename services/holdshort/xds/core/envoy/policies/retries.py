@@ -11,8 +11,9 @@ from holdshort.contracts.kinds.kuma.confs import (
     RateLimitedBackOff,
     Retry,
 )
+from holdshort.contracts.routes import Protocol
 from holdshort.xds.core.envoy import protos
-from holdshort.xds.core.envoy.policies.values import Protocol, duration, present, wrapped
+from holdshort.xds.core.envoy.policies.values import duration, present, wrapped
 from holdshort.xds.core.envoy.protos import Fields
 
 _HTTP_DEFAULT = "gateway-error,connect-failure,refused-stream"

@@ -1,6 +1,5 @@
 """Kuma's values as protobuf's."""
 
-from enum import Enum, auto
 from typing import TypeVar
 
 import msgspec
@@ -9,20 +8,13 @@ from holdshort.contracts import durations
 from holdshort.contracts.kinds.kuma.confs import CONFS, Conf
 from holdshort.xds.core.envoy import protos
 from holdshort.xds.core.envoy.protos import Fields
-from holdshort.xds.core.resolve.merged_policies import Confs
+from holdshort.xds.core.ir import Confs
 
 C = TypeVar("C", bound=Conf)
 
 _TYPE_NAMES = {shape: name for name, shape in CONFS.items()}
 _MILLISECOND = 10**6
 _LONGEST = 100 * 365 * 86400 * durations.SECOND  # Envoy's timers overflow before Go's do
-
-
-class Protocol(Enum):
-    TCP = auto()
-    HTTP = auto()
-    HTTP2 = auto()
-    GRPC = auto()
 
 
 def read(confs: Confs, shape: type[C]) -> C | None:

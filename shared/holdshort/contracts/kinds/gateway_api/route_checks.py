@@ -1,31 +1,18 @@
-"""Gateway API: the rules for an HTTPRoute that its field types cannot state."""
+"""Validation that Gateway API's route kinds share: the rules that field types cannot state."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from holdshort.contracts import durations, regex
 from holdshort.contracts.authz import HOPS_HEADER, OUR_HEADERS, check_annotations, is_reserved
-from holdshort.contracts.components import Component
-from holdshort.contracts.kinds.base import AdmissionConfig, Kind
-from holdshort.contracts.kinds.gateway_api.filters import (
-    BackendObject,
-    Cors,
-    Filter,
-    HeaderModifier,
-    Mirror,
-    PathModifier,
-)
-from holdshort.contracts.kinds.gateway_api.gateway import GROUP, VERSIONS
-from holdshort.contracts.kinds.gateway_api.httproute import (
-    HTTPRoute,
-    HTTPRouteSpec,
-    Match,
-    Rule,
-    Timeouts,
-)
+from holdshort.contracts.kinds.base import Metadata
+from holdshort.contracts.kinds.gateway_api.route_parts import BackendObject, Filter, Mirror, Rule
 from holdshort.contracts.problems import Problem, within
+from holdshort.contracts.routes import ParentRef, Timeouts
+from holdshort.contracts.routes.filters import Cors, HeaderModifier, PathModifier
+from holdshort.contracts.routes.matches import Match
 
 MAX_MATCHES = 128
 
@@ -74,7 +61,7 @@ def _check_headers(modifier: HeaderModifier) -> Iterator[Problem]:
                 yield Problem((field, index), _RESERVED)
 
 
-def _check_new_path(path: PathModifier, rule: Rule) -> Iterator[Problem]:
+def _check_new_path(path: PathModifier, matches: Sequence[Match]) -> Iterator[Problem]:
     for field, kind, value in (
         ("replaceFullPath", "ReplaceFullPath", path.replace_full_path),
         ("replacePrefixMatch", "ReplacePrefixMatch", path.replace_prefix_match),
@@ -83,7 +70,7 @@ def _check_new_path(path: PathModifier, rule: Rule) -> Iterator[Problem]:
             yield Problem((field,), f"must be given if, and only if, type is {kind}")
         elif value and not _PATH.fullmatch(value):
             yield Problem((field,), _NOT_A_PATH)
-    one_prefix = [match.path.type for match in rule.matches] in ([], ["PathPrefix"])
+    one_prefix = [match.path.type for match in matches] in ([], ["PathPrefix"])
     if path.type == "ReplacePrefixMatch" and not one_prefix:
         yield Problem(("type",), "needs a rule with exactly one match, of type PathPrefix")
 
@@ -111,7 +98,7 @@ def _check_cors(cors: Cors) -> Iterator[Problem]:
             yield Problem((field,), "cannot hold '*' beside other values")
 
 
-def _check_filter(candidate: Filter, rule: Rule) -> Iterator[Problem]:
+def _check_filter(candidate: Filter, matches: Sequence[Match]) -> Iterator[Problem]:
     for field in _FILTER_FIELDS:
         value, path = getattr(candidate, field.name), (field.encode_name,)
         if field.encode_name.lower() != candidate.type.lower():
@@ -126,13 +113,15 @@ def _check_filter(candidate: Filter, rule: Rule) -> Iterator[Problem]:
         elif isinstance(value, Cors):
             yield from within(path, _check_cors(value))
         elif new_path := getattr(value, "path", None):
-            yield from within((*path, "path"), _check_new_path(new_path, rule))
+            yield from within((*path, "path"), _check_new_path(new_path, matches))
 
 
-def _check_filters(filters: tuple[Filter, ...], rule: Rule) -> Iterator[Problem]:
+def _check_filters(
+    filters: Sequence[Filter], rule: Rule, matches: Sequence[Match]
+) -> Iterator[Problem]:
     types = [candidate.type for candidate in filters]
     for index, candidate in enumerate(filters):
-        yield from within(("filters", index), _check_filter(candidate, rule))
+        yield from within(("filters", index), _check_filter(candidate, matches))
         if candidate.type in types[:index] and candidate.type != "RequestMirror":
             yield Problem(("filters", index), f"only one {candidate.type} filter is allowed")
         if candidate.type == "RequestRedirect" and (rule.backend_refs or _NO_REDIRECT & {*types}):
@@ -141,46 +130,37 @@ def _check_filters(filters: tuple[Filter, ...], rule: Rule) -> Iterator[Problem]
             )
 
 
-def _check_timeouts(timeouts: Timeouts) -> Iterator[Problem]:
+def check_timeouts(timeouts: Timeouts) -> Iterator[Problem]:
     if timeouts.request and timeouts.backend_request:
         whole, part = map(durations.nanoseconds, (timeouts.request, timeouts.backend_request))
         if 0 < whole < part:
             yield Problem(("backendRequest",), "must not be longer than request")
 
 
-def _check_rule(rule: Rule) -> Iterator[Problem]:
-    for index, match in enumerate(rule.matches):
-        yield from within(("matches", index), check_match(match))
-    yield from _check_filters(rule.filters, rule)
+def _check_rule(rule: Rule, matches: Sequence[Match]) -> Iterator[Problem]:
+    yield from _check_filters(rule.filters, rule, matches)
     for index, backend in enumerate(rule.backend_refs):
         yield from within(("backendRefs", index), _check_backend(backend))
-        yield from within(("backendRefs", index), _check_filters(backend.filters, rule))
+        yield from within(("backendRefs", index), _check_filters(backend.filters, rule, matches))
         for position, candidate in enumerate(backend.filters):
             if candidate.type not in _BACKEND_FILTERS:
                 path = ("backendRefs", index, "filters", position, "type")
                 yield Problem(path, f"a backend takes only {' and '.join(_BACKEND_FILTERS)}")
-    yield from within(("timeouts",), _check_timeouts(rule.timeouts))
 
 
-def _check_parents(spec: HTTPRouteSpec) -> Iterator[Problem]:
-    for index, parent in enumerate(spec.parent_refs):
-        if parent in spec.parent_refs[:index]:
-            yield Problem(("parentRefs", index), "repeats an earlier parent")
-
-
-def _check_route(route: HTTPRoute, site: AdmissionConfig) -> Iterator[Problem]:
-    yield from within(("metadata", "annotations"), check_annotations(route.metadata.annotations))
-    yield from within(("spec",), _check_parents(route.spec))
+def check_route(
+    metadata: Metadata, parents: Sequence[ParentRef], rules: Sequence[tuple[Rule, Sequence[Match]]]
+) -> Iterator[Problem]:
+    """Each rule comes with its lowered matches. Its kind checks those, as it knows their fields."""
+    yield from within(("metadata", "annotations"), check_annotations(metadata.annotations))
+    for index, parent in enumerate(parents):
+        if parent in parents[:index]:
+            yield Problem(("spec", "parentRefs", index), "repeats an earlier parent")
     names: set[str | None] = set()
-    for index, rule in enumerate(route.spec.rules):
-        yield from within(("spec", "rules", index), _check_rule(rule))
+    for index, (rule, matches) in enumerate(rules):
+        yield from within(("spec", "rules", index), _check_rule(rule, matches))
         if rule.name and rule.name in names:
             yield Problem(("spec", "rules", index, "name"), "another rule has this name")
         names.add(rule.name)
-    if (matches := sum(len(rule.matches) for rule in route.spec.rules)) > MAX_MATCHES:
-        yield Problem(("spec", "rules"), f"have {matches} matches and may have {MAX_MATCHES}")
-
-
-HTTP_ROUTE = Kind("HTTPRoute", GROUP, VERSIONS, HTTPRoute, _check_route, Component.XDS)
-
-KINDS = (HTTP_ROUTE,)
+    if (count := sum(len(matches) for _, matches in rules)) > MAX_MATCHES:
+        yield Problem(("spec", "rules"), f"have {count} matches and may have {MAX_MATCHES}")

@@ -1,0 +1,46 @@
+"""Which listener of a Gateway a URL reaches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from holdshort.contracts.routes.filters import DEFAULT_PORTS
+from holdshort.xds.core import ir, matching
+from holdshort.xds.core.explain.incoming import Incoming
+from holdshort.xds.core.resolve.gateways import on_tcp
+
+
+def choose(listeners: Sequence[ir.Listener], incoming: Incoming) -> ir.Listener | None:
+    """Without a port, the scheme's usual one comes first, and then the lowest."""
+    patterns = list(matching.patterns_covering(incoming.host))
+    ports = {
+        listener.port
+        for listener in listeners
+        if listener.protocol.lower() == incoming.scheme
+        and incoming.port in (None, listener.port)
+        and listener.hostname in patterns
+    }
+    if not ports:
+        return None
+    port = min(ports, key=lambda port: (port != DEFAULT_PORTS[incoming.scheme], port))
+    return owner(listeners, port, incoming.host)
+
+
+def owner(listeners: Sequence[ir.Listener], port: int, host: str) -> ir.Listener | None:
+    """The most specific listener for a host on a port, open or not."""
+    patterns = list(matching.patterns_covering(host))
+    fitting = (
+        one
+        for one in listeners
+        if one.port == port and one.hostname in patterns and on_tcp(one.protocol)
+    )
+    return min(
+        fitting, key=lambda one: (patterns.index(one.hostname), not one.is_accepted), default=None
+    )
+
+
+def is_misdirected(
+    listeners: Sequence[ir.Listener], chosen: ir.Listener, incoming: Incoming
+) -> bool:
+    """Whether the name in the TLS handshake picks another listener than the Host header does."""
+    handshake = replace(incoming, host=incoming.server_name, port=chosen.port)
+    return incoming.scheme == "https" and choose(listeners, handshake) != chosen

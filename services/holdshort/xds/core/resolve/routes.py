@@ -1,0 +1,76 @@
+"""Resolves a Route against the inputs, into the IR with its conditions."""
+
+from collections.abc import Collection, Iterator
+
+from holdshort.contracts.health import Condition, Dependency, Role, worst_first
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.binding import SERVICE_BINDING
+from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.contracts.records import Accepted
+from holdshort.contracts.routes import Route
+from holdshort.xds.core import ir
+from holdshort.xds.core.edge_headers import futile_matches
+from holdshort.xds.core.resolve.attachment import attach
+from holdshort.xds.core.resolve.conditions import (
+    RULES_COMPILER,
+    all_ready,
+    as_warning,
+    condition,
+    rules_not_ready,
+)
+from holdshort.xds.core.resolve.inputs import Inputs, grants_key
+from holdshort.xds.core.resolve.rules import ResolvedRule
+from holdshort.xds.core.resolve.unenforced import unenforced_on
+
+_AWAITED = (XdsReason.BUNDLE_NOT_READY, XdsReason.BINDING_NOT_READY, XdsReason.RULES_NOT_READY)
+
+
+def resolve_route(
+    record: Accepted[Route], inputs: Inputs, joining: Collection[int] = ()
+) -> ir.Route:
+    """`joining` has the rules that wait for the newest revision of their bundle."""
+    route = record.document
+    attached = attach(route.key, route.parents, route.hostnames, inputs)
+    rules = [ResolvedRule(route, n, n in joining, inputs) for n in range(len(route.rules))]
+    bundles, backends = route.bundles(), route.backends()
+
+    own = [found for rule in rules for found in rule.conditions]
+    if record.rules_revision > inputs.policies.watermark:
+        own.append(rules_not_ready("this route"))
+    if attached.attachments:
+        conditions, in_the_way = [*own, *map(as_warning, attached.conditions)], own
+    else:
+        conditions, in_the_way = [*attached.conditions, *own], attached.conditions
+    if unenforced := unenforced_on(route.key, attached.reads | backends, inputs):
+        conditions.insert(0, unenforced)
+    conditions += (condition(XdsReason.NOT_ENFORCED, why) for why in futile_matches(route))
+
+    needed = {*bundles, *_bindings_in_use(rules)}
+    clusters = (backend.cluster for rule in rules for backend in rule.backends.values())
+    grants = {grants_key(key.namespace) for key in backends if key.namespace != route.key.namespace}
+    compiler = {one.cause for one in conditions if one.cause == RULES_COMPILER}
+    return ir.Route(
+        attachments=tuple(attached.attachments),
+        rules={
+            at: tuple(rule.on(at, scheme) for rule in rules)
+            for at, scheme in attached.schemes.items()
+        },
+        clusters=(*dict.fromkeys(filter(None, clusters)), *map(ir.ClusterKey, sorted(bundles))),
+        conditions=worst_first(conditions),
+        awaited=tuple(filter(_is_awaited, in_the_way)),
+        has_working_rule=bool(attached.schemes) and any(all_ready(r.conditions) for r in rules),
+        dependencies=tuple(
+            Dependency.on(key, Role.NEEDS if key in needed else Role.USES)
+            for key in sorted(backends | bundles)
+        ),
+        reads=(*attached.reads, *backends, *bundles, *grants, *compiler),
+    )
+
+
+def _is_awaited(found: Condition) -> bool:
+    return found.reason in _AWAITED and not found.state.ready
+
+
+def _bindings_in_use(rules: list[ResolvedRule]) -> Iterator[Key]:
+    clusters = filter(None, (backend.cluster for rule in rules for backend in rule.weighted))
+    return (one.resource for one in clusters if one.resource.kind == SERVICE_BINDING.token)

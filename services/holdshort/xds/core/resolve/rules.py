@@ -1,0 +1,111 @@
+"""Resolves one rule of a Route: its access checks, its filters and its action."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from holdshort.contracts import routes
+from holdshort.contracts.authz import Rewritten
+from holdshort.contracts.health import Condition
+from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.contracts.routes.filters import DEFAULT_PORTS, Redirect, Rewrite
+from holdshort.contracts.tables import ALL_PORTS
+from holdshort.xds.core import ir
+from holdshort.xds.core.matching import prefix_of
+from holdshort.xds.core.resolve.backends import resolve_backend
+from holdshort.xds.core.resolve.conditions import as_warning, condition
+from holdshort.xds.core.resolve.inputs import Inputs
+
+
+class ResolvedRule:
+    """What holds for a rule on every port. `on` adds what depends on the port."""
+
+    def __init__(self, route: routes.Route, index: int, is_joining: bool, inputs: Inputs) -> None:
+        self._rule = rule = route.rules[index]
+        self._index, self._protocol, self._inputs = index, route.protocol, inputs
+        self.backends = {ref: resolve_backend(ref, route, inputs) for ref in rule.backends()}
+        refs = rule.action.backends if isinstance(rule.action, routes.Forward) else ()
+        self.weighted = tuple(self.backends[ref] for ref in refs if ref.weight)
+        self._access = tuple(_check(check, rule, is_joining, inputs) for check in rule.access)
+        self.conditions = list(self._conditions())
+
+    def on(self, at: ir.GatewayPort, scheme: str) -> ir.Rule:
+        rule = self._rule
+        return ir.Rule(
+            index=self._index,
+            name=rule.name,
+            protocol=self._protocol,
+            matches=rule.matches,
+            is_protected=rule.is_protected,
+            early_filters=tuple(self._filters(rule.early_filters)),
+            access=self._access,
+            filters=tuple(self._filters(rule.filters)),
+            action=self._action(at, scheme),
+            filter_names=rule.filter_names,
+        )
+
+    def _conditions(self) -> Iterator[Condition]:
+        yield from filter(None, (check.condition for check in self._access))
+        yield from filter(None, (backend.condition for backend in self.weighted))
+        for one in (*self._rule.early_filters, *self._rule.filters):
+            if isinstance(one, routes.Mirror) and (found := self.backends[one.backend].condition):
+                yield as_warning(found, "nothing is mirrored: ")
+        if isinstance(self._rule.action, routes.Forward) and not self.weighted:
+            status = self._protocol.failure_status
+            message = f"a rule has no backend and no redirect, and answers {status}"
+            yield condition(XdsReason.NO_BACKEND, f"{message}; give it backendRefs")
+
+    def _filters(self, filters: Iterable[routes.Filter]) -> Iterator[ir.Filter]:
+        for one in filters:
+            if not isinstance(one, routes.Mirror):
+                yield one
+            elif cluster := self.backends[one.backend].cluster:
+                yield ir.Mirror(cluster, one.millionths)
+
+    def _action(self, at: ir.GatewayPort, scheme: str) -> ir.Action:
+        match self._rule.action:
+            case routes.PolicyResponse():
+                return ir.PolicyResponse()
+            case Redirect() as change:
+                default_port = DEFAULT_PORTS[change.scheme or scheme]
+                port = change.port or (default_port if change.scheme else at.port)
+                return ir.Redirect(change, port, port == default_port)
+            case routes.Forward(timeouts=timeouts) if self.weighted:
+                return ir.Forward(self.weighted, timeouts, self._confs(at))
+        return ir.Respond(self._protocol.failure_status)
+
+    def _confs(self, at: ir.GatewayPort) -> ir.Confs:
+        """Envoy has one time-out and retry policy for a route, so the first backend's hold."""
+        for backend in self.weighted:
+            if backend.cluster:
+                section = backend.section or ALL_PORTS
+                return self._inputs.policies.confs(at.gateway, backend.cluster.resource, section)
+        return {}
+
+
+def _check(
+    check: routes.PolicyCheck, rule: routes.Rule, is_joining: bool, inputs: Inputs
+) -> ir.PolicyCheck:
+    bundle, options, waiting = check.bundle, check.options, None
+    if not inputs.loaders(bundle):
+        message = f"the PolicyBundle {bundle.path} is not serving; its rules answer 503 until it is"
+        waiting = condition(XdsReason.BUNDLE_NOT_READY, message, bundle)
+    elif is_joining:
+        message = (
+            f"the PolicyBundle {bundle.path} does not run its newest revision yet; "
+            "rules that are new to it answer 503 until it does"
+        )
+        waiting = condition(XdsReason.BUNDLE_NOT_READY, message, bundle)
+    for one in rule.early_filters:
+        if isinstance(one, Rewrite):
+            options = replace(options, rewritten=_rewritten(one, rule))
+    return ir.PolicyCheck(bundle, options, waiting)
+
+
+def _rewritten(change: Rewrite, rule: routes.Rule) -> Rewritten:
+    if change.path is None:
+        return Rewritten(change.hostname)
+    if (prefix := change.path.replace_prefix_match) is None:
+        return Rewritten(change.hostname, change.path.replace_full_path or "/")
+    (match,) = rule.matches  # admission allows no more beside ReplacePrefixMatch
+    return Rewritten(change.hostname, prefix.rstrip("/"), prefix_of(match.path))

@@ -1,0 +1,34 @@
+"""Plans a set of resources offline, as xds would, for `holdshort plan`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from holdshort.admission.enforcement import may_be_unenforced, unenforced
+from holdshort.contracts.keys import Key
+from holdshort.contracts.records import Accepted, Unread
+from holdshort.contracts.tables import accepted
+from holdshort.xds.core.resolve.inputs import Inputs
+from holdshort.xds.core.rollout.changes import Changes
+from holdshort.xds.core.rollout.planner import Planner
+
+
+def preview(records: Iterable[tuple[Key, Accepted[Any]]], inputs: Inputs) -> Planner:
+    """The documents are plain values. Nothing waits for the rules-compiler."""
+    planner = Planner(inputs, listener_address="127.0.0.1")
+    changes = Changes(planner)
+    handlers = {table.prefix: (table.decoder(), take) for table, take in changes.by_table()}
+    resources = accepted(Unread)
+    for key, record in records:
+        if handler := handlers.get(resources.under(key.kind).prefix):
+            decode, take = handler
+            take(key, decode(msgspec.json.encode(replace(record, rules_revision=0))))
+        elif may_be_unenforced(key):
+            inputs.set_unenforced(key, unenforced(key, msgspec.json.encode(record.document)))
+    for key in changes.gateways:
+        planner.gateway(key).reconcile_listeners()
+    for _ in planner.reconcile(changes.routes):
+        pass
+    return planner

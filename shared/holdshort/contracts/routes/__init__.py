@@ -1,0 +1,153 @@
+"""The Route: what every kind of route is lowered to. No service knows a dialect."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+
+from holdshort.contracts.authz import CheckOptions
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import Group, Kind, KindName, Name, NamespaceName, Port, Strict
+from holdshort.contracts.routes.filters import Cors, HeaderFilter, Redirect, Rewrite
+from holdshort.contracts.routes.matches import Hostname, Match
+
+GATEWAY_API = "gateway.networking.k8s.io"
+
+Duration = Annotated[
+    str,
+    Meta(
+        pattern=r"^(?:[0-9]{1,5}(?:h|m|s|ms)){1,4}\Z",
+        description="a duration with a unit, such as 30s, 250ms or 1h30m",
+    ),
+]
+
+
+class Protocol(StrEnum):
+    TCP = "tcp"
+    HTTP = "http"
+    HTTP2 = "http2"
+    GRPC = "grpc"
+
+    @property
+    def failure_status(self) -> int:
+        """The answer of a rule that cannot be carried out. gRPC reads 503 as UNAVAILABLE."""
+        return 503 if self is Protocol.GRPC else 500
+
+
+class ParentRef(Strict, frozen=True):
+    name: Name
+    namespace: NamespaceName | None = None
+    group: Group = GATEWAY_API
+    kind: KindName = "Gateway"
+    section_name: Name | None = None
+    port: Port | None = None
+
+
+ParentRefs = Annotated[tuple[ParentRef, ...], Meta(max_length=32)]
+Hostnames = Annotated[tuple[Hostname, ...], Meta(max_length=16)]
+
+
+class Timeouts(Strict, frozen=True):
+    request: Duration | None = None
+    backend_request: Duration | None = None
+
+
+class BackendRef(Struct, frozen=True, gc=False):
+    kind: str
+    name: str
+    key: Key | None  # None for a kind that no request can be sent to
+    port: int | None
+    weight: int = 1
+    filters: tuple[HeaderFilter, ...] = ()
+
+
+class Mirror(Struct, frozen=True, gc=False):
+    backend: BackendRef
+    millionths: int  # its share of the requests
+
+
+Filter = HeaderFilter | Rewrite | Mirror | Cors
+
+
+class PolicyCheck(Struct, frozen=True, gc=False):
+    """An access check: an OPA bundle decides each request."""
+
+    bundle: Key
+    options: CheckOptions
+
+    @property
+    def is_enforced(self) -> bool:
+        return not self.options.dry_run
+
+
+class Forward(Struct, frozen=True, gc=False):
+    backends: tuple[BackendRef, ...]
+    timeouts: Timeouts = Timeouts()
+
+
+class PolicyResponse(Struct, frozen=True, gc=False):
+    """The policy answers every request itself."""
+
+
+class Rule(Struct, frozen=True, gc=False):
+    """A request that matches passes `early_filters`, `access`, `filters` and `action` in turn."""
+
+    name: str | None
+    matches: tuple[Match, ...]
+    early_filters: tuple[Filter, ...]
+    access: tuple[PolicyCheck, ...]
+    filters: tuple[Filter, ...]
+    action: Forward | Redirect | PolicyResponse
+    filter_names: tuple[str, ...]  # as the dialect wrote them, for `explain`
+
+    @property
+    def is_protected(self) -> bool:
+        return any(check.is_enforced for check in self.access)
+
+    def backends(self) -> Iterator[BackendRef]:
+        """Those that it forwards to, and those that it mirrors to."""
+        yield from self.action.backends if isinstance(self.action, Forward) else ()
+        filters = (*self.early_filters, *self.filters)
+        yield from (one.backend for one in filters if isinstance(one, Mirror))
+
+
+CheckedMatch = tuple[Key, str, Match]  # a bundle, with a hostname and a match that it decides
+
+
+class Route(Struct, frozen=True, gc=False):
+    key: Key
+    labels: dict[str, str]
+    protocol: Protocol
+    parents: tuple[ParentRef, ...]  # none means the default Gateway
+    hostnames: tuple[str, ...]  # none means any
+    rules: tuple[Rule, ...]
+    source: Raw  # the document that it was lowered from, which is what gets stored
+
+    def bundles(self) -> frozenset[Key]:
+        return frozenset(check.bundle for rule in self.rules for check in rule.access)
+
+    def backends(self) -> frozenset[Key]:
+        return frozenset(ref.key for rule in self.rules for ref in rule.backends() if ref.key)
+
+    def checked_matches(self, rules: Iterable[Rule] | None = None) -> frozenset[CheckedMatch]:
+        """Of these rules, or of all."""
+        return frozenset(
+            (check.bundle, hostname, match)
+            for rule in (self.rules if rules is None else rules)
+            for check in rule.access
+            for hostname in self.hostnames or ("*",)
+            for match in rule.matches
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RouteKind(Kind):
+    """A dialect. Being in the catalog is all that the services and the commands need of it."""
+
+    protocol: Protocol
+    # Takes a `document`, and the JSON that it was decoded from.
+    to_route: Callable[[Any, Raw], Route]
+    # Takes one item of a rejected rule's `matches`, and gives None unless that is valid.
+    read_match: Callable[[object], Match | None]

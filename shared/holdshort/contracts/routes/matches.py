@@ -1,0 +1,55 @@
+"""Request matches, in no dialect. A dialect that spells a part alike decodes straight into it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from holdshort.contracts.kinds.base import DNS_NAME, Strict
+
+Hostname = Annotated[
+    str,
+    Meta(
+        pattern=rf"^(?![0-9.]+\Z)(?:\*\.)?{DNS_NAME}\Z",
+        max_length=253,
+        description="a lower-case host name without a port, which may begin with '*.'",
+    ),
+]
+HeaderName = Annotated[
+    str,
+    Meta(
+        pattern=r"^[-A-Za-z0-9!#$%&'*+.^_`|~]+\Z",
+        max_length=256,
+        description="an HTTP token of at most 256 characters",
+    ),
+]
+HeaderValue = Annotated[
+    str,
+    Meta(
+        pattern=r"^[^\x00-\x08\x0a-\x1f\x7f]+\Z",
+        max_length=4096,
+        description="1 to 4096 characters, none of them a control character",
+    ),
+]
+Method = Literal["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"]
+
+
+class PathMatch(Strict, frozen=True):
+    type: Literal["Exact", "PathPrefix", "RegularExpression"] = "PathPrefix"
+    value: Annotated[str, Meta(max_length=1024)] = "/"
+
+
+class ValueMatch(Strict, frozen=True):
+    """A match on a header or a query parameter."""
+
+    name: HeaderName
+    value: HeaderValue
+    type: Literal["Exact", "RegularExpression"] = "Exact"
+
+
+class Match(Strict, frozen=True):
+    path: PathMatch = PathMatch()
+    method: Method | None = None
+    headers: tuple[ValueMatch, ...] = ()
+    query_params: tuple[ValueMatch, ...] = ()
+    # A dialect with a precedence of its own has the path rank as a prefix of this length.
+    ranks_as_prefix: int | None = None

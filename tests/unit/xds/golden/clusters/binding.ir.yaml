@@ -1,0 +1,29 @@
+httproute.default.shop:
+  attachments:
+  - parent: {kind: Gateway, namespace: default, name: gateway}
+    at: default/gateway:8080
+    listener: http
+    binding: ['*', '*', '*']
+  rules:
+    default/gateway:8080:
+    - index: 0
+      protocol: http
+      matches:
+      - path: {type: PathPrefix, value: /}
+      action:
+        Forward:
+          backends:
+          - ref: {kind: ServiceBinding, name: api, key: servicebinding.default.api, weight: 1}
+            cluster: servicebinding/default/api
+            protocol: http
+  clusters: [servicebinding/default/api]
+  has_working_rule: true
+servicebinding/default/api:
+  BackendCluster:
+    key: servicebinding/default/api
+    protocol: http
+    host: api.example
+    endpoints:
+    - [api.example, 443]
+    by_dns: true
+    tls: true
