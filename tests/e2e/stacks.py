@@ -72,7 +72,7 @@ class Up(WithShop):
         self.variables = os.environ | (variables or {})
         self.backend_port = free_port()
         self.child = None
-        self._family = ProcessGroup()
+        self._group = ProcessGroup()
 
     @property
     def run_file(self):
@@ -115,7 +115,7 @@ class Up(WithShop):
         assert await self.child.wait() == 0, self.output
 
     async def close(self):
-        with self._family:
+        with self._group:
             if self.child:
                 await self.child.stop(grace_seconds=30)
         for log in self.state.glob("logs/*.log"):  # to where a failed test shows them
@@ -123,7 +123,7 @@ class Up(WithShop):
 
     def _spawn(self, name, command):
         with (self.folder / f"{name}.log").open("ab") as log:
-            return self._family.start(
+            return self._group.start(
                 command, cwd=self.folder, env=self.variables, stdout=log, stderr=log
             )
 

@@ -76,10 +76,10 @@ class Cluster:
         self.admin_token = secrets.token_hex(16)
         self.binder_token = None
         self._etcd_port = free_port()
-        self._family = ProcessGroup()
+        self._group = ProcessGroup()
 
     def close(self):
-        self._family.__exit__()
+        self._group.__exit__()
 
     async def start(self, definitions=(DEPLOY / "crds.yaml", DEPLOY / "mappings.yaml")):
         names = "subjectAltName=IP:127.0.0.1,DNS:cluster.test"
@@ -192,7 +192,7 @@ class Cluster:
     def _spawn(self, program, **flags):
         command = [program, *(f"--{name.replace('_', '-')}={v}" for name, v in flags.items())]
         with (self.folder / f"{program}.log").open("ab") as log:
-            return self._family.start(command, stdout=log, stderr=log, cwd=self.folder).process
+            return self._group.start(command, stdout=log, stderr=log, cwd=self.folder).process
 
 
 class Admin:

@@ -98,18 +98,18 @@ class Launcher:
             for server in self._servers.values():
                 server.close()
 
-    def start(self, processes, command, *, stdout, stderr, stdin=None, env=None, cwd=None, **options):
-        """Like `processes.start`, with open files for the standard streams."""
+    def start(self, group, command, *, stdout, stderr, stdin=None, env=None, cwd=None, **options):
+        """Like `group.start`, with open files for the standard streams."""
         env, cwd = dict(os.environ if env is None else env), cwd or Path.cwd()
         with Path(os.devnull).open("rb") as nothing:
             streams = {"stdin": stdin or nothing, "stdout": stdout, "stderr": stderr}
             is_ours = list(command[: len(HOLDSHORT)]) == HOLDSHORT and not options
             if not (self.forks and is_ours and _read_early(env) == self._env):
-                return processes.start(command, env=env, cwd=cwd, **streams, **options)
+                return group.start(command, env=env, cwd=cwd, **streams, **options)
             request = {"command": command, "env": env, "cwd": cwd}
-            group = processes._guardian.pid
+            leader = group._reaper.pid
             return Child(
-                self._server(command).fork(streams.values(), process_group=group, **request)
+                self._server(command).fork(streams.values(), process_group=leader, **request)
             )
 
     def _server(self, command):
