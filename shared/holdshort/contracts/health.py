@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
+import msgspec
 from msgspec import Meta, Struct
 
 from holdshort.contracts.keys import Key
@@ -12,7 +13,8 @@ HEARTBEAT_SECONDS = 2
 TTL_SECONDS = 6
 MAX_REASON_LENGTH = 64
 MAX_MESSAGE_LENGTH = 1024
-MAX_CONDITIONS = 128
+MAX_NAME_LENGTH = 253
+MAX_CONDITIONS_BYTES = 64 * 1024
 
 # Marks a bundle that is in use. `GET /health?bundles` needs each such resource to be ready.
 BUNDLES_TAG = "bundles"
@@ -35,7 +37,7 @@ class State(StrEnum):
         return self in (State.OK, State.WARN)
 
 
-_WORST_FIRST = (State.ERROR, State.GONE, State.NOT_READY, State.WARN, State.OK)
+SEVERITY = {State.OK: 0, State.WARN: 1, State.GONE: 2, State.NOT_READY: 3, State.ERROR: 4}
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
@@ -102,6 +104,10 @@ class Parent(Struct, frozen=True, omit_defaults=True, gc=False):
     section_name: str | None = None
     port: int | None = None
 
+    @property
+    def key(self) -> Key:
+        return Key(self.kind.lower(), self.namespace, self.name)
+
 
 class Condition(Struct, frozen=True, omit_defaults=True, gc=False):
     """One problem of a resource. Without `parent` and `listener` it concerns the whole.
@@ -118,11 +124,25 @@ class Condition(Struct, frozen=True, omit_defaults=True, gc=False):
     listener: str | None = None
     cause: Key | None = None
 
+    @property
+    def scope(self) -> str:
+        """`Gateway shop/edge, listener https`, or nothing for the whole resource."""
+        parent = self.parent
+        listener = self.listener or (parent.section_name if parent else None)
+        parts = [f"{parent.kind} {parent.key.path}"] if parent else []
+        return ", ".join([*parts, f"listener {listener}"] if listener else parts)
+
 
 def worst_first(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
-    """Without repeats, and within the limit. Equally bad ones keep their order."""
-    ordered = sorted(dict.fromkeys(conditions), key=lambda one: _WORST_FIRST.index(one.state))
-    return tuple(ordered[:MAX_CONDITIONS])
+    """Without repeats, and as many as fit in a message. Equally bad ones keep their order."""
+    kept: list[Condition] = []
+    size = 0
+    for one in sorted(dict.fromkeys(conditions), key=lambda one: -SEVERITY[one.state]):
+        size += len(msgspec.json.encode(one))
+        if size > MAX_CONDITIONS_BYTES and kept:
+            break
+        kept.append(one)
+    return tuple(kept)
 
 
 class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -132,8 +152,9 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     names its `owner`, whose report of `active_revision` counts.
 
     Replicas may each see only some of the places where a resource takes effect. One that sees none
-    `abstains`, and counts only if all do. One whose only warning is that some are `unseen` is `ok`
-    if each of those is seen by another.
+    `abstains`, and counts only if all do. One that sees some lists the others as `unseen`. If
+    another replica sees those, their `Programmed` conditions are dropped; a report without
+    conditions is then `ok` in place of `warn`.
     """
 
     state: State
@@ -176,6 +197,7 @@ class ResourceVerdict(Struct, frozen=True):
     message: str | None
     cause: Cause | None
     at: str
+    conditions: tuple[Condition, ...] = ()  # worst first; the first has the state and the reason
 
 
 class ComponentSummary(Struct, frozen=True, omit_defaults=True):

@@ -19,6 +19,7 @@ from holdshort.client.verdicts import OVERALL, SILENCE, ask
 from holdshort.contracts.health import (
     ComponentSummary,
     ComponentVerdict,
+    Condition,
     GroupVerdict,
     OverallVerdict,
     ResourceVerdict,
@@ -104,3 +105,17 @@ def _describe_resource(verdict: ResourceVerdict) -> None:
         "cause": cause and f"{title(cause)}: {explanation(cause.reason, cause.message)}",
     }
     say_table(("", label, value) for label, value in rows.items())
+    # A lone condition of the whole resource says no more than the reason does.
+    if len(verdict.conditions) > 1 or any(one.scope for one in verdict.conditions):
+        say()
+        say("Conditions")
+        say_table(("", *_condition_row(one)) for one in verdict.conditions)
+
+
+def _condition_row(one: Condition) -> tuple[object, ...]:
+    return (
+        one.state,
+        f"{one.type}={one.status}",
+        one.scope or None,
+        explanation(one.reason, one.message),
+    )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from holdshort.contracts.health import Cause, Role, State, component_key
+from holdshort.contracts.health import Cause, Condition, Role, State, component_key
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.reasons.health import HealthReason
@@ -31,6 +31,7 @@ class Evaluation(Struct, frozen=True, gc=False):
     root: Key | None  # None when it is at fault itself, or nothing is
     cause: Cause | None
     tags: tuple[str, ...]
+    conditions: tuple[Condition, ...]  # as reported
 
 
 def is_component(key: Key) -> bool:
@@ -65,6 +66,7 @@ def evaluate(key: Key, find: Lookup) -> Evaluation:
         None,
         None,
         finding.tags,
+        finding.conditions,
     )
     if root is None or root == key:
         return evaluation

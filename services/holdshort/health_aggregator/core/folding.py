@@ -5,11 +5,21 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from holdshort.contracts.health import Dependency, Readiness, Role, State, component_key
+from holdshort.contracts.health import (
+    SEVERITY,
+    Condition,
+    Dependency,
+    Readiness,
+    Role,
+    State,
+    component_key,
+    worst_first,
+)
 from holdshort.contracts.keys import Instance, Key
 from holdshort.contracts.reasons.health import HealthReason
+from holdshort.health_aggregator.core.conditions import of_verdict, seen_elsewhere
 from holdshort.health_aggregator.core.registry import ComponentRegistry, Liveness
-from holdshort.health_aggregator.core.status import SEVERITY, Status
+from holdshort.health_aggregator.core.status import Status
 
 
 class ReadinessReport(Struct, frozen=True, gc=False):
@@ -41,6 +51,7 @@ class Finding(Struct, frozen=True, gc=False):
     active_revision: int | None = None
     depends_on: tuple[Dependency, ...] = ()
     tags: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
     def keys(self, role: Role) -> list[Key]:
         return [dependency.key for dependency in self.depends_on if dependency.role is role]
@@ -95,6 +106,7 @@ def _combine(reports: Sequence[ReadinessReport], registry: ComponentRegistry) ->
         worst.active_revision,
         readiness.depends_on,
         readiness.tags,
+        readiness.conditions if counted else (),
     )
     if len(relevant) > 1:
         finding = replace(
@@ -102,6 +114,7 @@ def _combine(reports: Sequence[ReadinessReport], registry: ComponentRegistry) ->
             revision=_lowest([report.revision for report in relevant]),
             active_revision=_lowest([report.active_revision for report in relevant]),
             tags=tuple(sorted({tag for report in relevant for tag in report.readiness.tags})),
+            conditions=worst_first(c for report in counted for c in report.readiness.conditions),
         )
     if discounted and (finding.status.ready or not counted):
         reporter = discounted[0].reporter
@@ -114,13 +127,10 @@ def _combine(reports: Sequence[ReadinessReport], registry: ComponentRegistry) ->
 def _pool_visibility(reports: list[ReadinessReport]) -> list[ReadinessReport]:
     """Drops a replica's warning about what it cannot see, if another replica sees it."""
     reports = [report for report in reports if not report.readiness.abstains] or reports
-    if set.intersection(*(set(report.readiness.unseen) for report in reports)):
-        return reports
+    seen_by_none = set.intersection(*(set(report.readiness.unseen) for report in reports))
     return [
-        replace(
-            report, readiness=replace(report.readiness, state=State.OK, reason=None, message=None)
-        )
-        if report.readiness.unseen and report.readiness.state is State.WARN
+        replace(report, readiness=seen_elsewhere(report.readiness, places))
+        if (places := set(report.readiness.unseen) - seen_by_none)
         else report
         for report in reports
     ]
@@ -148,7 +158,7 @@ def _registered(
         finding = _pending(finding, owner, registration.active_revision, registry)
     # The owner may see a newer revision before we do, which supersedes the rejection.
     if readiness.state is not State.OK and seen <= registration.observed_revision:
-        finding = _rejected(finding, registration.status)
+        finding = _rejected(finding, registration)
     revision = max(seen, registration.observed_revision) or None
     return replace(finding, kind=readiness.kind or finding.kind, revision=revision)
 
@@ -159,15 +169,19 @@ def _pending(
     serving = finding.status.ready and finding.active_revision is not None
     message = f"waiting for {owner} to take up revision {accepted}"
     status = Status(State.WARN if serving else State.NOT_READY, HealthReason.PENDING, message)
+    finding = replace(finding, conditions=())  # they are those of an earlier revision
     return _with_status(finding, status, waits_for=None if registry.status(owner).ready else owner)
 
 
-def _rejected(finding: Finding, rejection: Status) -> Finding:
+def _rejected(finding: Finding, rejection: ReadinessReport) -> Finding:
     if finding.active_revision is None:
         state = State.ERROR
     else:
         state = State.WARN if finding.status.ready else finding.status.state
-    status = replace(rejection, state=state)
+    status = replace(rejection.status, state=state)
+    own = (replace(one, state=state) for one in rejection.readiness.conditions)
+    earlier = of_verdict(finding.status, finding.conditions, None) if finding.revision else ()
+    finding = replace(finding, conditions=(*own, *earlier))
     # If the earlier revision is broken too, its dependencies still lead to the cause.
     is_broken = state is not State.WARN and finding.active_revision is not None
     return replace(finding, status=status) if is_broken else _with_status(finding, status)

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from holdshort.contracts.health import (
     BUNDLES_TAG,
     MAX_MESSAGE_LENGTH,
+    SEVERITY,
     Readiness,
     Report,
     State,
@@ -16,7 +17,6 @@ from holdshort.contracts.health import (
 )
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.health import HealthReason
-from holdshort.health_aggregator.core.status import SEVERITY
 
 MAX_PARTS = 256
 

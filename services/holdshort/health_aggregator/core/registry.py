@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from holdshort.contracts.health import Report, State
+from holdshort.contracts.health import SEVERITY, Report, State
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.liveness import Heartbeat
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.health_aggregator.core.declarations import Declarations, Expectation
-from holdshort.health_aggregator.core.status import OK, SEVERITY, Status
+from holdshort.health_aggregator.core.status import OK, Status
 
 MAX_COMPONENTS = 256
 MAX_INSTANCES = 128  # of one component

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from holdshort.contracts.health import (
     MAX_MESSAGE_LENGTH,
+    MAX_NAME_LENGTH,
     MAX_REASON_LENGTH,
     Cause,
     Dependency,
@@ -22,13 +23,13 @@ from holdshort.contracts.health import (
 )
 from holdshort.contracts.keys import MAX_KEY_LENGTH, Instance, Key, ReportKey
 from holdshort.health_aggregator.core.causes import Evaluation, Lookup, evaluate, is_component
+from holdshort.health_aggregator.core.conditions import normalised
 from holdshort.health_aggregator.core.folding import Finding, ReadinessReport, fold
 from holdshort.health_aggregator.core.registry import ComponentRegistry
 from holdshort.health_aggregator.core.status import Status
 
 MAX_TOMBSTONES = 10_000
 MAX_TRANSITIONS = 10_000
-_MAX_NAME_LENGTH = 253
 
 Trace = str | None
 _Problem = tuple[Status, Key | None, Cause | None]
@@ -261,12 +262,13 @@ def _report(reporter: Instance, readiness: Readiness) -> ReadinessReport:
 
 @functools.lru_cache(1024)
 def _compact(readiness: Readiness) -> Readiness:
+    readiness = normalised(readiness)
     return replace(
         readiness,
         reason=_intern(readiness.reason, MAX_REASON_LENGTH),
         message=clip(readiness.message, MAX_MESSAGE_LENGTH),
-        kind=_intern(readiness.kind, _MAX_NAME_LENGTH),
-        owner=_intern(readiness.owner, _MAX_NAME_LENGTH),
+        kind=_intern(readiness.kind, MAX_NAME_LENGTH),
+        owner=_intern(readiness.owner, MAX_NAME_LENGTH),
         depends_on=tuple(map(_compact_dependency, readiness.depends_on)),
     )
 

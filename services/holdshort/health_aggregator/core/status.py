@@ -7,8 +7,6 @@ from msgspec import Struct
 from holdshort.contracts.health import MAX_MESSAGE_LENGTH, MAX_REASON_LENGTH, State, clip
 from holdshort.contracts.reasons.health import HealthReason
 
-SEVERITY = {State.OK: 0, State.WARN: 1, State.GONE: 2, State.NOT_READY: 3, State.ERROR: 4}
-
 
 class Status(Struct, frozen=True, gc=False):
     state: State

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from holdshort.contracts.health import (
     BUNDLES_TAG,
+    SEVERITY,
     TTL_SECONDS,
     ComponentSummary,
     ComponentVerdict,
@@ -22,11 +23,12 @@ from holdshort.contracts.health import (
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.contracts.timestamps import timestamp
+from holdshort.health_aggregator.core import conditions
 from holdshort.health_aggregator.core.causes import describe
 from holdshort.health_aggregator.core.declarations import Declarations, Expectation
 from holdshort.health_aggregator.core.registry import ComponentRecord, ComponentRegistry
 from holdshort.health_aggregator.core.resources import Resources, Transition
-from holdshort.health_aggregator.core.status import OK, SEVERITY, Status
+from holdshort.health_aggregator.core.status import OK, Status
 
 MAX_CAUSES = 20
 # The overall verdict names every component, and has to fit in one message.
@@ -189,6 +191,7 @@ def resource_verdict(transition: Transition) -> ResourceVerdict:
         status.message,
         evaluation.cause,
         timestamp(at),
+        conditions.of_verdict(status, evaluation.conditions, evaluation.root),
     )
 
 

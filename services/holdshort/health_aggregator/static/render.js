@@ -130,6 +130,19 @@ function chain(node) {
   );
 }
 
+function condition(one) {
+  const listener = one.listener ?? one.parent?.section_name;
+  const scope = [`${one.type}=${one.status}`, one.parent && title(one.parent), listener && `listener ${listener}`];
+  const where = make("small", {}, scope.filter(Boolean).join(", "));
+  return make("li", {}, badge(one.state), make("div", {}, where, make("div", {}, why(one))));
+}
+
+// A lone condition of the whole resource says no more than the reason does.
+function conditions({ conditions: all }) {
+  if (all.length < 2 && !all.some((one) => one.parent || one.listener)) return [];
+  return [make("h3", {}, "Conditions"), make("ul", { class: "conditions" }, all.map(condition))];
+}
+
 export function detail({ chain: top, transitions }) {
   const { verdict } = top;
   const revisions = `Revision ${verdict.revision ?? "none"}; in effect: ${verdict.active_revision ?? "none"}`;
@@ -137,6 +150,7 @@ export function detail({ chain: top, transitions }) {
   return [
     make("p", {}, badge(verdict.state), " ", why(verdict)),
     make("small", {}, revisions),
+    ...conditions(verdict),
     make("h3", {}, "Dependency chain"),
     make("ul", { class: "chain" }, chain(top)),
     make("h3", {}, "Recent transitions"),

@@ -9,7 +9,7 @@ from holdshort.admission.documents import Admitted
 from holdshort.admission.enforcement import unenforced
 from holdshort.admission.events import is_malformed
 from holdshort.contracts.components import Component
-from holdshort.contracts.health import Readiness, State
+from holdshort.contracts.health import Condition, ConditionType, Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS, display_name
 from holdshort.contracts.reasons.intake import IntakeReason
@@ -124,7 +124,10 @@ class Ledger:
                 closed = closures.summary(rejection.closure)
                 status = ROUTE_KINDS[key.kind].protocol.failure_status
                 message = f"{message[:_BEFORE_A_CLOSURE]}; meanwhile {closed} answers {status}"
-            return replace(readiness, state=state, reason=IntakeReason.INVALID, message=message)
+            why = Condition(ConditionType.ACCEPTED, "False", state, IntakeReason.INVALID, message)
+            return replace(
+                readiness, state=state, reason=why.reason, message=message, conditions=(why,)
+            )
         if notice := self.unenforced.get(key):
             reason = IntakeReason.NOT_ENFORCED
             return replace(readiness, state=State.WARN, reason=reason, message=notice.message)

@@ -1,0 +1,45 @@
+gateway.default.gateway:
+  listeners:
+  - {name: http, port: 80, protocol: HTTP, hostname: '*', is_accepted: true, is_open: true}
+  - {name: other, port: 81, protocol: HTTP, hostname: b.test, is_accepted: true, is_open: true}
+httproute.default.web:
+  attachments:
+  - parent: {kind: Gateway, namespace: default, name: gateway, section_name: http}
+    at: default/gateway:80
+    listener: http
+    binding: ['*', a.test, a.test]
+  rules:
+    default/gateway:80:
+    - index: 0
+      protocol: http
+      matches:
+      - path: {type: PathPrefix, value: /}
+      action:
+        Forward:
+          backends:
+          - ref: {kind: Service, name: web, key: service.default.web, port: 80, weight: 1}
+            cluster: service/default/web/80
+            section: '80'
+            protocol: http
+  clusters: [service/default/web/80]
+  conditions:
+  - type: Accepted
+    status: 'False'
+    state: warn
+    reason: NoMatchingListenerHostname
+    message: no listener of the Gateway default/gateway serves any of the route's hostnames
+    parent: {kind: Gateway, namespace: default, name: gateway, section_name: other}
+  - type: Accepted
+    status: 'False'
+    state: warn
+    reason: NoMatchingParent
+    message: the Gateway default/gateway has no listener with that sectionName and port
+    parent: {kind: Gateway, namespace: default, name: gateway, port: 9}
+  - type: Accepted
+    status: 'False'
+    state: warn
+    reason: NoMatchingParent
+    message: the Gateway default/absent does not exist; apply it, or correct parentRefs
+    parent: {kind: Gateway, namespace: default, name: absent}
+    cause: gateway.default.absent
+  has_working_rule: true
