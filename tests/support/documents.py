@@ -47,6 +47,17 @@ def route(name, *rules, namespace="shop", **spec):
     return document(GATEWAY_API, "HTTPRoute", name, namespace, spec=spec)
 
 
+def grpc_rule(service=None, method=None, backend="orders", bundle=None, **fields):
+    named = {name: value for name, value in (("service", service), ("method", method)) if value}
+    return (
+        rule(backend=backend, bundle=bundle, matches=[{"method": named}] if named else []) | fields
+    )
+
+
+def grpc_route(name, *rules, **spec):
+    return route(name, *rules or [grpc_rule()], **spec) | {"kind": "GRPCRoute"}
+
+
 def misspelt(protected):
     """The route with each of its ExtensionRefs naming a kind that does not exist."""
     return json.loads(json.dumps(protected).replace("PolicyBundle", "Policybundle"))

@@ -14,6 +14,9 @@ MAX_PROGRAM_SIZE = 1000
 
 ANYTHING = r"\C*"  # unlike a dot, it also takes bytes that are not UTF-8
 
+# An escape, a class, or any other character.
+_TOKEN = r"(?s)\\[pP]\{[^}]*\}|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]|."
+
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 
@@ -25,6 +28,12 @@ def matches(pattern: str, text: str) -> bool:
 def unanchored(pattern: str) -> str:
     """A match takes the whole value anyway, and inside a larger expression anchors never hold."""
     return re.sub(r"\A\^|(?<!\\)\$\Z", "", pattern)
+
+
+def fits_inside_another(pattern: str) -> bool:
+    """Whether it means the same as one part of a larger expression, once it is `unanchored`."""
+    tokens = re.findall(_TOKEN, unanchored(pattern))
+    return bool(tokens) and not {"^", "$", r"\A", r"\z", r"\Q"}.intersection(tokens)
 
 
 def literal(text: str) -> str:

@@ -12,7 +12,7 @@ from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.problems import InvalidError
-from tests.support.documents import gateway, listener, route, rule, secret
+from tests.support.documents import gateway, grpc_route, grpc_rule, listener, route, rule, secret
 
 PREFIX = {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/x"}
 REWRITE = {"type": "URLRewrite", "urlRewrite": {"path": PREFIX}}
@@ -67,15 +67,56 @@ def test_a_rule_is_refused_with_its_field(fields, field):
     assert refused_fields(route("web", rule(**fields))) == [f"spec.rules[0].{field}"]
 
 
+def method(**fields):
+    return {"matches": [{"method": fields}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        (method(), "matches[0].method"),
+        (method(service=""), "matches[0].method.service"),
+        (method(service="/shop.Orders"), "matches[0].method.service"),
+        (method(method="Get*"), "matches[0].method.method"),
+        (method(service="a" * 1000, method="b" * 1000), "matches[0].method"),
+        *(
+            (method(type="RegularExpression", method=pattern), "matches[0].method.method")
+            for pattern in ("", "^", "a)|(b", "^Get$|^Put$", "(?i)^get", r"\AGet", r"\QGet")
+        ),
+        (method(type="RegularExpression", service="a{600}", method="b{600}"), "matches[0].method"),
+        ({"matches": [{"path": {"value": "/"}}]}, "matches[0].path"),
+        ({"filters": [{"type": "CORS", "cors": {}}]}, "filters[0].type"),
+        (sets("Host"), "filters[0].requestHeaderModifier.set[0]"),
+        ({"timeouts": {"request": "1s"}}, "timeouts"),
+    ],
+)
+def test_a_grpc_rule_is_refused_with_its_field(fields, field):
+    assert refused_fields(grpc_route("rpc", grpc_rule(**fields))) == [f"spec.rules[0].{field}"]
+
+
+@pytest.mark.parametrize("pattern", ["^Get$", "[^A]+", r"[$^]\$\^.", r"\p{^Greek}+"])
+def test_a_grpc_regex_may_hold_what_only_looks_like_an_inner_anchor(pattern):
+    document = grpc_route("rpc", grpc_rule(**method(type="RegularExpression", method=pattern)))
+    assert admit(Parsed(document), AdmissionConfig())
+
+
+@pytest.mark.parametrize(("name", "value"), [("max-body-bytes", "9"), ("serve-response", "true")])
+def test_a_grpc_route_takes_no_annotation_about_bodies(name, value):
+    document = grpc_route("rpc")
+    document["metadata"]["annotations"] = {f"holdshort.dev/{name}": value}
+    (field,) = refused_fields(document)
+    assert name in field
+
+
 @pytest.mark.parametrize(
     ("second", "field"),
     [
         (listener(81, "a"), "name"),
         (listener(80, "b"), "port"),
-        (listener(80, "b", "HTTPS", hostname="a.example", tls=TLS), "protocol"),
-        (listener(81, "b", "HTTPS"), "tls"),
         (listener(81, "b", tls=TLS), "tls"),
-        (listener(81, "b", "TCP"), "protocol"),
+        (listener(81, "b", "TLS"), "tls"),
+        (listener(81, "b", "HTTPS", tls=TLS | {"mode": "Passthrough"}), "tls.mode"),
+        (listener(81, "b", "TCP", hostname="a.example"), "hostname"),
         (listener(81, "b", hostname="192.0.2.1"), "hostname"),
     ],
 )

@@ -59,7 +59,8 @@ def _start(path: PathMatch) -> str:
 
 
 def _guesses(pattern: str) -> list[str]:
-    guesses = (stem + ending for stem in regex.bounds(pattern) for ending in _ENDINGS)
+    stems = regex.bounds(pattern.replace("[^/]+", "example"))  # the usual way to say any segment
+    guesses = (stem + ending for stem in stems for ending in _ENDINGS)
     return [guess for guess in guesses if guess.isprintable() and regex.matches(pattern, guess)]
 
 

@@ -5,13 +5,13 @@ from msgspec import Raw
 
 from holdshort.contracts.kinds import binding, bundle, core
 from holdshort.contracts.kinds.base import Kind, LooseName
-from holdshort.contracts.kinds.gateway_api import gateway, httproute
+from holdshort.contracts.kinds.gateway_api import gateway, grpcroute, httproute
 from holdshort.contracts.kinds.kuma import checks as kuma
 from holdshort.contracts.routes import Route, RouteKind
 
 KINDS: dict[str, Kind] = {
     kind.token: kind
-    for module in (core, gateway, httproute, bundle, binding, kuma)
+    for module in (core, gateway, httproute, grpcroute, bundle, binding, kuma)
     for kind in module.KINDS
 }
 GROUPS = frozenset(kind.group for kind in KINDS.values())

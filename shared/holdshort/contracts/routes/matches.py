@@ -6,6 +6,8 @@ from msgspec import Meta
 
 from holdshort.contracts.kinds.base import DNS_NAME, Strict
 
+MAX_PATH_LENGTH = 1024
+
 Hostname = Annotated[
     str,
     Meta(
@@ -35,7 +37,7 @@ Method = Literal["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "
 
 class PathMatch(Strict, frozen=True):
     type: Literal["Exact", "PathPrefix", "RegularExpression"] = "PathPrefix"
-    value: Annotated[str, Meta(max_length=1024)] = "/"
+    value: Annotated[str, Meta(max_length=MAX_PATH_LENGTH)] = "/"
 
 
 class ValueMatch(Strict, frozen=True):

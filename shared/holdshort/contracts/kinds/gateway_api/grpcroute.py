@@ -1,0 +1,157 @@
+"""GRPCRoute: its fields, its validation, and its lowering to a Route.
+
+A call is a request for `/<service>/<method>`, so a method match becomes a path match. The content
+type is not looked at: a client that varied it could otherwise slip past a protected rule.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Raw
+
+from holdshort.contracts import regex
+from holdshort.contracts.components import Component
+from holdshort.contracts.kinds.base import AdmissionConfig, Strict, StrictDocument
+from holdshort.contracts.kinds.gateway_api.gateway import GROUP
+from holdshort.contracts.kinds.gateway_api.route_checks import check_match, check_route
+from holdshort.contracts.kinds.gateway_api.route_parts import Rule, ValueMatches, lower_rule
+from holdshort.contracts.problems import Problem, within
+from holdshort.contracts.routes import Hostnames, ParentRefs, Protocol, Route, RouteKind
+from holdshort.contracts.routes.matches import MAX_PATH_LENGTH, Match, PathMatch
+
+_FILTERS = ("RequestHeaderModifier", "ResponseHeaderModifier", "RequestMirror", "ExtensionRef")
+# A stream's body does not end, and a policy cannot write a protobuf reply.
+_HTTP_ONLY = ("holdshort.dev/max-body-bytes", "holdshort.dev/serve-response")
+_IDENTIFIER = "[A-Za-z_][A-Za-z_0-9]*"
+_NAMES = {
+    "service": (rf"\.?{_IDENTIFIER}(?:\.{_IDENTIFIER})*", "shop.v1.Orders"),
+    "method": (_IDENTIFIER, "GetOrder"),
+}
+# A service outranks a method. As prefixes, these lose to any exact service, and beat no match.
+_RANK_OF_SERVICE_REGEX, _RANK_OF_METHOD = 2, 1
+
+
+class MethodMatch(Strict, frozen=True):
+    type: Literal["Exact", "RegularExpression"] = "Exact"
+    service: Annotated[str, Meta(max_length=1024)] | None = None
+    method: Annotated[str, Meta(max_length=1024)] | None = None
+
+    def lowered(self) -> tuple[PathMatch, int | None]:
+        """The path, and its `ranks_as_prefix`."""
+        if self.type == "Exact" and self.service:
+            service = f"/{self.service.removeprefix('.')}"
+            if self.method:
+                return PathMatch("Exact", f"{service}/{self.method}"), None
+            return PathMatch("PathPrefix", service), None
+        parts = (
+            f"(?:{regex.unanchored(x)})" if x else "[^/]+" for x in (self.service, self.method)
+        )
+        path = PathMatch("RegularExpression", "/" + "/".join(parts))
+        if self.service and self.method:
+            return path, None
+        return path, _RANK_OF_SERVICE_REGEX if self.service else _RANK_OF_METHOD
+
+
+class GRPCMatch(Strict, frozen=True):
+    method: MethodMatch | None = None
+    headers: ValueMatches = ()
+
+    def lowered(self) -> Match:
+        path, rank = self.method.lowered() if self.method else (PathMatch(), None)
+        return Match(path, headers=self.headers, ranks_as_prefix=rank)
+
+
+class GRPCRule(Rule, frozen=True):
+    matches: Annotated[tuple[GRPCMatch, ...], Meta(max_length=64)] = ()
+
+
+class GRPCRouteSpec(Strict, frozen=True):
+    rules: Annotated[tuple[GRPCRule, ...], Meta(min_length=1, max_length=16)]
+    parent_refs: ParentRefs = ()
+    hostnames: Hostnames = ()
+
+
+class GRPCRoute(StrictDocument, frozen=True):
+    spec: GRPCRouteSpec
+
+
+def _check_names(match: MethodMatch) -> Iterator[Problem]:
+    if match.service is None and match.method is None:
+        yield Problem((), "needs a service, a method or both")
+    for field, (pattern, example) in _NAMES.items():
+        if (value := getattr(match, field)) is None:
+            continue
+        if match.type == "RegularExpression":
+            yield from regex.check((field,), value)
+            if value and not regex.fits_inside_another(value):
+                why = "must match a whole name: leave out ^, $, \\A, \\z and \\Q"
+                yield Problem((field,), why)
+        elif not re.fullmatch(pattern, value):
+            yield Problem((field,), f"must be a name such as {example}")
+
+
+def _check_method(match: MethodMatch) -> Iterator[Problem]:
+    path, _ = match.lowered()
+    if problems := list(_check_names(match)):
+        yield from problems
+    elif len(path.value) > MAX_PATH_LENGTH:
+        yield Problem((), f"is too long: its path may have {MAX_PATH_LENGTH} characters")
+    elif path.type == "RegularExpression":
+        yield from regex.check((), path.value)
+
+
+def _check_match(match: GRPCMatch) -> Iterator[Problem]:
+    if match.method:
+        yield from within(("method",), _check_method(match.method))
+    yield from check_match(Match(headers=match.headers))
+
+
+def _check(route: GRPCRoute, config: AdmissionConfig) -> Iterator[Problem]:
+    for name in _HTTP_ONLY:
+        if name in route.metadata.annotations:
+            yield Problem(("metadata", "annotations", name), "is only for an HTTPRoute")
+    for index, rule in enumerate(route.spec.rules):
+        for position, match in enumerate(rule.matches):
+            yield from within(("spec", "rules", index, "matches", position), _check_match(match))
+        for position, one in enumerate(rule.filters):
+            if one.type not in _FILTERS:
+                path = ("spec", "rules", index, "filters", position, "type")
+                yield Problem(path, f"a GRPCRoute takes only {', '.join(_FILTERS)}")
+    rules = [(rule, [match.lowered() for match in rule.matches]) for rule in route.spec.rules]
+    yield from check_route(route.metadata, route.spec.parent_refs, rules)
+
+
+def _to_route(route: GRPCRoute, source: Raw) -> Route:
+    metadata, spec = route.metadata, route.spec
+    rules = tuple(
+        lower_rule(rule, map(GRPCMatch.lowered, rule.matches), metadata) for rule in spec.rules
+    )
+    key = GRPC_ROUTE.key(metadata.namespace, metadata.name)
+    return Route(
+        key, metadata.labels, GRPC_ROUTE.protocol, spec.parent_refs, spec.hostnames, rules, source
+    )
+
+
+def _read_match(given: object) -> Match | None:
+    try:
+        match = msgspec.convert(given, GRPCMatch, strict=False)
+    except msgspec.ValidationError:
+        return None
+    return None if any(_check_match(match)) else match.lowered()
+
+
+GRPC_ROUTE: RouteKind = RouteKind(
+    "GRPCRoute",
+    GROUP,
+    ("v1",),
+    GRPCRoute,
+    _check,
+    Component.XDS,
+    protocol=Protocol.GRPC,
+    to_route=_to_route,
+    read_match=_read_match,
+)
+
+KINDS = (GRPC_ROUTE,)

@@ -1,0 +1,53 @@
+cluster authz/nobody:
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      initial_fetch_timeout: 0s
+      resource_api_version: V3
+  name: authz/nobody
+  type: EDS
+cluster service/default/web/80/grpc:
+  connect_timeout: 5s
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      initial_fetch_timeout: 0s
+      resource_api_version: V3
+  name: service/default/web/80/grpc
+  type: EDS
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http2_protocol_options: {}
+endpoints authz/nobody:
+  cluster_name: authz/nobody
+endpoints service/default/web/80/grpc:
+  cluster_name: service/default/web/80/grpc
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          socket_address:
+            address: 192.0.2.1
+            port_value: 8080
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        prefix: /
+      name: default/web/0
+      route:
+        cluster: service/default/web/80/grpc
+        timeout: 0s
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true

@@ -1,0 +1,56 @@
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        headers:
+        - name: x-beta
+          string_match:
+            exact: '1'
+        path: /shop.Orders/Get
+      name: default/web/0
+      route:
+        cluster: service/default/web/80/grpc
+        timeout: 0s
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        path_separated_prefix: /shop.Orders
+      name: default/web/0
+      route:
+        cluster: service/default/web/80/grpc
+        timeout: 0s
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: /(?:shop\..+)/[^/]+
+      name: default/web/0
+      route:
+        cluster: service/default/web/80/grpc
+        timeout: 0s
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: /[^/]+/(?:Get)
+      name: default/web/0
+      route:
+        cluster: service/default/web/80/grpc
+        timeout: 0s
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true

@@ -1,0 +1,82 @@
+table 8080/common:
+  ignore_port_in_host_matching: true
+  name: 8080/common
+  request_headers_to_remove:
+  - x-holdshort-shard
+  virtual_hosts:
+  - domains:
+    - '*'
+    name: '*'
+    routes:
+    - match:
+        path: /shop.Orders/Delete
+      name: default/web/0
+      route:
+        cluster: service/default/web/80/grpc
+        timeout: 0s
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          check_settings:
+            http_service:
+              authorization_request:
+                headers_to_add:
+                - key: x-holdshort-scheme
+                  value: '%REQ(X-FORWARDED-PROTO)%'
+                - key: x-holdshort-client
+                  value: '%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%'
+                - key: x-holdshort-length
+                  value: =%REQ(CONTENT-LENGTH)%
+                - key: x-holdshort-bodiless
+                  value: =%DYNAMIC_METADATA(holdshort.decision:bodiless)%
+                - key: x-holdshort-options
+                  value: e30=
+                - key: x-holdshort-connection
+                  value: '%PROTOCOL% %DOWNSTREAM_REMOTE_PORT% %DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT% %DOWNSTREAM_LOCAL_PORT%
+                    %REQUESTED_SERVER_NAME%'
+              authorization_response:
+                allowed_client_headers_on_success:
+                  patterns:
+                  - exact: x-holdshort-response
+                allowed_upstream_headers:
+                  patterns:
+                  - safe_regex:
+                      regex: .*
+              path_prefix: /default/orders
+              retry_policy:
+                host_selection_retry_max_attempts: '5'
+                num_retries: 2
+                retry_back_off:
+                  base_interval: 0.005s
+                  max_interval: 6s
+                retry_host_predicate:
+                - name: envoy.retry_host_predicates.previous_hosts
+                  typed_config:
+                    '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                retry_on: connect-failure,reset,gateway-error
+              server_uri:
+                cluster: policybundle/default/orders
+                timeout: 12s
+                uri: http://loader
+        holdshort.decision:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.LuaPerRoute
+          name: holdshort.decision
+    - direct_response:
+        status: 400
+      match:
+        safe_regex:
+          regex: (?i)/(?:%c5%bf|s)hop\.order(?:%c5%bf|s)(?:;[^/]*)?/delete(?:;[^/]*)?/?
+      name: default/web/0
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
+    - direct_response:
+        status: 503
+      match:
+        path_separated_prefix: /shop.Retired
+      name: default/web/1
+      typed_per_filter_config:
+        envoy.filters.http.ext_authz:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+          disabled: true
