@@ -105,7 +105,7 @@ class AuthzHandler:
         except UndecidedError as error:
             return self._fail("undecided", 500, str(error))
         self._outcomes["allowed" if decision.allowed else "denied"] += 1
-        return dialect.answer(decision, request.options)
+        return dialect.answer(decision, request)
 
     async def explain(self, query: CheckRequest) -> Ruling:
         """Answers `query.decision`, for `explain`. Nothing is counted or logged."""

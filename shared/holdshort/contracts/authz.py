@@ -27,6 +27,10 @@ OPTIONS_HEADER = "x-holdshort-options"
 # Separated by spaces: the protocol, the client's port, the listener's address and port, and SNI.
 CONNECTION_HEADER = "x-holdshort-connection"
 
+# Stands before the client's Content-Type. Envoy reports its own failure to deliver a request that
+# looks like gRPC with the status 200, and would then take that for the loader's "allow".
+CONTENT_TYPE_PREFIX = "="
+
 # From the loader, for what Envoy cannot take from an answer as it stands.
 STATUS_HEADER = "x-holdshort-status"
 RESPONSE_HEADER = "x-holdshort-response"  # `name:value`, once for each header to add

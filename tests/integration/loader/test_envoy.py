@@ -377,3 +377,13 @@ deny if {
     assert await post(b"a=1;admin=true", "application/x-www-form-urlencoded") == 400
     assert await post(b"{}", "application/x-www-form-urlencoded; x=application/json") == 400
     assert [await post(body) for body in (b"\xffforbidden", b"x" * 101, b"x")] == [403, 403, 200]
+
+
+@pytest.mark.parametrize("given", [None, "application/grpc-web", "=text/plain", "-"])
+async def test_the_policy_and_the_backend_get_the_content_type_as_it_was_sent(gateway, given):
+    seen = 'json.marshal(object.get(input.attributes.request.http.headers, "content-type", null))'
+    send = await gateway.protect(
+        "typed", rego(f'allow := {{"allowed": true, "headers": {{"x-seen": {seen}}}}}')
+    )
+    headers = (await send(headers={"content-type": given} if given else {})).echo["headers"]
+    assert (json.loads(headers["x-seen"]), headers.get("content-type")) == (given, given)

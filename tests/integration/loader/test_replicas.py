@@ -166,3 +166,26 @@ async def test_a_bundle_that_only_one_loader_can_run_is_ready(site, stack, user,
 
     await stack.stop("a")
     await user.verdict_becomes(bundle("orders"), state="error", reason="SourceForbidden")
+
+
+@pytest.mark.slow
+async def test_a_check_that_no_loader_answers_fails_whatever_the_content_type(site, stack):
+    """Envoy words its own errors as gRPC's, with the status 200, if a request looks like gRPC."""
+
+    async def outcomes():
+        kinds = ("application/grpc", "application/grpc+proto", "application/grpc-web", "text/plain")
+        sent = (site.envoy.get(method="POST", headers={"content-type": kind}) for kind in kinds)
+        return [
+            answer.headers.get("grpc-status", answer.status)
+            for answer in await asyncio.gather(*sent)
+        ]
+
+    failures = ["14", "14", 503, 503]
+    await site.user.readiness_becomes("xds", ORDERS, reason="BundleNotReady")
+    assert await outcomes() == failures
+    await site.start("a")
+    await site.comes_to_ask("a")
+    await eventually(outcomes, lambda found: found == [200] * 4)
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        site.signal("a", number)
+        assert await outcomes() == failures

@@ -18,6 +18,8 @@ _BUNDLE = POLICY_BUNDLE.token
 _BODILESS = "=yes"
 _FRAMING_HEADER = "x-original-framing"  # nginx can repeat Content-Length or Transfer-Encoding here
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_GRPC = re.compile(r"application/grpc(?:\+.*)?")
+_UNKNOWN, _UNAVAILABLE = "2", "14"
 # They describe Envoy's check and not the client's request. Every check is marked as internal.
 _CHECK_HEADERS = ("content-length", "x-envoy-internal", "x-envoy-expected-rq-timeout-ms")
 
@@ -40,7 +42,7 @@ class Dialect(Protocol):
     def saw_whole_body(self, request: ClientRequest) -> bool:
         """Call it once `request.body` holds all that came with the check."""
 
-    def answer(self, decision: Decision, options: CheckOptions) -> AuthzResponse: ...
+    def answer(self, decision: Decision, request: ClientRequest) -> AuthzResponse: ...
 
 
 class Envoy:
@@ -63,6 +65,8 @@ class Envoy:
             headers.pop(name, None)
         if (length := headers.pop(authz.LENGTH_HEADER, "").removeprefix("=")).isdigit():
             headers["content-length"] = length
+        if content_type := headers.pop("content-type", "").removeprefix(authz.CONTENT_TYPE_PREFIX):
+            headers["content-type"] = content_type
         host = headers.pop("host", "")
         chosen = _options(options) if options else _NO_OPTIONS
         more = headers.pop(authz.BODILESS_HEADER, _BODILESS) != _BODILESS
@@ -78,8 +82,8 @@ class Envoy:
             return not request.announces_body()
         return bool(request.options.max_body_bytes) or not request.has_more
 
-    def answer(self, decision: Decision, options: CheckOptions) -> AuthzResponse:
-        if decision.allowed and not options.serve_response:
+    def answer(self, decision: Decision, request: ClientRequest) -> AuthzResponse:
+        if decision.allowed and not request.options.serve_response:
             headers = _joined(decision.headers)
             headers += [(authz.RESPONSE_HEADER, f"{n}:{v}") for n, v in decision.response_headers]
             if decision.headers_to_remove:
@@ -90,6 +94,11 @@ class Envoy:
         headers = decision.headers + decision.response_headers
         if 400 <= status < 500:
             return AuthzResponse(status, headers, decision.body)
+        if _GRPC.fullmatch(request.headers.get("content-type", "")):
+            # Envoy makes gRPC's status of ours, unless one is given. The HTTP status stays 200.
+            if status >= 500 and "grpc-status" not in dict(headers):
+                headers.append(("grpc-status", _UNAVAILABLE if 502 <= status <= 504 else _UNKNOWN))
+            return AuthzResponse(403, headers, decision.body)
         # Envoy would take 200 for "allow" and 5xx for our own failure. Lua puts the status back.
         body = "" if status in (204, 304) else decision.body
         return AuthzResponse(403, [*headers, (authz.STATUS_HEADER, str(status))], body)
@@ -154,7 +163,7 @@ class ForwardAuth:
             del request.headers["content-length"]  # it may describe only the check
         return not (request.has_more or request.announces_body())
 
-    def answer(self, decision: Decision, options: CheckOptions) -> AuthzResponse:
+    def answer(self, decision: Decision, request: ClientRequest) -> AuthzResponse:
         if decision.allowed:
             return AuthzResponse(200, decision.headers)
         # These proxies take any 2xx for "allow".

@@ -108,6 +108,10 @@ listener port/8443:
               - exact: x-holdshort-shard
               - exact: holdshort-hops
             http_service:
+              authorization_request:
+                headers_to_add:
+                - key: content-type
+                  value: =%REQ(CONTENT-TYPE)%
               server_uri:
                 cluster: authz/nobody
                 timeout: 12s

@@ -34,6 +34,8 @@ table 8080/common:
                 - key: x-holdshort-connection
                   value: '%PROTOCOL% %DOWNSTREAM_REMOTE_PORT% %DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT% %DOWNSTREAM_LOCAL_PORT%
                     %REQUESTED_SERVER_NAME%'
+                - key: content-type
+                  value: =%REQ(CONTENT-TYPE)%
               authorization_response:
                 allowed_client_headers_on_success:
                   patterns:

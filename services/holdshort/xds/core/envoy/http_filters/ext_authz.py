@@ -82,13 +82,18 @@ end
 """
 
 
-def _server(cluster: str) -> Fields:
-    return {"uri": "http://loader", "cluster": cluster, "timeout": _TIMEOUT}
+def _http_service(cluster: str, headers: dict[str, str]) -> Fields:
+    headers = headers | {"content-type": f"{authz.CONTENT_TYPE_PREFIX}%REQ(CONTENT-TYPE)%"}
+    added = [{"key": name, "value": value} for name, value in headers.items()]
+    return {
+        "server_uri": {"uri": "http://loader", "cluster": cluster, "timeout": _TIMEOUT},
+        "authorization_request": {"headers_to_add": added},
+    }
 
 
 def on_listener() -> list[Fields]:
     check = {
-        "http_service": {"server_uri": _server(NOBODY)},
+        "http_service": _http_service(NOBODY, {}),
         "status_on_error": {"code": 503},
         "allowed_headers": _EVERY_HEADER,
         "disallowed_headers": {
@@ -134,11 +139,8 @@ def _checked_by(bundle: Key, options: str, max_body_bytes: int) -> Fields:
     }
     settings: Fields = {
         "http_service": {
-            "server_uri": _server(ir.ClusterKey(bundle).name),
+            **_http_service(ir.ClusterKey(bundle).name, told),
             "path_prefix": f"/{bundle.namespace}/{bundle.name}",
-            "authorization_request": {
-                "headers_to_add": [{"key": name, "value": value} for name, value in told.items()]
-            },
             "authorization_response": {
                 "allowed_upstream_headers": _EVERY_HEADER,
                 "allowed_client_headers_on_success": {
