@@ -2,7 +2,6 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.launcher import launcher
-from tests.support.ports import keep_to_share
 from tests.support.stack import Stack
 from tests.support.user import User
 
@@ -10,11 +9,6 @@ from tests.support.user import User
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
     parser.addoption("--no-fork", action="store_true", help="start each interpreter anew")
-
-
-def pytest_configure(config):
-    if worker := getattr(config, "workerinput", None):
-        keep_to_share(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
 
 
 def worker_group(item):

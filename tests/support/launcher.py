@@ -34,6 +34,9 @@ class ForkedProcess:
         with self._replies:
             self.returncode = int(self._replies.readline())
 
+    def poll(self):
+        return self.returncode
+
     def send_signal(self, number):
         if self.returncode is None:
             with contextlib.suppress(ProcessLookupError):

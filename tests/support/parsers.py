@@ -28,6 +28,7 @@ from holdshort.contracts import durations
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.contracts.kinds.binding import KEY, Variable, WorkloadPaths
+from holdshort.contracts.kinds.catalog import ROUTE_KINDS
 from holdshort.contracts.kinds.gateway_api.route_checks import check_match
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
@@ -60,7 +61,8 @@ def document(data):
 
 def closure(data):
     """Whatever is read of a rejected route can be stored, and given to Envoy."""
-    for found in filter(None, (closures.of_new_route(data, 1), closures.of_edit(data, 1))):
+    readers = closures.of_new_route, closures.of_edit
+    for found in filter(None, (read(k, data, 1) for read in readers for k in ROUTE_KINDS.values())):
         assert msgspec.json.decode(msgspec.json.encode(found), type=Closure) == found
         assert not [problem for match in found.matches for problem in check_match(match)]
 

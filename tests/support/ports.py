@@ -1,15 +1,8 @@
 import asyncio
-import itertools
 
-from holdshort.runtime import ports
 from holdshort.runtime.ports import free_port
 
-__all__ = ["accepts", "free_port", "keep_to_share"]
-
-
-def keep_to_share(worker, workers):
-    """A port is free until its server starts, so two workers could otherwise choose the same."""
-    ports._candidates = itertools.cycle(ports._RANGE[worker::workers])
+__all__ = ["accepts", "free_port"]
 
 
 async def accepts(port):

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 import typer.main
 
-from holdshort.admission import documents, parsing
+from holdshort.admission import composer, documents
 from holdshort.cli.common.components import settings_type
 from holdshort.cli.main import app
 from holdshort.contracts import reasons
@@ -67,7 +67,7 @@ def test_every_command_and_kind_is_listed():
 def test_the_stated_limits_are_those_of_the_code():
     stated = (DOCS / "files.md").read_text()
     assert f"| {documents.MAX_DOCUMENT_BYTES // 1024} KiB" in stated
-    for limit in (parsing.MAX_VALUES, parsing.MAX_ALIASED_VALUES, parsing.MAX_DEPTH):
+    for limit in (composer.MAX_VALUES, composer.MAX_ALIASED_VALUES, composer.MAX_DEPTH):
         assert f"| {limit:,}" in stated
     assert f"over {HISTORY_BYTES // MIB} MiB" in (DOCS / "tasks" / "rollback.md").read_text()
 

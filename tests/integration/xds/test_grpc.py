@@ -207,7 +207,9 @@ async def test_a_public_httproute_on_the_host_never_takes_a_protected_call(
     envoy, web, orders, settle, send
 ):
     await settle(route("shop"))
-    await settle(grpc_route("shop", grpc_rule("shop.v1.Orders", bundle="b")), state="not_ready")
+    await settle(
+        grpc_route("shop", grpc_rule("shop.v1.Orders", bundle="b")), reason="BundleNotReady"
+    )
     assert (await send(GET)).code == "UNAVAILABLE"
     for content_type in ("application/grpc-web", "application/json"):
         assert await envoy.status(GET, method="POST", headers={"content-type": content_type}) == 503
@@ -263,7 +265,6 @@ async def test_explain_and_plan(stack, orders, user, settle):
     planned = await holdshort(
         "plan", "--delete", "-", "--fail-on-unprotected", bus=stack.nats_url, stdin=[guarded]
     )
-    print(shown.out, planned.out)
     assert (shown.status, planned.status) == (0, 1)
     assert "GRPCRoute shop/orders" in shown.out
     assert planned.out.splitlines()[3:7] == [

@@ -12,6 +12,7 @@ from holdshort.cli.plan.routing import Routing
 from holdshort.contracts.keys import Key
 from holdshort.runtime.settings import CommonSettings
 from holdshort.xds.core.explain.incoming import Incoming
+from holdshort.xds.core.ir import GatewayPort
 from holdshort.xds.core.matching import Request
 from holdshort.xds.core.rollout import overlap
 from tests.support.documents import bundle, document, route, rule, service
@@ -19,7 +20,7 @@ from tests.support.random_routes import HOSTS, PATTERNS, SEGMENTS, VALUES, rando
 from tests.support.user import key_of
 
 SETTINGS = CommonSettings()
-SOCKET = SETTINGS.default_gateway, SETTINGS.gateway_port
+SOCKET = GatewayPort(SETTINGS.default_gateway, SETTINGS.gateway_port)
 GUARD = bundle("guard", url="http://127.0.0.1:1/b")
 BASE = [service("web"), service("api"), GUARD]
 ORDERS = route("orders", rule("/orders", bundle="guard"))

@@ -16,10 +16,10 @@ def no_proxy(gateway):
     return condition("NoProxy", kind="Programmed", parent=gateway)
 
 
-def report(world, *conditions, reporter="xds", **fields):
+def report(world, *conditions, reporter="xds", revision=1, **fields):
     worst = {name: conditions[0][name] for name in ("state", "reason", "message")}
     world.set_readiness(
-        reporter, ROUTE, revision=1, active=1, conditions=conditions, **worst | fields
+        reporter, ROUTE, revision=revision, active=revision, conditions=conditions, **worst | fields
     )
 
 
@@ -66,8 +66,9 @@ def test_those_of_an_earlier_revision_or_a_stale_reporter_are_dropped(world):
     report(world, condition("BackendNotFound", "error"))
     world.register(ROUTE, 2)
     assert listed(world) == [("holdshort.dev/Healthy", "Pending", "")]
-    world.register(ROUTE, 1)
-    world.report("xds", ttl=1)
+    report(world, condition("BackendNotFound", "error"), revision=2)
+    for replica in ("xds.a", "xds.b"):
+        world.report(replica, ttl=1)
     world.wait(5)
     assert listed(world) == [("holdshort.dev/Healthy", "ComponentNotReady", "")]
 

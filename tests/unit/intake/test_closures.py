@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from holdshort.contracts.kinds.gateway_api.httproute import HTTP_ROUTE
 from holdshort.contracts.regex import ANYTHING
 from holdshort.contracts.routes import ParentRef
 from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
@@ -19,13 +20,13 @@ def protected(**fields):
 
 
 def closure(*rules, read=of_new_route, **spec):
-    return read(json.dumps(route("a", *rules, **spec)).encode(), 1)
+    return read(HTTP_ROUTE, json.dumps(route("a", *rules, **spec)).encode(), 1)
 
 
 def test_only_the_rules_that_name_a_policy_are_closed():
     assert closure(rule("/open", typo=1), protected()).matches == (ADMIN,)
     assert closure(rule("/open", typo=1)) is None
-    assert of_new_route(b"{ PolicyBundle", 1) is None
+    assert of_new_route(HTTP_ROUTE, b"{ PolicyBundle", 1) is None
 
 
 def test_a_policy_outside_the_rules_closes_them_all():
@@ -41,7 +42,7 @@ def test_a_policy_outside_the_rules_closes_them_all():
     ],
 )
 def test_fields_are_found_under_other_names_and_at_other_depths(text):
-    found = of_new_route(text.encode(), 1)
+    found = of_new_route(HTTP_ROUTE, text.encode(), 1)
     assert (found.hostnames, found.matches) == (("a.test", "b.test"), (ADMIN,))
 
 
@@ -55,7 +56,7 @@ spec:
     filters: [{type: ExtensionRef}]
     filters: []
 """
-    found = of_new_route(text.encode(), 1)
+    found = of_new_route(HTTP_ROUTE, text.encode(), 1)
     assert (found.hostnames, found.parents) == (("shop.test",), (ParentRef("edge"),))
     assert found.matches == (ADMIN,)
 

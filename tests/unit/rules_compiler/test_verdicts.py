@@ -110,7 +110,7 @@ def test_a_proxy_that_is_always_a_step_behind_still_acknowledges_earlier_rules()
     assert reached() == 0
     book.note(GATEWAY, Position(2, 5))
     assert reached() == 10
-    book.note(GATEWAY, Position(4, 6, refusal="no"))
+    book.note(GATEWAY, Position(4, 6, nack="no"))
     assert reached() == 10
     book.note(GATEWAY, Position(4, 6))
     assert reached() == 30

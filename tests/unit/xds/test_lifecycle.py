@@ -36,7 +36,7 @@ REVISIONS = {
     "waiting": [guarded("/a", "slow")],
     "half waiting": [guarded("/a", "up"), guarded("/b", "slow")],
     "waiting for more": [guarded("/a", "other"), guarded("/b", "slow")],
-    "protecting more": [guarded("/a", "other"), guarded("/public", "other")],
+    "protecting more": [guarded("/a", "other"), guarded("/public/admin", "other")],
 }
 
 
@@ -122,7 +122,7 @@ CASES = [
     (f"{HELD}, stop up", Phase.HELD, Event.WAITING, (WAITS, 2, "/a")),
     (f"{HELD}, waiting for more", Phase.HELD, Event.EDIT_WAITING, (WAITS, 1, "/a")),
     ("public, waiting", Phase.HELD, Event.HOLD_UNSAFE, (WAITS, 2, "/a")),
-    ("ready, protecting more", Phase.HELD, Event.HOLD_UNSAFE, (WAITS, 2, "/a /public")),
+    ("ready, protecting more", Phase.HELD, Event.HOLD_UNSAFE, (WAITS, 2, "/a /public/admin")),
     (f"{HELD}, nack", Phase.HELD, Event.NACK, (WAITS, 2, "/a")),
     ("ready, nack, ready", Phase.NACKED, Event.READY, ("ok", 2, "/a")),
     ("ready, nack, waiting", Phase.NACKED, Event.WAITING, (WAITS, 2, "/a")),
@@ -144,7 +144,7 @@ CASES = [
         "half waiting, protecting more",
         Phase.PLACEHOLDER_HELD,
         Event.HOLD_UNSAFE,
-        (WAITS, 2, "/a /public"),
+        (WAITS, 2, "/a /public/admin"),
     ),
     (f"{PLACEHOLDER_HELD}, nack", Phase.PLACEHOLDER_HELD, Event.NACK, (WAITS, None, "/a /b")),
     ("waiting, nack, ready", Phase.PLACEHOLDER_NACKED, Event.READY, ("ok", 2, "/a")),
@@ -196,7 +196,7 @@ def test_no_order_of_steps_leaves_public_what_the_newest_revision_protects(seed)
         rollout.take(step)
         newest = REVISIONS.get(step, None if step == "delete" else newest)
         protected = {e.match.path.value for e in rollout.entries() if e.rule.is_protected}
-        public = {"/public"} | {e.match.path.value for e in rollout.entries()}
+        public = {"/public/admin"} | {e.match.path.value for e in rollout.entries()}
         for one in newest or ():
             path = one["matches"][0]["path"]["value"]
             assert len(one["filters"]) == 1 or path not in public - protected, step

@@ -26,7 +26,7 @@ def test_a_guard_takes_its_matchs_requests_however_they_are_spelt():
         pairs = [f"{n}=0&{respelt(rng, n)}={quote(v, '%')}" for n, v in request.query.items()]
         headers = {name: f"0, {value.upper()}" for name, value in request.headers.items()}
         headers |= {":method": request.method.lower(), ":path": f"{path}?{'&'.join(pairs)}"}
-        assert found.takes("/".join(segments), headers), (seed, match)
+        assert found.matches("/".join(segments), headers), (seed, match)
 
 
 def test_envoy_takes_the_guard_of_the_largest_valid_match():
