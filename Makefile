@@ -11,10 +11,10 @@ BENCHMARKS ?= $(sort $(filter-out _%,$(notdir $(basename \
 # The tests start many interpreters, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-SECOND_STAGE := browser or cluster or compose or installation
+SECOND_STAGE := browser or cluster or compose or faults or installation
 # Much of a test's time is waiting, so there are more workers than cores. The second stage has
 # fewer, as a cluster that is starved of CPU holds elections.
-test: WORKERS ?= 8
+test: WORKERS ?= 6
 test-all test-rest: WORKERS ?= 3
 PARALLEL = --numprocesses=$(WORKERS) --dist=loadgroup --no-loadscope-reorder
 # Tests that ARGS names by their path run in one process, whatever their stage.
@@ -28,7 +28,7 @@ help:  ## List the targets
 demo: tools  ## Play the main job against real processes
 	@$(BIN)/python -m tests.e2e.demo
 
-test: tools  ## Run all but the compose, cluster, browser and installation tests; ARGS goes to pytest
+test: tools  ## Run all but the compose, cluster, browser, fault and installation tests; ARGS goes to pytest
 	$(call pytest,not long and not ($(SECOND_STAGE)))
 
 test-rest: tools  ## Run the tests that `make test` leaves out

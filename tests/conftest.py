@@ -5,6 +5,15 @@ from tests.support.launcher import launcher
 from tests.support.stack import Stack
 from tests.support.user import User
 
+# Whole folders and files that `make test` leaves out. Other tests carry their marker themselves.
+SECOND_STAGE = {
+    "tests/chaos/": "faults",
+    "tests/integration/cluster/": "faults",
+    "tests/e2e/test_up.py": "installation",
+    "tests/e2e/test_tutorial.py": "installation",
+    "tests/integration/stored/test_upgrades.py": "installation",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
@@ -22,6 +31,10 @@ def worker_group(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for place, marker in SECOND_STAGE.items():
+            if item.nodeid.startswith(place):
+                item.add_marker(marker)
     if hasattr(config, "workerinput"):
         items.sort(key=lambda item: not any(map(item.get_closest_marker, ("compose", "slow"))))
         for item in items:

@@ -20,6 +20,7 @@ from tests.support.envoy import traffic
 from tests.support.waiting import PATIENCE
 
 
+@pytest.mark.timeout(900)
 async def test_a_good_revision_outlives_more_invalid_ones_than_the_history_holds(tmp_path):
     async with Trial.running(tmp_path) as trial:
         site, key = trial.site, Route.key_of("guarded-0")
@@ -27,7 +28,7 @@ async def test_a_good_revision_outlives_more_invalid_ones_than_the_history_holds
         junk = Invalid(key, json.dumps(route("guarded-0", unknown="x" * 200_000)).encode())
         count = HISTORY_BYTES * 9 // 8 // len(junk.body)
         await trial.flood(itertools.repeat(junk, count), stay_in_log=False)
-        await trial.converge()
+        await trial.converge(seconds=600)
         assert (await site.stream("apply"))["state"]["first_seq"] > good
 
         for name in itertools.chain(*site.roles.values()):

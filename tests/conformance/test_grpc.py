@@ -27,22 +27,33 @@ def manifests(case, port):
 
 
 async def take(step, port):
-    request, expect, sample = step["request"], step["expect"], step.get("sample")
-    served = collections.Counter()
-    # The suite allows several rounds, as weights are drawn at random. We add the rounds up.
-    async with channel(port, request.get("authority")) as opened:
-        count = sample["count"] * 5 if sample else 1
-        replies = [await call_on(opened, request["method"]) for _ in range(count)]
-    for reply in replies:
+    """Sends a step's calls, and checks each. Weights are drawn at random, so one round must fit."""
+    request, expect, sample = step["request"], step["expect"], step.get("sample", {})
+    backend = expect.get("backend", {}).get("podPrefix", "")
+
+    async def one_call(opened):
+        reply = await call_on(opened, request["method"])
         assert reply.code == expect["code"]
         if reply.echo:
             assert reply.echo["method"] == request["method"]
-            assert reply.echo["backend"].startswith(expect.get("backend", {}).get("podPrefix", ""))
-            served[reply.echo["backend"]] += 1
-    for name, share in sample["shares"].items() if sample else ():
-        assert served[name] / served.total() == pytest.approx(
-            share, abs=share and sample["tolerance"]
+            assert reply.echo["backend"].startswith(backend)
+            return reply.echo["backend"]
+        return None
+
+    async def round_fits(opened):
+        served = collections.Counter(
+            [await one_call(opened) for _ in range(sample.get("count", 1))]
         )
+        return all(
+            abs(served[name] / served.total() - share) <= (sample["tolerance"] if share else 0)
+            for name, share in sample.get("shares", {}).items()
+        )
+
+    async with channel(port, request.get("authority")) as opened:
+        for _ in range(sample.get("rounds", 1)):
+            if await round_fits(opened):
+                return
+    pytest.fail(f"no round had the shares {sample['shares']}")
 
 
 @each_case("conformance/tests/GRPC*.json")

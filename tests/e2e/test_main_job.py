@@ -11,6 +11,7 @@ from tests.e2e.stacks import ROOT, Up, run
 PIP = [sys.executable, "-m", "pip"]
 
 
+@pytest.mark.slow
 async def test_the_demo_plays_it_from_the_checkout():
     commentary = await run(sys.executable, "-m", "tests.e2e.demo", cwd=ROOT)
     assert "/catalog/slow -> 504" in commentary

@@ -49,7 +49,7 @@ def refusal(folder, *flags, status=1, **variables):
         command, env=os.environ | variables, capture_output=True, text=True, timeout=90
     )
     assert (done.returncode, done.stdout) == (status, ""), done.stderr
-    (line,) = done.stderr.splitlines()
+    (line,) = (x for x in done.stderr.splitlines() if not x.startswith("holdshort: waiting for"))
     return line
 
 

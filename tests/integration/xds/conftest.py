@@ -1,7 +1,12 @@
+import contextlib
+from inspect import signature
+
 import pytest
 
 from tests.support.documents import endpoints, service
 from tests.support.envoy import Envoy, echo_backend
+from tests.support.shared_stack import SharedStack
+from tests.support.stack import Stack
 from tests.support.waiting import eventually
 
 
@@ -19,15 +24,39 @@ async def api(user, envoy):
         yield backend
 
 
+@pytest.fixture(scope="session")
+def shared_stack(tmp_path_factory):
+    shared = SharedStack(lambda: tmp_path_factory.mktemp("shared"))
+    yield shared
+    shared.close()
+
+
 @pytest.fixture
-async def envoy(stack):
+async def stack(request, tmp_path, shared_stack):
+    """A test that does not ask for the stack itself starts and kills nothing, so it shares one."""
+    if "envoy" in request.fixturenames and "stack" not in signature(request.function).parameters:
+        try:
+            await shared_stack.acquire()
+            yield shared_stack.stack
+        finally:
+            await shared_stack.release()
+    else:
+        with contextlib.closing(Stack(tmp_path)) as own:
+            await own.start_nats()
+            yield own
+
+
+@pytest.fixture
+async def envoy(stack, shared_stack):
+    if stack is shared_stack.stack:
+        return shared_stack.envoy
     await stack.start("intake", "xds")
     return await Envoy.start(stack)
 
 
 @pytest.fixture
 def settle(user):
-    """Applies a document, and waits for xds's word on that revision. By default it must be ok."""
+    """Applies a document, and waits for xds's report on that revision. By default it must be ok."""
 
     async def settle(document, **fields):
         revision = await user.apply(document)
