@@ -33,6 +33,7 @@ class ForkedProcess:
     def wait(self):
         with self._replies:
             self.returncode = int(self._replies.readline())
+        return self.returncode
 
     def poll(self):
         return self.returncode

@@ -1,11 +1,11 @@
 """Child processes that cannot outlive their parent."""
 
 import asyncio
-import contextlib
 import signal
 import subprocess
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,23 +18,19 @@ _REAPER = 'trap "" HUP INT TERM; read _; [ $# = 0 ] || /bin/rm -rf -- "$@"; kill
 class Child:
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self.process = process
-        self._ended = asyncio.Event()
-        loop = asyncio.get_running_loop()
-
-        def reap() -> None:
-            process.wait()
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(self._ended.set)
-
-        threading.Thread(target=reap, daemon=True).start()
+        self._ended: Future[int] = Future()
+        self._ended.set_running_or_notify_cancel()  # so that a waiter's cancellation leaves it be
+        reaper = threading.Thread(
+            target=lambda: self._ended.set_result(process.wait()), daemon=True
+        )
+        reaper.start()
 
     @property
     def pid(self) -> int:
         return self.process.pid
 
     async def wait(self) -> int:
-        await self._ended.wait()
-        return self.process.returncode
+        return await asyncio.wrap_future(self._ended)
 
     async def stop(self, grace_seconds: float = 5) -> None:
         self.process.terminate()

@@ -33,7 +33,7 @@ def shared_stack(tmp_path_factory):
 
 @pytest.fixture
 async def stack(request, tmp_path, shared_stack):
-    """A test that does not ask for the stack itself starts and kills nothing, so it shares one."""
+    """A test that does not ask for the stack itself seldom touches a process, so it shares one."""
     if "envoy" in request.fixturenames and "stack" not in signature(request.function).parameters:
         try:
             await shared_stack.acquire()
