@@ -114,7 +114,7 @@ class Intake:
             await self._settle(checkpoint.revision)
 
     async def _settle(self, revision: int, committing: bool = False) -> None:
-        """Stores all that was judged, says so, and moves the checkpoint."""
+        """Stores the outcome of each event, reports it, and moves the checkpoint."""
         await self._store.flush()
         outcomes, self._outcomes = self._outcomes, {}
         for key, (readiness, trace) in outcomes.items():
@@ -145,14 +145,14 @@ class Intake:
         except InvalidError as error:
             return self._reject(due, str(error), event.data)
         except Exception:
-            log.exception("could not judge revision %d of %s", event.sequence, key)
-            return self._reject(due, "intake could not judge this event; see its log", event.data)
+            log.exception("could not process revision %d of %s", event.sequence, key)
+            return self._reject(due, "intake could not process this event; see its log", event.data)
         _events.add(1, {"outcome": "accepted" if admitted else "deleted"})
         if admitted:
             await self._store.accept(admitted, event.sequence, committed_at)
             return ledger.readiness(key)
-        farewell = await self._store.delete(key, event.sequence, committed_at)
-        return ledger.readiness(key) if key in ledger.rejections else farewell
+        tombstone = await self._store.delete(key, event.sequence, committed_at)
+        return ledger.readiness(key) if key in ledger.rejections else tombstone
 
     def _reject(self, due: Due, message: str, document: bytes = b"") -> Readiness:
         key, revision, message = due.key, due.event.sequence, message[:_MAX_MESSAGE_LENGTH]

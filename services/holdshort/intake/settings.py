@@ -1,3 +1,5 @@
+"""The settings of intake."""
+
 from typing import Annotated
 
 from holdshort.runtime.settings import HttpAddress, ServiceSettings, doc, loopback

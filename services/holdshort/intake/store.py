@@ -71,10 +71,10 @@ class Store:
         with self._following(key):
             # A Secret's record may have been erased just before a crash, with nobody told.
             is_stored = key in self.ledger.accepted or key.kind == SECRET.token
-            farewell = self.ledger.delete(key, revision, committed_at)
+            tombstone = self.ledger.delete(key, revision, committed_at)
             if is_stored:
                 await self._write(key, None)
-        return farewell
+        return tombstone
 
     def reject(
         self, key: Key, revision: int, message: str, body: bytes = b"", expires: bool = False

@@ -1,3 +1,5 @@
+"""The settings of xds."""
+
 from typing import Annotated
 
 from holdshort.contracts.kinds.base import Port

@@ -17,7 +17,7 @@ def admit_event(
 ) -> Admitted | None:
     """None for a deletion. `accepted` is the resource's revision, or 0. Raises InvalidError.
 
-    The condition is judged here, as JetStream's own compare-and-set sees only the trimmed log.
+    The condition is checked here, as JetStream's own compare-and-set sees only the trimmed log.
     """
     source, expected = read_event(body), condition(headers)
     if is_deletion(source) and not accepted:

@@ -28,7 +28,7 @@ class Link(StrEnum):
 
 
 class CheckRequest(Struct, frozen=True):
-    """A request that a policy is to judge, and that goes no further."""
+    """A request that a policy is to decide, and that goes no further."""
 
     bundle: str  # its key's tokens
     method: str

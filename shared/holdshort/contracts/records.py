@@ -131,7 +131,7 @@ class Serving(Struct, Generic[D], frozen=True, omit_defaults=True):
 
 
 class ServingBundle(Struct, frozen=True, omit_defaults=True):
-    """A loader's word that it answers Envoy's checks for a bundle, at this IP address."""
+    """A loader's report that it answers Envoy's checks for a bundle, at this IP address."""
 
     revision: int
     address: str
@@ -188,7 +188,7 @@ class MergedConf(Struct, frozen=True):
 
 
 class Connected(Struct, frozen=True):
-    """An xds instance's word that a proxy of this Dataplane is connected to it."""
+    """An xds instance's report that a proxy of this Dataplane is connected to it."""
 
 
 class Lag(Struct, frozen=True):

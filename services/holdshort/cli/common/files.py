@@ -49,8 +49,8 @@ class Reading(Generic[T]):
             complain(str(mistake))
 
 
-def read(paths: Iterable[str], judge: Callable[[Parsed, str], T]) -> Reading[T]:
-    """`judge` gets each document with its file's name, and may raise InvalidError."""
+def read(paths: Iterable[str], convert: Callable[[Parsed, str], T]) -> Reading[T]:
+    """`convert` gets each document with its file's name, and may raise InvalidError."""
     reading = Reading[T]()
     paths = list(paths)
     for name in _once_each(_files(paths, reading.mistakes)):
@@ -60,7 +60,7 @@ def read(paths: Iterable[str], judge: Callable[[Parsed, str], T]) -> Reading[T]:
                 read_documents(_content(name)), "documents read", len(reading.found)
             ):
                 try:
-                    reading.found.append(judge(source, label))
+                    reading.found.append(convert(source, label))
                 except InvalidError as error:
                     reading.mistakes += _placed(error, label, source)
                 if len(reading.mistakes) >= MAX_MISTAKES:
@@ -81,7 +81,7 @@ def admit_all(paths: Iterable[str], site: AdmissionConfig) -> Reading[Admitted]:
     """Validates as intake does. Two documents for one resource are a mistake."""
     first: dict[Key, tuple[Admitted, str]] = {}
 
-    def judge(source: Parsed, file: str) -> Admitted:
+    def convert(source: Parsed, file: str) -> Admitted:
         admitted = admit(source, site)
         place = f"{file}:{source.line_of(()) or 1}"
         earlier, earlier_place = first.setdefault(admitted.key, (admitted, place))
@@ -90,18 +90,18 @@ def admit_all(paths: Iterable[str], site: AdmissionConfig) -> Reading[Admitted]:
             raise InvalidError(Problem((), f"{name} is already given at {earlier_place}; keep one"))
         return admitted
 
-    mistakes = read(paths, judge).mistakes
+    mistakes = read(paths, convert).mistakes
     return Reading([admitted for admitted, _ in first.values()], mistakes)
 
 
 def identify_all(paths: Iterable[str]) -> Reading[Key]:
     """Reads only kinds and names, so that a broken document still names its resource."""
 
-    def judge(source: Parsed, _: str) -> Key:
+    def convert(source: Parsed, _: str) -> Key:
         source.require_sound()  # a repeated key may hide a second resource
         return identify(source)[0]
 
-    reading = read(paths, judge)
+    reading = read(paths, convert)
     return Reading(list(dict.fromkeys(reading.found)), reading.mistakes)
 
 

@@ -30,12 +30,12 @@ def holds(expected: int | None, key: Key, now: snapshot.Snapshot) -> bool:
 
 
 async def held(settings: CommonSettings, key: Key, revision: int, deleting: bool) -> bool:
-    """Waits for intake's word on a conditional event."""
+    """Waits for intake to accept or reject a conditional event."""
     deadline = time.monotonic() + _INTAKE_SECONDS
     async with stored.connected(settings) as connection:
         while (await snapshot.checkpoint(connection)).revision < revision:
             if time.monotonic() > deadline:
-                complain(f"revision {revision} is stored, but intake has not judged it yet")
+                complain(f"revision {revision} is stored, but intake has not processed it yet")
                 return False
             await asyncio.sleep(_PAUSE_SECONDS)
         record = (await stored.read(connection, tables.accepted(Unread), [key])).get(key)

@@ -27,7 +27,7 @@ Records = dict[Key, Accepted[Document]]
 @dataclass
 class Snapshot:
     accepted: Records
-    rejected: set[Key] = field(default_factory=set)  # their newest judged event was rejected
+    rejected: set[Key] = field(default_factory=set)  # their newest processed event was rejected
     uncommitted: set[Key] = field(default_factory=set)  # they have an event in an open batch
 
     def revision(self, key: Key) -> int:

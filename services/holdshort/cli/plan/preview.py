@@ -88,7 +88,7 @@ def _change(key: Key, before: Records, after: Records) -> Change:
 
 
 async def _look(settings: CommonSettings) -> tuple[Snapshot, CommonSettings]:
-    """The default Gateway is never stored, so xds's word on it beats our own settings."""
+    """The default Gateway is never stored, so what xds reports overrides our own settings."""
     async with stored.connected(settings) as connection:
         now = await snapshot.take(connection, settings.admission)
         with contextlib.suppress(BusError, ValueError):

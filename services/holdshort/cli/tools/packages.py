@@ -100,6 +100,6 @@ def _run(
     except subprocess.TimeoutExpired:
         raise FetchError(f"no result within {_PATIENCE_SECONDS} s") from None
     if check and done.returncode:
-        said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        raise FetchError(said.strip() or f"exit status {done.returncode}")
+        last_line = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+        raise FetchError(last_line.strip() or f"exit status {done.returncode}")
     return done.stdout

@@ -118,7 +118,7 @@ def _combine(reports: Sequence[ReadinessReport], registry: ComponentRegistry) ->
         )
     if discounted and (finding.status.ready or not counted):
         reporter = discounted[0].reporter
-        message = f"{reporter}, which vouches for it, is not ready"
+        message = f"{reporter}, which reports on it, is not ready"
         status = Status(State.NOT_READY, HealthReason.COMPONENT_NOT_READY, message)
         return _with_status(finding, status, waits_for=reporter.component)
     return finding

@@ -24,7 +24,7 @@ _BEFORE_A_CLOSURE = 550  # characters, so that a verdict does not cut off what i
 
 @dataclass
 class Ledger:
-    """A batch is judged at its commit, so a revision can come after a later one's rejection."""
+    """A batch is admitted at its commit, so a revision can come after a later one's rejection."""
 
     accepted: dict[Key, Accepted[Unread]] = field(default_factory=dict)
     rejections: dict[Key, Rejection] = field(default_factory=dict)

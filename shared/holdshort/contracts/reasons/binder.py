@@ -1,3 +1,5 @@
+"""The reason codes that the binder gives."""
+
 from enum import StrEnum
 
 

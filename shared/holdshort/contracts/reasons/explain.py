@@ -1,3 +1,5 @@
+"""The reason codes that `explain` gives."""
+
 from enum import StrEnum
 
 

@@ -1,3 +1,5 @@
+"""The reason codes that the health-aggregator gives."""
+
 from enum import StrEnum
 
 
@@ -13,7 +15,7 @@ class HealthReason(StrEnum):
     DELETING = "Deleting"
     DEPENDENCY_NOT_READY = "DependencyNotReady"
     BUNDLE_FAILED = "BundleFailed"  # in an OPA that reports through its Status API
-    # Of both, when the speaker gave no reason
+    # Of both, when the reporter gave no reason
     REPORTED = "Reported"
     # Of resources, groups and the whole
     COMPONENT_NOT_READY = "ComponentNotReady"

@@ -1,3 +1,5 @@
+"""The reason codes that intake gives."""
+
 from enum import StrEnum
 
 

@@ -1,3 +1,5 @@
+"""The reason codes that the loader gives."""
+
 from enum import StrEnum
 
 

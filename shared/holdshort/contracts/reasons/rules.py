@@ -1,3 +1,5 @@
+"""The reason codes that the rules-compiler gives."""
+
 from enum import StrEnum
 
 

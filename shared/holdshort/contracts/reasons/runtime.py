@@ -1,3 +1,5 @@
+"""The reason codes that the runtime of any service gives."""
+
 from enum import StrEnum
 
 

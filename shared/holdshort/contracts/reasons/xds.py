@@ -1,3 +1,5 @@
+"""The reason codes that xds gives."""
+
 from enum import StrEnum
 
 

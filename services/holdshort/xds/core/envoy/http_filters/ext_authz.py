@@ -112,7 +112,7 @@ def on_listener() -> list[Fields]:
 @functools.cache
 def unchecked() -> Fields:
     """The `typed_per_filter_config` of a public route."""
-    # Envoy's generic FilterConfig{disabled} is judged before the shard is known, and fails open.
+    # Envoy's generic FilterConfig{disabled} is read before the shard is known, and fails open.
     return {_FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", {"disabled": True})}
 
 
