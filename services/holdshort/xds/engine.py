@@ -18,7 +18,7 @@ from holdshort.runtime.connection import Connection
 from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
-from holdshort.xds import vetting
+from holdshort.xds import node_validation
 from holdshort.xds.certificate_watch import CertificateWatch
 from holdshort.xds.core.ads.requests import DiscoveryRequest
 from holdshort.xds.core.ads.snapshot import Snapshot
@@ -111,8 +111,8 @@ class Engine:
         requests = self._store_identity.vetted(requests, peer)
         if (first := await anext(requests, None)) is None:
             return
-        node = vetting.key_of(first.node)
-        await vetting.hold_if_too_old(first.node, peer, self._runtime.health)
+        node = node_validation.key_of(first.node)
+        await node_validation.hold_if_too_old(first.node, peer, self._runtime.health)
         # With credentials, one team's proxy must not be able to close a port to the others.
         port = None if self.inputs.mtls else first.node.admin_port
         if port and port not in self.inputs.reserved_ports:

@@ -23,7 +23,7 @@ from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.service import Runtime
 from holdshort.xds.core.explain.request import RequestExplanation
-from holdshort.xds.core.rollout.progress import Delivery
+from holdshort.xds.core.rollout.progress import AckStatus
 from holdshort.xds.engine import Engine
 
 A = TypeVar("A")
@@ -52,7 +52,7 @@ class Explainer:
         )
         return explanation.conclude(verdicts, ruling)
 
-    def _proxies(self, gateway: Key, route: Key) -> tuple[Delivery | None, list[ProxyLink]]:
+    def _proxies(self, gateway: Key, route: Key) -> tuple[AckStatus | None, list[ProxyLink]]:
         fleet, needed = self._engine.fleet, self._engine.progress.generation(route, gateway)
         links = (
             ProxyLink(proxy.peer, proxy.acknowledged is not None and proxy.acknowledged >= needed)

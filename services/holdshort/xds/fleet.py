@@ -10,7 +10,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.records import ProxyStatus
 from holdshort.contracts.timestamps import timestamp
 from holdshort.xds.core.ads.snapshot import Diff, Snapshot
-from holdshort.xds.core.rollout.progress import Delivery
+from holdshort.xds.core.rollout.progress import AckStatus
 from holdshort.xds.proxy import Proxy
 
 log = logging.getLogger(__name__)
@@ -61,10 +61,10 @@ class Fleet:
     def proxies(self, node: Key) -> list[Proxy]:
         return list(self._proxies.get(node, ()))
 
-    def delivery(self, node: Key) -> Delivery | None:
+    def delivery(self, node: Key) -> AckStatus | None:
         if not (proxies := self._proxies.get(node)):
             return None
-        return Delivery(
+        return AckStatus(
             min(proxy.acknowledged or self._credit.get(proxy, 0) for proxy in proxies),
             {key: message for proxy in proxies for key, message in proxy.nacks.items()},
         )

@@ -1,7 +1,7 @@
-"""Sends proxies away while this copy is behind the bus, so that none is taken back in time.
+"""Closes the ADS streams while this replica lags behind the bus, so no proxy gets old config.
 
-Another copy may know more, such as that a route has become protected. A proxy that is sent away
-keeps its configuration, and tries the next address that it has for xds.
+Another replica may know more, such as that a route has become protected. A proxy whose stream is
+closed keeps its configuration, and tries the next address that it has for xds.
 """
 
 import asyncio

@@ -96,7 +96,7 @@ class Batches:
         return oldest is not None and oldest.members[0].event.stored_at < begun_before
 
     def _recall(self, key: Key, event: Event, name: str | None) -> None:
-        """Of what was read before the checkpoint, only the open batches are still to be admitted."""
+        """Of what was read before the checkpoint, only open batches are still to be admitted."""
         first = self._checkpoint.batches.get(name or "")
         if name and first and first <= event.sequence and key.kind in BATCHED_TOKENS:
             self._add(name, key, event)

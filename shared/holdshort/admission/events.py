@@ -1,4 +1,4 @@
-"""What one change event comes to."""
+"""Admission of one change event: it is accepted, rejected or a deletion."""
 
 import re
 from collections.abc import Mapping

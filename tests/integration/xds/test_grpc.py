@@ -10,6 +10,7 @@ from tests.support.bundles import rego
 from tests.support.commands import holdshort
 from tests.support.documents import (
     bundle,
+    document,
     endpoints,
     gateway,
     grant,
@@ -77,6 +78,8 @@ async def test_a_service_outranks_a_method_and_both_outrank_headers(orders, sett
         "header": grpc_rule(matches=[beta]),
         "method": grpc_rule(method="Get"),
         "service regex": grpc_rule() | regex_rule(service=r"^shop\.v[0-9]\..+$"),
+        "both, of any shop": grpc_rule() | regex_rule(service="shop.*|A", method="List.*"),
+        "short service": grpc_rule("A"),
         "service": grpc_rule(".shop.v1.Orders"),
         "both regexes": grpc_rule() | regex_rule(service=r"shop\.v1\.Orders", method="Add|Drop"),
         "both": grpc_rule("shop.v1.Orders", "Get"),
@@ -89,6 +92,9 @@ async def test_a_service_outranks_a_method_and_both_outrank_headers(orders, sett
         (GET, {}, "both"),
         ("/shop.v1.Orders/Drop", {}, "both regexes"),
         ("/shop.v1.Orders/DropAll", {"x-beta": "1"}, "service"),
+        ("/shop.v1.Orders/List", {}, "service"),
+        ("/A/List", {}, "short service"),
+        ("/shop.v1.OrdersArchive/List", {}, "both, of any shop"),
         ("/shop.v1.OrdersArchive/Get", {}, "service regex"),
         ("/mail.Inbox/Get", {"x-beta": "1"}, "method"),
         ("/mail.Inbox/GetAll", {"x-beta": "1"}, "header"),
@@ -217,9 +223,15 @@ async def test_a_public_httproute_on_the_host_never_takes_a_protected_call(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("with_policy", [False, True])
 async def test_a_stream_outlives_edits_and_the_time_limit_of_a_request(
-    stack, envoy, web, orders, canary, settle
+    stack, envoy, user, web, orders, canary, settle, with_policy
 ):
+    if with_policy:
+        await stack.start("rules-compiler")
+        to = [{"targetRef": {"kind": "Mesh"}, "default": {"http": {"streamIdleTimeout": "1h"}}}]
+        idle = document("kuma.io/v1alpha1", "MeshTimeout", "idle", "kuma-system", spec={"to": to})
+        await user.apply(idle)
     await settle(route("web", hostnames=["web.test"]))
     await settle(grpc_route("orders"))
     async with channel(stack.gateway_port) as opened:

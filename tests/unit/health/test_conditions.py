@@ -99,6 +99,25 @@ def test_a_gateway_that_another_replica_serves_is_no_problem_but_others_stay(wor
     assert world.brief() == ("ok", None, 1, 1)
 
 
+def test_a_closed_listener_is_a_warning_only_if_another_replicas_gateway_serves(world):
+    def sees_only(reporter, gateway, other, state):
+        closed = condition("ListenerNotReady", state, "Programmed", gateway)
+        found = [no_proxy(other) | {"state": state}, *[closed] * (state != "warn")]
+        report(world, *found, reporter=reporter, unseen=[f"gateway.shop.{other}"])
+
+    sees_only("xds.a", "a", "b", "not_ready")
+    sees_only("xds.b", "b", "a", "not_ready")
+    assert world.brief()[:2] == ("not_ready", "ListenerNotReady")
+    sees_only("xds.b", "b", "a", "warn")
+    assert world.brief()[:2] == ("warn", "ListenerNotReady")
+
+
+def test_an_error_outlasts_the_conditions_that_another_replica_clears(world):
+    report(world, no_proxy("b"), state="error", reason="Crashed", unseen=["gateway.shop.b"])
+    world.set_readiness("xds.b", ROUTE, "ok", 1, 1)
+    assert listed(world) == [("holdshort.dev/Healthy", "Crashed", "")]
+
+
 def test_a_warning_without_conditions_is_cleared_once_all_its_places_are_seen(world):
     world.set_readiness("xds.a", ROUTE, "warn", 1, 1, unseen=["east", "west"])
     world.set_readiness("xds.b", ROUTE, "warn", 1, 1, unseen=["west"])

@@ -15,7 +15,7 @@ from holdshort.xds.core.rollout import lifecycle
 from holdshort.xds.core.rollout.changes import Changes
 from holdshort.xds.core.rollout.lifecycle import TRANSITIONS, Event, Phase
 from holdshort.xds.core.rollout.planner import Planner
-from holdshort.xds.core.rollout.progress import Delivery, Progress
+from holdshort.xds.core.rollout.progress import AckStatus, Progress
 from tests.support.documents import route, rule
 
 GATEWAY, ROUTE = Key("gateway", "default", "gateway"), Key("httproute", "shop", "web")
@@ -86,7 +86,7 @@ class Rollout:
         config.snapshot.commit()
         for key in planned:
             self.progress.route_planned(key)
-        self.progress.delivered(GATEWAY, Delivery(config.snapshot.generation))
+        self.progress.delivered(GATEWAY, AckStatus(config.snapshot.generation))
 
     def entries(self):
         plan = self.state.plan if ROUTE in self.planner.routes else None
@@ -184,7 +184,7 @@ def test_a_route_that_is_deleted_and_applied_again_is_new(steps):
 def test_a_revision_is_in_effect_only_once_the_proxy_has_acked_it():
     rollout = Rollout()
     rollout.take("ready")
-    rollout.progress.delivered(GATEWAY, Delivery(acknowledged=0))
+    rollout.progress.delivered(GATEWAY, AckStatus(acknowledged=0))
     assert rollout.summary() == ("AwaitingProxy", None, "/a")
 
 

@@ -32,18 +32,20 @@ def normalised(readiness: Readiness) -> Readiness:
     return replace(readiness, conditions=conditions)
 
 
-def seen_elsewhere(readiness: Readiness, places: Set[str]) -> Readiness:
+def seen_elsewhere(readiness: Readiness, places: Set[str], is_ready_there: bool) -> Readiness:
     """The report without what it says of those `unseen` places that another replica sees."""
-    if not readiness.conditions:
+    if not (given := readiness.conditions):
         is_cleared = readiness.state is State.WARN and places >= set(readiness.unseen)
         return _led_by((), readiness) if is_cleared else readiness
-
-    def is_of_those_places(one: Condition) -> bool:
-        parent = one.parent and str(one.parent.key)
-        return one.type == ConditionType.PROGRAMMED and parent in places
-
-    rest = tuple(one for one in readiness.conditions if not is_of_those_places(one))
-    return readiness if rest == readiness.conditions else _led_by(rest, readiness)
+    rest = []
+    for one in given:
+        if one.type != ConditionType.PROGRAMMED or one.parent is None:
+            rest.append(one)
+        elif str(one.parent.key) not in places:  # one parent of several is only a warning
+            rest.append(replace(one, state=State.WARN) if is_ready_there else one)
+    if SEVERITY[readiness.state] > SEVERITY[given[0].state]:  # its state has another reason
+        return replace(readiness, conditions=worst_first(rest))
+    return _led_by(worst_first(rest), readiness)
 
 
 def of_verdict(

@@ -128,8 +128,9 @@ def _pool_visibility(reports: list[ReadinessReport]) -> list[ReadinessReport]:
     """Drops a replica's warning about what it cannot see, if another replica sees it."""
     reports = [report for report in reports if not report.readiness.abstains] or reports
     seen_by_none = set.intersection(*(set(report.readiness.unseen) for report in reports))
+    is_ready = any(report.readiness.state.ready for report in reports)
     return [
-        replace(report, readiness=seen_elsewhere(report.readiness, places))
+        replace(report, readiness=seen_elsewhere(report.readiness, places, is_ready))
         if (places := set(report.readiness.unseen) - seen_by_none)
         else report
         for report in reports

@@ -37,7 +37,7 @@ def prefix_of(path: PathMatch) -> str:
     return path.value.rstrip("/")
 
 
-def precedence(match: Match) -> tuple[int, ...]:
+def precedence(match: Match) -> tuple[float, ...]:
     """Lower wins."""
     kind = match.path.type if match.ranks_as_prefix is None else "PathPrefix"
     length = len(prefix_of(match.path)) if match.path.type == "PathPrefix" else 0

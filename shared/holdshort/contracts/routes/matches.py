@@ -54,4 +54,4 @@ class Match(Strict, frozen=True):
     headers: tuple[ValueMatch, ...] = ()
     query_params: tuple[ValueMatch, ...] = ()
     # A dialect with a precedence of its own has the path rank as a prefix of this length.
-    ranks_as_prefix: int | None = None
+    ranks_as_prefix: float | None = None

@@ -113,7 +113,7 @@ class DeltaStream:
             if resource := subscription.released.get(key[1]):
                 if subscription.sent.get(key[1]) != resource.version:
                     return False
-                waiting += resource.leads_to
+                waiting += resource.references
         return True
 
     def _take_due(
@@ -135,7 +135,7 @@ class DeltaStream:
                 subscription.sent[name] = resource.version
                 resources.append(resource)
                 if kind is Type.CLUSTER:
-                    self._send_again(resource.leads_to)
+                    self._send_again(resource.references)
                 elif kind is Type.LISTENER:
                     scopes = self._subscriptions[Type.SCOPED_ROUTE].released
                     self._send_again(scope.id for scope in scopes.values())

@@ -16,17 +16,17 @@ def encode(cluster: ir.Cluster) -> list[Resource]:
     name = cluster.key.name
     match cluster:
         case ir.EmptyCluster():
-            return discovered(name, (), {})
+            return eds_cluster(name, (), {})
         case ir.LoaderCluster():
             tls = {"transport_socket": mtls.to_loaders()} if cluster.mtls else {}
-            return discovered(name, cluster.endpoints, ext_authz.CLUSTER | tls)
+            return eds_cluster(name, cluster.endpoints, ext_authz.CLUSTER | tls)
     fields = policies.cluster(cluster.confs, cluster.protocol, cluster.host)
     if cluster.tls:
         fields["transport_socket"] = _tls_to(cluster)
-    return (_by_dns if cluster.by_dns else discovered)(name, cluster.endpoints, fields)
+    return (_by_dns if cluster.by_dns else eds_cluster)(name, cluster.endpoints, fields)
 
 
-def discovered(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) -> list[Resource]:
+def eds_cluster(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) -> list[Resource]:
     """A cluster whose endpoints change without touching it."""
     cluster = {"name": name, "type": "EDS", "eds_cluster_config": {"eds_config": protos.ADS}}
     return [

@@ -64,7 +64,7 @@ def _secure(
     chains = [
         {
             "filter_chain_match": {"server_names": [] if hostname == ANY_HOST else [hostname]},
-            "transport_socket": _termination(secrets),
+            "transport_socket": _downstream_tls(secrets),
             "filters": [_manager(port, shards.http_filter(port, hostname, hostnames), confs)],
         }
         for hostname, secrets in sorted(certificates.items())
@@ -87,11 +87,11 @@ def _listener(address: str, port: int, fields: Fields, secrets: list[str]) -> Re
         # Or a second Envoy on the same port would silently take a share of the connections.
         "enable_reuse_port": {"value": False},
     }
-    leads_to = [*shards.scope_ids(port), *((Type.SECRET, name) for name in secrets)]
-    return resources.build(Type.LISTENER, common | fields, leads_to)
+    references = [*shards.scope_ids(port), *((Type.SECRET, name) for name in secrets)]
+    return resources.build(Type.LISTENER, common | fields, references)
 
 
-def _termination(secrets: list[str]) -> Fields:
+def _downstream_tls(secrets: list[str]) -> Fields:
     context = {
         "alpn_protocols": ["h2", "http/1.1"],
         "tls_params": {"tls_minimum_protocol_version": "TLSv1_2"},

@@ -37,7 +37,7 @@ class Resource(Struct, frozen=True, gc=False):
     name: str
     version: str  # a hash, so a proxy that reconnects is sent only what differs
     encoded: bytes  # as a field of a DeltaDiscoveryResponse
-    leads_to: tuple[ResourceId, ...] = ()  # what a proxy asks for once it has this
+    references: tuple[ResourceId, ...] = ()  # what a proxy asks for once it has this
     phase: PushPhase = PushPhase.FIRST
 
     @property
@@ -49,7 +49,7 @@ def from_bytes(
     kind: Type,
     name: str,
     body: bytes,
-    leads_to: Iterable[ResourceId] = (),
+    references: Iterable[ResourceId] = (),
     phase: PushPhase = PushPhase.FIRST,
     version: str = "",
 ) -> Resource:
@@ -57,12 +57,12 @@ def from_bytes(
     packed = {"type_url": protos.type_url(kind), "value": body}
     fields = {"name": name, "version": version, "resource": packed}
     encoded = protos.as_field(2, protos.encode("service.discovery.v3.Resource", fields))
-    return Resource(kind, name, version, encoded, tuple(leads_to), phase)
+    return Resource(kind, name, version, encoded, tuple(references), phase)
 
 
-def build(kind: Type, fields: protos.Fields, leads_to: Iterable[ResourceId] = ()) -> Resource:
+def build(kind: Type, fields: protos.Fields, references: Iterable[ResourceId] = ()) -> Resource:
     name = fields["cluster_name" if kind is Type.ENDPOINTS else "name"]
-    return from_bytes(kind, name, protos.encode(kind, fields), leads_to)
+    return from_bytes(kind, name, protos.encode(kind, fields), references)
 
 
 def salted(secret: Resource, salt: str) -> bytes:

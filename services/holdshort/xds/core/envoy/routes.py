@@ -41,7 +41,7 @@ def encode(name: str, rule: ir.Rule, match: Match) -> bytes:
 def encode_closed(name: str, match: Match, status: int, any_case: bool) -> bytes:
     """A route that keeps its requests from any other. `any_case` is for one without a guard."""
     sensitivity = {"case_sensitive": {"value": False}} if any_case else {}
-    return _answering(status, name, _match(match) | sensitivity)
+    return _direct_response(status, name, _match(match) | sensitivity)
 
 
 def encode_guard(name: str, match: Match) -> bytes:
@@ -49,12 +49,12 @@ def encode_guard(name: str, match: Match) -> bytes:
     if (guard := bypass.guard(match)) is None:
         return b""
     loosened = [_regex(header, pattern) for header, pattern in guard.headers]
-    return _answering(400, name, {"safe_regex": {"regex": guard.path}, "headers": loosened})
+    return _direct_response(400, name, {"safe_regex": {"regex": guard.path}, "headers": loosened})
 
 
-def _answering(status: int, name: str, match: Fields) -> bytes:
+def _direct_response(status: int, name: str, match: Fields) -> bytes:
     route = {"name": name, "match": match, "direct_response": {"status": status}}
-    return _as_field(route | {"typed_per_filter_config": ext_authz.unchecked()})
+    return _as_field(route | {"typed_per_filter_config": ext_authz.disabled_per_route()})
 
 
 def _as_field(route: Fields) -> bytes:
@@ -120,10 +120,12 @@ def _forward(rule: ir.Rule, forward: ir.Forward, match: Match) -> Fields:
         }
         for backend in forward.backends
     ]
-    action = policies.route_action(forward.confs, forward.backends[0].protocol)
     if rule.protocol is Protocol.GRPC:
-        # Envoy's default of 15 s would cut streams. A gRPC client has a deadline of its own.
-        action.setdefault("timeout", {})
+        # The usual 15 s would cut streams. A gRPC client has a deadline of its own.
+        action = policies.route_action(forward.confs, Protocol.GRPC, default_timeout="0s")
+    else:
+        protocol = next((one.protocol for one in forward.backends if one.cluster), Protocol.HTTP)
+        action = policies.route_action(forward.confs, protocol)
     if len(shares) == 1 and not by_backend:
         action["cluster"] = shares[0]["name"]
     else:

@@ -35,13 +35,13 @@ from holdshort.xds.core.resolve.clusters import resolve_cluster
 from holdshort.xds.core.resolve.conditions import RULES_COMPILER, rules_not_ready
 from holdshort.xds.core.rollout import overlap
 from holdshort.xds.core.rollout.planner import Planner
-from holdshort.xds.core.rollout.progress import Delivery
+from holdshort.xds.core.rollout.progress import AckStatus
 from holdshort.xds.core.rollout.route_plan import RouteEntry
 
 MAX_ENDPOINTS = 100
 
 # For a Gateway and a route: what its proxies have NACKed, and which have the route.
-Proxies = Callable[[Key, Key], tuple[Delivery | None, list[out.ProxyLink]]]
+Proxies = Callable[[Key, Key], tuple[AckStatus | None, list[out.ProxyLink]]]
 
 
 class RequestExplanation:
@@ -234,7 +234,7 @@ class RequestExplanation:
         self,
         entry: RouteEntry,
         listener: ir.Listener,
-        delivery: Delivery | None,
+        delivery: AckStatus | None,
         each: list[out.ProxyLink],
     ) -> None:
         key, plan = self.gateway, self._planner.routes[entry.route].plan

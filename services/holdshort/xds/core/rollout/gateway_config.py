@@ -30,7 +30,9 @@ class GatewayConfig:
         self._users: dict[Key, Counter[ir.ClusterKey]] = defaultdict(Counter)
         self._stale: set[ir.ClusterKey] = set()
         self._shadowed: dict[tuple[int, str], dict[Key, Key]] = {}
-        self.snapshot.stage(ext_authz.NOBODY, clusters.discovered(ext_authz.NOBODY, [], {}))
+        self.snapshot.stage(
+            ext_authz.BLACKHOLE_CLUSTER, clusters.eds_cluster(ext_authz.BLACKHOLE_CLUSTER, [], {})
+        )
 
     def reconcile_listeners(self) -> None:
         self.resolved = gateway = resolve_gateway(self.key, self._inputs)

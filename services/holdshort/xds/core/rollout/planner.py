@@ -97,9 +97,10 @@ class Planner:
         for key in list(self._held):
             state = self.routes[key]
             if state.hold and self._is_unsafe(key, state, everywhere=key in reconciled):
-                before, plan = state.reads(), state.hold.plan
+                before, newest = state.reads(), self.inputs.routes[key]
                 state.advance(Event.HOLD_UNSAFE)
-                self._serve(key, state, self.inputs.routes[key], plan)
+                # Planned anew, as a held plan misses policy changes on a Gateway that it joins.
+                self._serve(key, state, newest, self._plan(state, newest))
                 self._close(key, state)
                 self._reindex(key, before, state)
                 yield key
@@ -118,7 +119,7 @@ class Planner:
             state.advance(Event.SAME_OFFER)
         elif not plan.resolved.awaited:
             state.advance(Event.READY)
-        elif (old := self._stand_in(state, newest)) and (reason := _newly_awaited(old, plan)):
+        elif (old := self._last_good_plan(state, newest)) and (reason := _newly_awaited(old, plan)):
             assert state.serving is not None
             state.advance(Event.EDIT_WAITING)
             state.hold = Hold(plan, reason)
@@ -144,7 +145,7 @@ class Planner:
         has_rules = route.rules_revision <= self.inputs.policies.watermark
         return has_rules and route.created == newest.created and route.revision <= newest.revision
 
-    def _stand_in(self, state: RouteState, newest: Accepted[Route]) -> RoutePlan | None:
+    def _last_good_plan(self, state: RouteState, newest: Accepted[Route]) -> RoutePlan | None:
         """The plan of the serving revision, if that can go on while a newer one waits."""
         if state.phase is Phase.NEW or state.serving is None:
             return None

@@ -26,7 +26,7 @@ from holdshort.xds.core.rollout.planner import Planner
 from holdshort.xds.core.rollout.route_state import RouteState
 
 
-class Delivery(Struct, frozen=True):
+class AckStatus(Struct, frozen=True):
     """How far the connected proxies of one Gateway have come."""
 
     acknowledged: int  # the generation that all of them have
@@ -55,7 +55,7 @@ class _Track:
 class Progress:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._deliveries: dict[Key, Delivery] = {}
+        self._deliveries: dict[Key, AckStatus] = {}
         self._tracks: dict[Key, _Track] = defaultdict(_Track)
         self._unacknowledged: dict[Key, set[Key]] = defaultdict(set)
 
@@ -77,7 +77,7 @@ class Progress:
         """What a proxy of the Gateway must have ACKed to hold the resource as it is."""
         return self._tracks[key].generations.get(gateway, 0) if key in self._tracks else 0
 
-    def delivered(self, gateway: Key, delivery: Delivery | None) -> set[Key]:
+    def delivered(self, gateway: Key, delivery: AckStatus | None) -> set[Key]:
         """Returns the resources whose readiness may change. `None` means no proxy is connected."""
         before = self._deliveries.pop(gateway, None)
         if delivery:
@@ -217,7 +217,7 @@ class Progress:
         found += self._nacked_listeners(key, delivery) if delivery else [_no_proxy(key)]
         return readiness(self._settle(track, found, awaiting, revision), revision, track.active)
 
-    def _nacked_listeners(self, gateway: Key, delivery: Delivery) -> Iterator[Condition]:
+    def _nacked_listeners(self, gateway: Key, delivery: AckStatus) -> Iterator[Condition]:
         for listener, parts in self._planner.gateway(gateway).open_listeners.items():
             for kind, name in parts:
                 if message := delivery.nacks.get((kind, name)):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import Accepted, Rejection
-from holdshort.contracts.routes import Route
+from holdshort.contracts.routes import Protocol, Route
 from holdshort.contracts.routes.matches import Match
 from holdshort.xds.core import ir, matching
 from holdshort.xds.core.envoy import routes as envoy_routes
@@ -27,7 +27,7 @@ class Exposure(IntEnum):
 class Rank(Struct, frozen=True, order=True, gc=False):
     """Lower wins."""
 
-    precedence: tuple[int, ...]
+    precedence: tuple[float, ...]
     age: int
     path: str  # the route's namespace and name
     rule: int
@@ -115,7 +115,9 @@ class _Encoder(Struct, frozen=True):
         is_widened = self.exposure is Exposure.CLOSED_WITHOUT_REGEXES
         status = rule.protocol.failure_status if rule.index == ir.REJECTED else 503
         path = self.key.path
-        name = f"{path}/{rule.name or rule.index}"
+        # Routes of two kinds may share a name, so the access log spells out all but the usual one.
+        kind = "" if rule.protocol is Protocol.HTTP else f"{self.key.kind}/"
+        name = f"{kind}{path}/{rule.name or rule.index}"
         for position, written in enumerate(rule.matches):
             rank = Rank(matching.precedence(written), self.age, path, rule.index, position)
             match = matching.without_regexes(written) if is_widened else written

@@ -12,7 +12,7 @@ from holdshort.xds.core.resolve.conditions import (
     readiness,
     rules_not_ready,
 )
-from holdshort.xds.core.rollout.progress import Delivery
+from holdshort.xds.core.rollout.progress import AckStatus
 from holdshort.xds.core.rollout.sidecars import Sidecar, Sidecars
 
 _AWAITING = condition(XdsReason.AWAITING_PROXY, "its proxy has not acknowledged it yet")
@@ -23,7 +23,7 @@ class SidecarProgress:
         self._sidecars = sidecars
         self._active: dict[Key, int] = {}
 
-    def readiness(self, key: Key, delivery: Delivery | None) -> Readiness | None:
+    def readiness(self, key: Key, delivery: AckStatus | None) -> Readiness | None:
         """None for a Dataplane that is gone from every proxy."""
         record, sidecar = self._sidecars.dataplanes.get(key), self._sidecars.connected.get(key)
         is_delivered = sidecar and delivery and delivery.acknowledged >= sidecar.since
@@ -43,7 +43,7 @@ class SidecarProgress:
 
 
 def _conditions(
-    key: Key, sidecar: Sidecar | None, revision: int, delivery: Delivery | None, active: int | None
+    key: Key, sidecar: Sidecar | None, revision: int, delivery: AckStatus | None, active: int | None
 ) -> list[Condition]:
     if sidecar is None:
         message = (

@@ -29,8 +29,10 @@ _NAMES = {
     "service": (rf"\.?{_IDENTIFIER}(?:\.{_IDENTIFIER})*", "shop.v1.Orders"),
     "method": (_IDENTIFIER, "GetOrder"),
 }
-# A service outranks a method. As prefixes, these lose to any exact service, and beat no match.
-_RANK_OF_SERVICE_REGEX, _RANK_OF_METHOD = 2, 1
+# An expression that spells out one service, with or without escapes for its dots.
+_ONE_SERVICE = re.compile(r"(?:\w|\\?\.)+")
+# As prefixes, these beat a rule without matches, and lose to a named service, however short.
+_RANK_OF_METHOD, _RANK_OF_SERVICES, _RANK_OF_BOTH = 1.0, 1.25, 1.5
 
 
 class MethodMatch(Strict, frozen=True):
@@ -38,8 +40,8 @@ class MethodMatch(Strict, frozen=True):
     service: Annotated[str, Meta(max_length=1024)] | None = None
     method: Annotated[str, Meta(max_length=1024)] | None = None
 
-    def lowered(self) -> tuple[PathMatch, int | None]:
-        """The path, and its `ranks_as_prefix`."""
+    def lowered(self) -> tuple[PathMatch, float | None]:
+        """The path, and its `ranks_as_prefix`: the service counts before the method."""
         if self.type == "Exact" and self.service:
             service = f"/{self.service.removeprefix('.')}"
             if self.method:
@@ -49,9 +51,11 @@ class MethodMatch(Strict, frozen=True):
             f"(?:{regex.unanchored(x)})" if x else "[^/]+" for x in (self.service, self.method)
         )
         path = PathMatch("RegularExpression", "/" + "/".join(parts))
-        if self.service and self.method:
-            return path, None
-        return path, _RANK_OF_SERVICE_REGEX if self.service else _RANK_OF_METHOD
+        if not self.service:
+            return path, _RANK_OF_METHOD
+        if _ONE_SERVICE.fullmatch(service := regex.unanchored(self.service)):
+            return path, None if self.method else len("/" + service.replace("\\", ""))
+        return path, _RANK_OF_BOTH if self.method else _RANK_OF_SERVICES
 
 
 class GRPCMatch(Strict, frozen=True):

@@ -43,7 +43,7 @@ table 8080/common:
     routes:
     - match:
         prefix: /
-      name: default/web/0
+      name: grpcroute/default/web/0
       route:
         cluster: service/default/web/80/grpc
         timeout: 0s

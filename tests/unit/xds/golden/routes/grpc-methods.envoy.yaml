@@ -14,7 +14,7 @@ table 8080/common:
           string_match:
             exact: '1'
         path: /shop.Orders/Get
-      name: default/web/0
+      name: grpcroute/default/web/0
       route:
         cluster: service/default/web/80/grpc
         timeout: 0s
@@ -24,7 +24,7 @@ table 8080/common:
           disabled: true
     - match:
         path_separated_prefix: /shop.Orders
-      name: default/web/0
+      name: grpcroute/default/web/0
       route:
         cluster: service/default/web/80/grpc
         timeout: 0s
@@ -35,7 +35,7 @@ table 8080/common:
     - match:
         safe_regex:
           regex: /(?:shop\..+)/[^/]+
-      name: default/web/0
+      name: grpcroute/default/web/0
       route:
         cluster: service/default/web/80/grpc
         timeout: 0s
@@ -46,7 +46,7 @@ table 8080/common:
     - match:
         safe_regex:
           regex: /[^/]+/(?:Get)
-      name: default/web/0
+      name: grpcroute/default/web/0
       route:
         cluster: service/default/web/80/grpc
         timeout: 0s

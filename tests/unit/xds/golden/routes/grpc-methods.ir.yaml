@@ -10,9 +10,9 @@ grpcroute.default.web:
       protocol: grpc
       matches:
       - path: {type: RegularExpression, value: '/[^/]+/(?:Get)'}
-        ranks_as_prefix: 1
+        ranks_as_prefix: 1.0
       - path: {type: RegularExpression, value: '/(?:shop\..+)/[^/]+'}
-        ranks_as_prefix: 2
+        ranks_as_prefix: 1.25
       - path: {type: PathPrefix, value: /shop.Orders}
       - path: {type: Exact, value: /shop.Orders/Get}
         headers:

@@ -10,7 +10,7 @@ table 8080/common:
     routes:
     - match:
         path: /shop.Orders/Delete
-      name: default/web/0
+      name: grpcroute/default/web/0
       route:
         cluster: service/default/web/80/grpc
         timeout: 0s
@@ -68,7 +68,7 @@ table 8080/common:
       match:
         safe_regex:
           regex: (?i)/(?:%c5%bf|s)hop\.order(?:%c5%bf|s)(?:;[^/]*)?/delete(?:;[^/]*)?/?
-      name: default/web/0
+      name: grpcroute/default/web/0
       typed_per_filter_config:
         envoy.filters.http.ext_authz:
           '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
@@ -77,7 +77,7 @@ table 8080/common:
         status: 503
       match:
         path_separated_prefix: /shop.Retired
-      name: default/web/1
+      name: grpcroute/default/web/1
       typed_per_filter_config:
         envoy.filters.http.ext_authz:
           '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute

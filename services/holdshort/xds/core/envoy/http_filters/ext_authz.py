@@ -13,7 +13,7 @@ from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import protos, shards
 from holdshort.xds.core.envoy.protos import Fields
 
-NOBODY = "authz/nobody"
+BLACKHOLE_CLUSTER = "authz/nobody"
 
 # Checks pile up at a frozen loader, and are then retried all at once. Envoy's own limits, 1,024
 # checks and three retries, would refuse some that another loader could answer.
@@ -93,7 +93,7 @@ def _http_service(cluster: str, headers: dict[str, str]) -> Fields:
 
 def on_listener() -> list[Fields]:
     check = {
-        "http_service": _http_service(NOBODY, {}),
+        "http_service": _http_service(BLACKHOLE_CLUSTER, {}),
         "status_on_error": {"code": 503},
         "allowed_headers": _EVERY_HEADER,
         "disallowed_headers": {
@@ -110,7 +110,7 @@ def on_listener() -> list[Fields]:
 
 
 @functools.cache
-def unchecked() -> Fields:
+def disabled_per_route() -> Fields:
     """The `typed_per_filter_config` of a public route."""
     # Envoy's generic FilterConfig{disabled} is read before the shard is known, and fails open.
     return {_FILTER: protos.packed(f"{_PACKAGE}.ExtAuthzPerRoute", {"disabled": True})}
@@ -118,7 +118,7 @@ def unchecked() -> Fields:
 
 def on_route(rule: ir.Rule) -> Fields:
     if not rule.access:
-        return unchecked()
+        return disabled_per_route()
     (check,) = rule.access  # admission allows one ExtensionRef, and a second must not be skipped
     return _checked_by(check.bundle, check.options.to_header(), check.options.max_body_bytes)
 

@@ -21,11 +21,13 @@ from holdshort.xds.core.ir import Confs
 _HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
 
 
-def route_action(confs: Confs, protocol: Protocol = Protocol.HTTP) -> Fields:
+def route_action(
+    confs: Confs, protocol: Protocol = Protocol.HTTP, default_timeout: str | None = None
+) -> Fields:
     """Fields of a RouteAction. The route's own settings are laid over them."""
-    fields: Fields = {}
+    fields: Fields = {"timeout": duration(default_timeout)} if default_timeout else {}
     if timeout := read(confs, Timeout):
-        fields["timeout"] = duration(timeout.http.request_timeout or "15s")
+        fields["timeout"] = duration(timeout.http.request_timeout or default_timeout or "15s")
         fields["idle_timeout"] = duration(timeout.http.stream_idle_timeout or "30m")
     if retry := read(confs, Retry):
         fields |= present(retry_policy=retries.policy(retry, protocol))
