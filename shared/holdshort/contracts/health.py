@@ -130,7 +130,8 @@ class Condition(Struct, frozen=True, omit_defaults=True, gc=False):
         parent = self.parent
         listener = self.listener or (parent.section_name if parent else None)
         parts = [f"{parent.kind} {parent.key.path}"] if parent else []
-        return ", ".join([*parts, f"listener {listener}"] if listener else parts)
+        parts += [f"listener {listener}"] if listener else []
+        return ", ".join([*parts, f"port {parent.port}"] if parent and parent.port else parts)
 
 
 def worst_first(conditions: Iterable[Condition]) -> tuple[Condition, ...]:

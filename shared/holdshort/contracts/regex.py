@@ -30,10 +30,16 @@ def unanchored(pattern: str) -> str:
     return re.sub(r"\A\^|(?<!\\)\$\Z", "", pattern)
 
 
-def fits_inside_another(pattern: str) -> bool:
-    """Whether it means the same as one part of a larger expression, once it is `unanchored`."""
+def fits_in_a_segment(pattern: str) -> bool:
+    """Whether `as_segment` keeps its meaning: it has no slash, and anchors only at its ends."""
     tokens = re.findall(_TOKEN, unanchored(pattern))
-    return bool(tokens) and not {"^", "$", r"\A", r"\z", r"\Q"}.intersection(tokens)
+    return bool(tokens) and not {"^", "$", r"\A", r"\z", r"\Q", "/", r"\/"}.intersection(tokens)
+
+
+def as_segment(pattern: str) -> str:
+    """The expression as one segment of a larger one for a path. Its dots take no slash."""
+    tokens = re.findall(_TOKEN, unanchored(pattern))
+    return f"(?:{''.join('[^/]' if token == '.' else token for token in tokens)})"
 
 
 def literal(text: str) -> str:

@@ -74,7 +74,7 @@ def named(name, rule):
 async def test_a_service_outranks_a_method_and_both_outrank_headers(orders, settle, send):
     beta = {"headers": [{"name": "x-beta", "value": "1"}]}
     rules = {
-        "any": grpc_rule(),
+        "any": grpc_rule() | regex_rule(service=".*", method=".+"),
         "header": grpc_rule(matches=[beta]),
         "method": grpc_rule(method="Get"),
         "service regex": grpc_rule() | regex_rule(service=r"^shop\.v[0-9]\..+$"),
@@ -143,7 +143,8 @@ async def test_failures_have_grpcs_own_codes(orders, user, settle, send):
     await user.apply(service("empty"))
     rules = [grpc_rule(method=name, backend=name.lower()) for name in ("Absent", "Empty")]
     rules += [grpc_rule(method="Bare", backendRefs=[]), grpc_rule(method="Fail")]
-    await settle(grpc_route("orders", *rules), reason="BackendNotFound")
+    said = await settle(grpc_route("orders", *rules), reason="BackendNotFound")
+    assert said["active_revision"] == said["revision"]
 
     codes = [(await send(f"/a.B/{name}")).code for name in ("Absent", "Empty", "Bare", "Other")]
     assert codes == ["UNAVAILABLE", "UNAVAILABLE", "UNAVAILABLE", "UNIMPLEMENTED"]
@@ -175,7 +176,8 @@ async def test_a_policy_decides_each_call_and_each_stream(stack, orders, user, s
     }.items():
         denied = await send(GET, {"x-status": status})
         assert (denied.code, denied.details) == (code, "no, café"), status
-    assert (await send(GET, {"x-code": "8"})).code == "RESOURCE_EXHAUSTED"
+    codes = [(await send(GET, {"x-code": code})).code for code in ("8", "0", "abc")]
+    assert codes == ["RESOURCE_EXHAUSTED", "PERMISSION_DENIED", "PERMISSION_DENIED"]
     # Another spelling does not reach the public route.
     assert (await send("/SHOP.v1.Orders/Get")).code == "INTERNAL"
     assert orders.calls == []
@@ -220,6 +222,12 @@ async def test_a_public_httproute_on_the_host_never_takes_a_protected_call(
     for content_type in ("application/grpc-web", "application/json"):
         assert await envoy.status(GET, method="POST", headers={"content-type": content_type}) == 503
     assert (await envoy.status("/"), len(web.requests)) == (200, 1)
+
+
+async def test_an_expression_takes_no_path_that_is_deeper_than_a_call(envoy, web, orders, settle):
+    await settle(route("shop"))
+    await settle(grpc_route("shop", grpc_rule() | regex_rule(service="p.*")))
+    assert (await envoy.get("/photos/2024/a.jpg")).echo["backend"] == "web"
 
 
 @pytest.mark.slow

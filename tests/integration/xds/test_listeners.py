@@ -110,7 +110,7 @@ async def test_a_busy_port_fails_its_own_listener_until_it_is_free(edge, user, s
     busy, free = free_port(), free_port()
     entrance = gateway("edge", listener(busy, "busy"), listener(free, "free"))
     with socket.create_server(("127.0.0.1", busy)):
-        said = await settle(entrance, state="error", reason="ProxyRefused")
+        said = await settle(entrance, state="warn", reason="ProxyRefused")
         assert "already in use" in said["message"]
         await settle(on_edge("stuck", sectionName="busy"), reason="ListenerNotReady")
         await settle(on_edge("fine", sectionName="free"))

@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from holdshort.contracts.kinds.gateway_api.grpcroute import GRPC_ROUTE
 from holdshort.contracts.kinds.gateway_api.httproute import HTTP_ROUTE
 from holdshort.contracts.regex import ANYTHING
 from holdshort.contracts.routes import ParentRef
 from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 from holdshort.intake.core.closures import MAX_CLOSED_MATCHES, of_edit, of_new_route
-from tests.support.documents import misspelt, route, rule
+from holdshort.xds.core import matching
+from tests.support.documents import grpc_route, grpc_rule, misspelt, route, rule
 
 ADMIN = Match(PathMatch(value="/admin"))
 LIKE_ADMIN = Match(PathMatch("RegularExpression", f"/admin{ANYTHING}"))
@@ -107,3 +109,27 @@ def test_a_closure_fits_in_a_message():
     matches = [{"path": {"value": f"/{number}"}, "headers": headers} for number in range(20)]
     found = closure(protected(matches=matches))
     assert found.matches == tuple(Match(PathMatch(value=f"/{number}")) for number in range(20))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"method": {"method": "p.S/Del"}},
+        {"method": {"method": "p.S.Del"}},
+        {"method": {"service": "/p.S/Del"}},
+        {"method": {"service": "p.S", "method": "D.*", "type": "Regex"}},
+        {"method": {"service": "p.S", "method": "Del*"}},
+        {"method": {"service": "p.S", "methd": "Del"}},
+        {"method": {"servce": "p.S", "method": "Del"}},
+        {"method": {"service": "p.*", "method": "*"}},
+        {"method": "/p.S/Del"},
+        {"service": "p.S", "method": "Del"},
+        {"path": {"value": "/p.S"}},
+    ],
+)
+def test_a_mistaken_grpc_match_closes_its_call_ahead_of_a_catch_all(given):
+    document = grpc_route("a", grpc_rule(bundle="staff", matches=[given]))
+    (match,) = of_new_route(GRPC_ROUTE, json.dumps(document).encode(), 1).matches
+    assert matching.matches(match, matching.Request("/p.S/Del", "POST"))
+    assert not matching.matches(match, matching.Request("/q.T/Get", "POST"))
+    assert matching.precedence(match) < matching.precedence(Match())

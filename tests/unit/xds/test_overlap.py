@@ -85,3 +85,18 @@ def test_a_new_protected_regex_is_taken_to_protect_what_is_public():
 
     assert overlap.protects_public_requests(OURS, [public], in_order([public, regex]))
     assert not overlap.protects_public_requests(OURS, [regex, public], [regex, public])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "method", "is_shadowed"),
+    [
+        *((pattern, None, True) for pattern in (".*", "/.*", r"^\/a\.b.*$", "/a.*")),
+        *((pattern, None, False) for pattern in (r"/a\.b/.*", "/b.*", "/a.*x", "/a|/b.*")),
+        ("/.*", "GET", False),
+    ],
+)
+def test_a_catch_all_expression_shadows_the_prefixes_below_it(pattern, method, is_shadowed):
+    ours = entry(0, 0, Match(PathMatch(value="/a.b")), protected=True)
+    theirs = entry(1, 0, Match(PathMatch("RegularExpression", pattern), method), protected=False)
+    expected = {OURS: theirs.route} if is_shadowed else {}
+    assert overlap.shadowed(in_order([ours, theirs])) == expected

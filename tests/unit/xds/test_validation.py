@@ -81,7 +81,7 @@ def method(**fields):
         (method(service="a" * 1000, method="b" * 1000), "matches[0].method"),
         *(
             (method(type="RegularExpression", method=pattern), "matches[0].method.method")
-            for pattern in ("", "^", "a)|(b", "^Get$|^Put$", "(?i)^get", r"\AGet", r"\QGet")
+            for pattern in ("", "^", "a)|(b", "^Get$|^Put$", "(?i)^get", r"\AGet", r"\QGet", "a/b")
         ),
         (method(type="RegularExpression", service="a{600}", method="b{600}"), "matches[0].method"),
         ({"matches": [{"path": {"value": "/"}}]}, "matches[0].path"),

@@ -1,5 +1,6 @@
 """Requests that stand for all that two matches have in common."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -46,6 +47,8 @@ def readable(request: Request, is_grpc: bool) -> Iterator[Request]:
     """Forms that a person could type, the plainest first. They may be routed differently."""
     stem = request.path.rpartition("/")[0]
     paths = [request.path] if request.path.isprintable() else [stem or "/", f"{stem}/example"]
+    if is_grpc and not request.path.isprintable():
+        paths.insert(0, f"{stem or '/example.Service'}/Method")
     usual = ["POST", "GET"] if is_grpc else ["GET", "POST"]
     methods = [request.method] if request.method.isprintable() else [*usual, "PUT", "QUERY"]
     return (replace(request, method=method, path=path) for method in methods for path in paths)
@@ -59,7 +62,8 @@ def _start(path: PathMatch) -> str:
 
 
 def _guesses(pattern: str) -> list[str]:
-    stems = regex.bounds(pattern.replace("[^/]+", "example"))  # the usual way to say any segment
+    # This is how one says "any segment". Its lowest match is not printable.
+    stems = regex.bounds(re.sub(r"\[\^/\][*+]", "example", pattern).replace("[^/]", r"\."))
     guesses = (stem + ending for stem in stems for ending in _ENDINGS)
     return [guess for guess in guesses if guess.isprintable() and regex.matches(pattern, guess)]
 

@@ -133,6 +133,7 @@ function chain(node) {
 function condition(one) {
   const listener = one.listener ?? one.parent?.section_name;
   const scope = [`${one.type}=${one.status}`, one.parent && title(one.parent), listener && `listener ${listener}`];
+  scope.push(one.parent?.port && `port ${one.parent.port}`);
   const where = make("small", {}, scope.filter(Boolean).join(", "));
   return make("li", {}, badge(one.state), make("div", {}, where, make("div", {}, why(one))));
 }

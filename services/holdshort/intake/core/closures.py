@@ -41,7 +41,6 @@ _NAMES_A_POLICY = re.compile(
     rb"(?i)extension[-_]?ref|policy[-_]?bundle|external[-_]?auth|[\"\s{]polic(?:y|ies)\"?\s*:"
 )
 _MOST_FIELDS = 20
-_MOST_PARTS = 4
 _MOST_CONDITIONS = 16
 _LONGEST_START = 256
 _MOST_BYTES = 256 * 1024
@@ -187,29 +186,9 @@ def _match(kind: RouteKind, given: object) -> Match:
     queries = {q.name: q for q in _conditions(given, "queryParams")}
     sound = (header for header in headers.values() if _is_sound(Match(headers=(header,))))
     guess = Match(_path(given), method, tuple(sound), tuple(queries.values()))
-    if guess.path != PathMatch() or _field(given, "path") is not None:
-        return guess
-    # A dialect may say the path in a field of its own, as GRPCRoute does in `method`.
-    read = (match for part in _parts(given) if (match := kind.read_match(part)))
-    found = next((match for match in read if match.path != PathMatch()), guess)
-    return replace(guess, path=found.path, ranks_as_prefix=found.ranks_as_prefix)
-
-
-def _parts(match: object) -> Iterator[dict[str, Any]]:
-    """Each field of a match alone, and then with one of its own fields left out."""
-
-    def fields(mapping: object) -> list[tuple[str, Any]]:
-        return (
-            list(itertools.islice(mapping.items(), _MOST_PARTS))
-            if isinstance(mapping, dict)
-            else []
-        )
-
-    for name, value in fields(match):
-        yield {name: value}
-        inner = fields(value)
-        for left_out, _ in reversed(inner):
-            yield {name: {key: item for key, item in inner if key != left_out}}
+    if kind.guess_path and (found := kind.guess_path(given)):
+        return replace(guess, path=found.path, ranks_as_prefix=found.ranks_as_prefix)
+    return guess
 
 
 def _path(match: object) -> PathMatch:

@@ -123,7 +123,8 @@ class Ledger:
             if rejection.closure:
                 closed = closures.summary(rejection.closure)
                 status = ROUTE_KINDS[key.kind].protocol.failure_status
-                message = f"{message[:_BEFORE_A_CLOSURE]}; meanwhile {closed} answers {status}"
+                meanwhile = f"{closed} answers {status}, where no other route outranks it"
+                message = f"{message[:_BEFORE_A_CLOSURE]}; meanwhile {meanwhile}"
             why = Condition(ConditionType.ACCEPTED, "False", state, IntakeReason.INVALID, message)
             return replace(
                 readiness, state=state, reason=why.reason, message=message, conditions=(why,)

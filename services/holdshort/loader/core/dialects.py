@@ -19,6 +19,7 @@ _BODILESS = "=yes"
 _FRAMING_HEADER = "x-original-framing"  # nginx can repeat Content-Length or Transfer-Encoding here
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _GRPC = re.compile(r"application/grpc(?:\+.*)?")
+_GRPC_CODES = 17
 _UNKNOWN, _UNAVAILABLE = "2", "14"
 # They describe Envoy's check and not the client's request. Every check is marked as internal.
 _CHECK_HEADERS = ("content-length", "x-envoy-internal", "x-envoy-expected-rq-timeout-ms")
@@ -92,16 +93,24 @@ class Envoy:
             return AuthzResponse(200, headers)
         status = decision.status or (200 if decision.allowed else 403)
         headers = decision.headers + decision.response_headers
+        if _GRPC.fullmatch(request.headers.get("content-type", "")):
+            return _grpc_answer(decision, status, headers)
         if 400 <= status < 500:
             return AuthzResponse(status, headers, decision.body)
-        if _GRPC.fullmatch(request.headers.get("content-type", "")):
-            # Envoy makes gRPC's status of ours, unless one is given. The HTTP status stays 200.
-            if status >= 500 and "grpc-status" not in dict(headers):
-                headers.append(("grpc-status", _UNAVAILABLE if 502 <= status <= 504 else _UNKNOWN))
-            return AuthzResponse(403, headers, decision.body)
         # Envoy would take 200 for "allow" and 5xx for our own failure. Lua puts the status back.
         body = "" if status in (204, 304) else decision.body
         return AuthzResponse(403, [*headers, (authz.STATUS_HEADER, str(status))], body)
+
+
+def _grpc_answer(decision: Decision, status: int, headers: Headers) -> AuthzResponse:
+    """Envoy derives gRPC's status from ours, unless we give one. A denial is never OK."""
+    codes = map(str, range(0 if decision.allowed else 1, _GRPC_CODES))
+    given = set(codes).intersection(value for name, value in headers if name == "grpc-status")
+    if not given and status >= 500:
+        given = {_UNAVAILABLE if 502 <= status <= 504 else _UNKNOWN}
+    headers = [header for header in headers if header[0] != "grpc-status"]
+    headers += [("grpc-status", min(given))] if given else []
+    return AuthzResponse(status if 400 <= status < 500 else 403, headers, decision.body)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -151,3 +151,5 @@ class RouteKind(Kind):
     to_route: Callable[[Any, Raw], Route]
     # Takes one item of a rejected rule's `matches`, and gives None unless that is valid.
     read_match: Callable[[object], Match | None]
+    # For a dialect without `path`: takes such an item, and gives what can be read of its path.
+    guess_path: Callable[[object], Match | None] | None = None

@@ -91,6 +91,8 @@ def _near_path(match: Match, path: str) -> str | None:
 def _outranked(entry: RouteEntry, winner: RouteEntry) -> str:
     if entry.rank < winner.rank:
         return "the winner's hostname is more specific"
+    if entry.match.ranks_as_prefix and entry.rank.precedence[:2] != winner.rank.precedence[:2]:
+        return "a gRPC match ranks by its service before its method, and the winner says more"
     for ours, theirs, why in zip(
         entry.rank.precedence, winner.rank.precedence, _PRECEDENCE, strict=True
     ):

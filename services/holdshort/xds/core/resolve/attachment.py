@@ -1,7 +1,6 @@
 """Route attachment: which listeners accept a route, and for which hosts."""
 
 import functools
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from holdshort.contracts.routes import ParentRef
 from holdshort.xds.core.ir import Attachment, GatewayPort, HostBinding
 from holdshort.xds.core.matching import ANY_HOST, narrower_host, patterns_covering
 from holdshort.xds.core.resolve.conditions import condition, rules_not_ready
-from holdshort.xds.core.resolve.gateways import on_tcp, supported_kinds
+from holdshort.xds.core.resolve.gateways import SUPPORTED_PROTOCOLS, on_tcp, supported_kinds
 from holdshort.xds.core.resolve.inputs import Inputs, namespace_key
 
 # Thousands of routes name the same few parents.
@@ -26,7 +25,7 @@ _parent = functools.lru_cache(256)(Parent)
 class Attached:
     attachments: list[Attachment] = field(default_factory=list)
     schemes: dict[GatewayPort, str] = field(default_factory=dict)
-    conditions: list[Condition] = field(default_factory=list)  # one for each parent that said no
+    conditions: list[Condition] = field(default_factory=list)  # at most one for each parent
     reads: set[Key] = field(default_factory=set)
 
 
@@ -56,7 +55,7 @@ def _attach_to(
     key: Key,
     parent: Parent,
     route: Key,
-    hostnames: Iterable[str],
+    hostnames: tuple[str, ...],
     inputs: Inputs,
     attached: Attached,
 ) -> Condition | None:
@@ -72,6 +71,9 @@ def _attach_to(
         message = f"the Gateway {key.path} has no listener with that sectionName and port"
         return condition(XdsReason.NO_MATCHING_PARENT, message)
     willing = [listener for listener in named if _allows(listener, key, route, inputs)]
+    unsupported = [listener for listener in named if listener.protocol not in SUPPORTED_PROTOCOLS]
+    if unsupported == named:
+        return _on_unsupported(XdsReason.NOT_ALLOWED_BY_LISTENERS, named[0], key)
     if not willing:
         message = (
             f"allowedRoutes of the Gateway {key.path} admits no {display_name(route.kind)} "
@@ -97,7 +99,21 @@ def _attach_to(
         at = GatewayPort(key, listener.port)
         attached.attachments.append(Attachment(parent, at, listener.name, binding))
         attached.schemes[at] = listener.protocol.lower()
+    # A listener that cannot serve still keeps its hostname from the others on its port.
+    for listener in unsupported:
+        hosts = filter(None, (narrower_host(listener.hostname or ANY_HOST, h) for h in hostnames))
+        is_beside = on_tcp(listener.protocol) and (key, listener.port) in attached.schemes
+        if is_beside and any(_owns(listener, host, gateway) for host in hosts):
+            return _on_unsupported(XdsReason.LISTENER_NOT_READY, listener, key)
     return None
+
+
+def _on_unsupported(reason: XdsReason, listener: Listener, gateway: Key) -> Condition:
+    message = (
+        f"the listener {listener.name} of the Gateway {gateway.path} is closed, "
+        f"as the protocol {listener.protocol} is not supported"
+    )
+    return replace(condition(reason, message, gateway), listener=listener.name)
 
 
 def _owns(listener: Listener, host: str, gateway: Gateway) -> bool:

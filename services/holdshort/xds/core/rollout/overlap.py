@@ -1,14 +1,19 @@
 """Overlap between the matches of one host: shadowing, and what a held edit would leave open."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from holdshort.contracts.keys import Key
+from holdshort.contracts.routes import Protocol
 from holdshort.xds.core import matching
 from holdshort.xds.core.matching import Request
 from holdshort.xds.core.rollout.port_table import PortTable
 from holdshort.xds.core.rollout.route_plan import Placement, RouteEntry
+
+# An expression that takes every path with one beginning, such as `/.*` or `^/api/.*$`.
+_CATCH_ALL = re.compile(r"\^?((?:[-\w/]|\\[-./])*)\.\*\$?")
 
 
 def winner(entries: list[RouteEntry], request: Request) -> RouteEntry | None:
@@ -77,13 +82,18 @@ def inherits_protected_requests(
 def shadowed(entries: list[RouteEntry]) -> dict[Key, Key]:
     """The routes that can never match here, each with a route that takes its requests."""
     earlier: dict[str | None, list[RouteEntry]] = defaultdict(list)
+    catch_alls: dict[str, list[RouteEntry]] = defaultdict(list)
     shadowed_by: dict[Key, Key] = {}
     alive: set[Key] = set()
     for entry in entries:
         shadowing = next(_shadowing(entry, earlier), None)
+        if catch_alls and shadowing is None:
+            shadowing = next(_catching(entry, catch_alls), None)
         if shadowing is None:
             alive.add(entry.route)
-            earlier[anchor_of(entry)].append(entry)
+            earlier[anchor := anchor_of(entry)].append(entry)
+            if anchor is None and (found := _CATCH_ALL.fullmatch(entry.match.path.value)):
+                catch_alls[found[1].replace("\\", "")].append(entry)
         else:
             shadowed_by.setdefault(entry.route, shadowing.route)
     return {route: shadowing for route, shadowing in shadowed_by.items() if route not in alive}
@@ -109,4 +119,18 @@ def _shadowing(
         elif not (matching.has_regex(entry.match) or matching.has_regex(other.match)):
             request = matching.plainest_request(entry.match)
             if request and matching.matches(other.match, request):
+                yield other
+
+
+def _catching(entry: RouteEntry, catch_alls: dict[str, list[RouteEntry]]) -> Iterator[RouteEntry]:
+    """The earlier catch-all expressions that take every request of this entry."""
+    own, anchor = entry.match, anchor_of(entry)
+    start = f"{anchor}/" if anchor and entry.rule.protocol is Protocol.GRPC else anchor or "/"
+    for length in range(len(start) + 1):
+        for other in catch_alls.get(start[:length], ()):
+            if (
+                other.match.method in (None, own.method)
+                and set(other.match.headers) <= set(own.headers)
+                and set(other.match.query_params) <= set(own.query_params)
+            ):
                 yield other

@@ -218,11 +218,14 @@ class Progress:
         return readiness(self._settle(track, found, awaiting, revision), revision, track.active)
 
     def _nacked_listeners(self, gateway: Key, delivery: AckStatus) -> Iterator[Condition]:
-        for listener, parts in self._planner.gateway(gateway).open_listeners.items():
+        listeners = self._planner.gateway(gateway).open_listeners
+        some_serve = any(delivery.nacks.keys().isdisjoint(parts) for parts in listeners.values())
+        for listener, parts in listeners.items():
             for kind, name in parts:
                 if message := delivery.nacks.get((kind, name)):
                     which = f"the Secret {name}: " if kind is Type.SECRET else ""
-                    yield replace(nacked(which + message), listener=listener)
+                    found = replace(nacked(which + message), listener=listener)
+                    yield as_warning(found) if some_serve else found
 
 
 @functools.lru_cache(maxsize=256)

@@ -29,6 +29,7 @@ _NAMES = {
     "service": (rf"\.?{_IDENTIFIER}(?:\.{_IDENTIFIER})*", "shop.v1.Orders"),
     "method": (_IDENTIFIER, "GetOrder"),
 }
+_ANY_NAME = ("", ".*", ".+")
 # An expression that spells out one service, with or without escapes for its dots.
 _ONE_SERVICE = re.compile(r"(?:\w|\\?\.)+")
 # As prefixes, these beat a rule without matches, and lose to a named service, however short.
@@ -43,19 +44,23 @@ class MethodMatch(Strict, frozen=True):
     def lowered(self) -> tuple[PathMatch, float | None]:
         """The path, and its `ranks_as_prefix`: the service counts before the method."""
         if self.type == "Exact" and self.service:
-            service = f"/{self.service.removeprefix('.')}"
+            prefix = f"/{self.service.removeprefix('.')}"
             if self.method:
-                return PathMatch("Exact", f"{service}/{self.method}"), None
-            return PathMatch("PathPrefix", service), None
-        parts = (
-            f"(?:{regex.unanchored(x)})" if x else "[^/]+" for x in (self.service, self.method)
+                return PathMatch("Exact", f"{prefix}/{self.method}"), None
+            return PathMatch("PathPrefix", prefix), None
+        service, method = (
+            "" if regex.unanchored(name or "") in _ANY_NAME else name
+            for name in (self.service, self.method)
         )
-        path = PathMatch("RegularExpression", "/" + "/".join(parts))
-        if not self.service:
+        if not (service or method):
+            return PathMatch(), None
+        segments = (regex.as_segment(name) if name else "[^/]+" for name in (service, method))
+        path = PathMatch("RegularExpression", "/" + "/".join(segments))
+        if not service:
             return path, _RANK_OF_METHOD
-        if _ONE_SERVICE.fullmatch(service := regex.unanchored(self.service)):
-            return path, None if self.method else len("/" + service.replace("\\", ""))
-        return path, _RANK_OF_BOTH if self.method else _RANK_OF_SERVICES
+        if _ONE_SERVICE.fullmatch(service := regex.unanchored(service)):
+            return path, None if method else len("/" + service.replace("\\", ""))
+        return path, _RANK_OF_BOTH if method else _RANK_OF_SERVICES
 
 
 class GRPCMatch(Strict, frozen=True):
@@ -89,8 +94,8 @@ def _check_names(match: MethodMatch) -> Iterator[Problem]:
             continue
         if match.type == "RegularExpression":
             yield from regex.check((field,), value)
-            if value and not regex.fits_inside_another(value):
-                why = "must match a whole name: leave out ^, $, \\A, \\z and \\Q"
+            if value and not regex.fits_in_a_segment(value):
+                why = r"must match one name: no /, \A, \z or \Q, and ^ and $ only at its two ends"
                 yield Problem((field,), why)
         elif not re.fullmatch(pattern, value):
             yield Problem((field,), f"must be a name such as {example}")
@@ -146,6 +151,31 @@ def _read_match(given: object) -> Match | None:
     return None if any(_check_match(match)) else match.lowered()
 
 
+def _guess_path(given: object) -> Match | None:
+    """Reads names that are misplaced, joined as in a path, or valid only in their beginning."""
+    if not isinstance(given, dict):
+        return None
+    names = nested if isinstance(nested := given.get("method"), dict) else given
+    if valid := _read_match({"method": names}):
+        return valid
+    service, method = (str(names.get(field) or "")[:256].strip("/^") for field in _NAMES)
+    if "/" in service:
+        service, _, method = service.partition("/")
+    elif joined := re.fullmatch(r"([\w.]+)[./](\w+)", method):
+        service, method = joined.groups()
+    exact = {field: name for field, name in zip(_NAMES, (service, method), strict=True) if name}
+    widened = {field: _beginning(name) for field, name in exact.items()}
+    readings = exact, {"type": "RegularExpression", **widened}
+    return next(filter(None, (_read_match({"method": one}) for one in readings)), None)
+
+
+def _beginning(name: str) -> str:
+    """An expression for all that begins as the name does. A character before `?` or `*` may go."""
+    name = name.replace("\\.", ".")
+    start = re.sub(r"(?s)(?:[A-Za-z0-9_.][?*+]|[^A-Za-z0-9_.]).*", "", name)
+    return start.replace(".", r"\.") + ("" if start == name else ".*")
+
+
 GRPC_ROUTE: RouteKind = RouteKind(
     "GRPCRoute",
     GROUP,
@@ -156,6 +186,7 @@ GRPC_ROUTE: RouteKind = RouteKind(
     protocol=Protocol.GRPC,
     to_route=_to_route,
     read_match=_read_match,
+    guess_path=_guess_path,
 )
 
 KINDS = (GRPC_ROUTE,)

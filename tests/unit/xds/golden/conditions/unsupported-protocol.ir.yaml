@@ -30,6 +30,8 @@ httproute.default.web:
     status: 'False'
     state: warn
     reason: NotAllowedByListeners
-    message: allowedRoutes of the Gateway default/gateway admits no HTTPRoute from default on an HTTP or HTTPS listener
+    message: the listener db of the Gateway default/gateway is closed, as the protocol TCP is not supported
     parent: {kind: Gateway, namespace: default, name: gateway, section_name: db}
+    listener: db
+    cause: gateway.default.gateway
   has_working_rule: true

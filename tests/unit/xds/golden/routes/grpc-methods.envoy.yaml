@@ -34,7 +34,7 @@ table 8080/common:
           disabled: true
     - match:
         safe_regex:
-          regex: /(?:shop\..+)/[^/]+
+          regex: /(?:shop\.[^/]+)/[^/]+
       name: grpcroute/default/web/0
       route:
         cluster: service/default/web/80/grpc

@@ -11,7 +11,7 @@ grpcroute.default.web:
       matches:
       - path: {type: RegularExpression, value: '/[^/]+/(?:Get)'}
         ranks_as_prefix: 1.0
-      - path: {type: RegularExpression, value: '/(?:shop\..+)/[^/]+'}
+      - path: {type: RegularExpression, value: '/(?:shop\.[^/]+)/[^/]+'}
         ranks_as_prefix: 1.25
       - path: {type: PathPrefix, value: /shop.Orders}
       - path: {type: Exact, value: /shop.Orders/Get}
