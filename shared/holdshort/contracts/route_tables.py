@@ -1,6 +1,7 @@
 """The tables of routes of every kind, read as Routes. What is stored stays in its own dialect."""
 
 import dataclasses
+import sys
 from typing import Any
 
 from msgspec import Raw
@@ -16,7 +17,10 @@ _decode_serving = tables.serving(Raw).decoder()
 
 
 def _lowered(record: Accepted[Any]) -> Accepted[Route]:
-    return replace(record, document=lower(record.kind, record.document))
+    # Without a copy, the route would keep the whole message alive.
+    return replace(
+        record, kind=sys.intern(record.kind), document=lower(record.kind, record.document.copy())
+    )
 
 
 def _read_accepted(data: bytes) -> Accepted[Route]:

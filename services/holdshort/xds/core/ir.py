@@ -15,6 +15,7 @@ from holdshort.contracts.routes.matches import Match
 
 # Kuma's merged conf for each policy type.
 Confs = dict[str, dict[str, Any]]
+NO_CONFS: Confs = {}  # shared, so never changed
 Endpoint = tuple[str, int]
 
 # The index of a rule that stands in for those of a rejected route.

@@ -1,5 +1,6 @@
 """Gateway API's matching: which hosts and requests a match selects, and which match wins."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -42,7 +43,13 @@ def precedence(match: Match) -> tuple[float, ...]:
     kind = match.path.type if match.ranks_as_prefix is None else "PathPrefix"
     length = len(prefix_of(match.path)) if match.path.type == "PathPrefix" else 0
     counts = -len(match.headers), -len(match.query_params)
-    return _PATH_ORDER[kind], -(match.ranks_as_prefix or length), match.method is None, *counts
+    return _shared(_PATH_ORDER[kind], -(match.ranks_as_prefix or length), not match.method, *counts)
+
+
+@functools.lru_cache(1024)
+def _shared(*values: float) -> tuple[float, ...]:
+    """Each match in a route table keeps its precedence, and few of them differ."""
+    return values
 
 
 def has_regex(match: Match) -> bool:

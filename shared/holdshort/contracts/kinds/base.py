@@ -1,5 +1,7 @@
 """What the kinds have in common."""
 
+import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -119,6 +121,12 @@ def _no_problems(document: Any, site: AdmissionConfig) -> Iterable[Problem]:
     return ()
 
 
+@functools.lru_cache(1024)
+def _shared_key(token: str, namespace: str, name: str) -> Key:
+    """Many routes name the same Gateway, Service and namespace, and can share one copy."""
+    return Key(token, sys.intern(namespace), name)
+
+
 @dataclass(frozen=True)
 class Kind:
     """A kind that intake accepts.
@@ -138,11 +146,11 @@ class Kind:
     is_policy: bool = False
     foreign: bool = False
 
-    @property
+    @functools.cached_property
     def token(self) -> str:
         """The kind as subjects spell it."""
         suffix = "_" + self.group.replace(".", "_") if self.foreign else ""
         return self.name.lower() + suffix
 
     def key(self, namespace: str, name: str) -> Key:
-        return Key(self.token, namespace, name)
+        return _shared_key(self.token, namespace, name)

@@ -3,6 +3,7 @@
 import binascii
 import ipaddress
 import re
+import sys
 from collections.abc import Iterator
 from typing import Literal
 
@@ -22,7 +23,7 @@ class ServicePort(Lenient, frozen=True):
     @property
     def section(self) -> str:
         """What policies call this port."""
-        return self.name or str(self.port)
+        return self.name or sys.intern(str(self.port))
 
 
 class ServiceSpec(Lenient, frozen=True):

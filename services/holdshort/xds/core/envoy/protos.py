@@ -7,8 +7,6 @@ import functools
 from importlib import resources
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
 from holdshort.contracts.durations import SECOND
 
 # A message's fields, as its constructor takes them.
@@ -18,7 +16,10 @@ ADS: Fields = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout":
 
 
 @functools.cache
-def _pool() -> descriptor_pool.DescriptorPool:
+def _pool() -> Any:
+    # Imported late, as commands such as `check` use the rest of xds and encode nothing.
+    from google.protobuf import descriptor_pb2, descriptor_pool
+
     pool = descriptor_pool.DescriptorPool()
     packed = resources.files("holdshort.xds").joinpath("envoy.binpb").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(packed).file:
@@ -29,6 +30,8 @@ def _pool() -> descriptor_pool.DescriptorPool:
 @functools.cache
 def message(name: str) -> Any:
     """The class of a message, named without the leading `envoy.`."""
+    from google.protobuf import message_factory
+
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"envoy.{name}"))
 
 

@@ -17,8 +17,9 @@ from holdshort.xds.core.resolve.conditions import condition, rules_not_ready
 from holdshort.xds.core.resolve.gateways import SUPPORTED_PROTOCOLS, on_tcp, supported_kinds
 from holdshort.xds.core.resolve.inputs import Inputs, namespace_key
 
-# Thousands of routes name the same few parents.
+# Thousands of routes name the same few parents and hosts.
 _parent = functools.lru_cache(256)(Parent)
+_attachment = functools.lru_cache(1024)(Attachment)
 
 
 @dataclass
@@ -96,9 +97,9 @@ def _attach_to(
         )
         return condition(XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
     for listener, binding in shared:
-        at = GatewayPort(key, listener.port)
-        attached.attachments.append(Attachment(parent, at, listener.name, binding))
-        attached.schemes[at] = listener.protocol.lower()
+        attachment = _attachment(parent, GatewayPort(key, listener.port), listener.name, binding)
+        attached.attachments.append(attachment)
+        attached.schemes[attachment.at] = listener.protocol.lower()
     # A listener that cannot serve still keeps its hostname from the others on its port.
     for listener in unsupported:
         hosts = filter(None, (narrower_host(listener.hostname or ANY_HOST, h) for h in hostnames))

@@ -1,5 +1,7 @@
 """Resolves a backendRef to a cluster, or to the condition that says why it has none."""
 
+import functools
+
 from holdshort.contracts.health import Condition
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
@@ -11,6 +13,7 @@ from holdshort.xds.core.resolve.clusters import protocol_of, service_endpoints, 
 from holdshort.xds.core.resolve.conditions import as_warning, condition, rules_not_ready
 from holdshort.xds.core.resolve.inputs import Inputs
 
+_cluster_key = functools.lru_cache(1024)(ClusterKey)  # one copy for all the routes of a Service
 _TLS_PROTOCOLS = ("https", "kubernetes.io/wss")
 
 
@@ -26,7 +29,7 @@ def resolve_backend(ref: BackendRef, route: Route, inputs: Inputs) -> Backend:
         return Backend(ref, None, condition(XdsReason.REF_NOT_PERMITTED, message))
     for_grpc = route.protocol is Protocol.GRPC
     if key.kind == SERVICE.token:
-        return _service(ref, ClusterKey(key, ref.port or 0, for_grpc), inputs)
+        return _service(ref, _cluster_key(key, ref.port or 0, for_grpc), inputs)
     cluster, waiting = ClusterKey(key, 0, for_grpc), None
     if (address := inputs.bindings.get(key)) is None:
         message = (

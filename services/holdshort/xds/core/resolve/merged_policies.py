@@ -6,7 +6,7 @@ from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.kuma.checks import MESH
 from holdshort.contracts.records import MergedConf, ProxyClass
 from holdshort.contracts.tables import ALL_PORTS, RulesKey
-from holdshort.xds.core.ir import Confs
+from holdshort.xds.core.ir import NO_CONFS, Confs
 
 
 @dataclass
@@ -26,4 +26,4 @@ class MergedPolicies:
             for port, key in ((section, destination), (ALL_PORTS, destination), (ALL_PORTS, mesh)):
                 if key and (found := self.rules.get(RulesKey(proxy_class.name, port, key))):
                     return found.confs
-        return {}
+        return NO_CONFS

@@ -1,5 +1,6 @@
 """Resolves a Route against the inputs, into the IR with its conditions."""
 
+import functools
 from collections.abc import Collection, Iterator
 
 from holdshort.contracts.health import Condition, Dependency, Role, worst_first
@@ -23,6 +24,7 @@ from holdshort.xds.core.resolve.rules import ResolvedRule
 from holdshort.xds.core.resolve.unenforced import unenforced_on
 
 _AWAITED = (XdsReason.BUNDLE_NOT_READY, XdsReason.BINDING_NOT_READY, XdsReason.RULES_NOT_READY)
+_dependency = functools.lru_cache(1024)(Dependency.on)  # one copy for all the routes of a Service
 
 
 def resolve_route(
@@ -60,7 +62,7 @@ def resolve_route(
         awaited=tuple(filter(_is_awaited, in_the_way)),
         has_working_rule=bool(attached.schemes) and any(all_ready(r.conditions) for r in rules),
         dependencies=tuple(
-            Dependency.on(key, Role.NEEDS if key in needed else Role.USES)
+            _dependency(key, Role.NEEDS if key in needed else Role.USES)
             for key in sorted(backends | bundles)
         ),
         reads=(*attached.reads, *backends, *bundles, *grants, *compiler),

@@ -80,7 +80,7 @@ class ResolvedRule:
             if backend.cluster:
                 section = backend.section or ALL_PORTS
                 return self._inputs.policies.confs(at.gateway, backend.cluster.resource, section)
-        return {}
+        return ir.NO_CONFS
 
 
 def _check(
