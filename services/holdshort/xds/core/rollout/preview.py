@@ -1,5 +1,6 @@
 """Plans a set of resources offline, as xds would, for `holdshort plan`."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,9 +21,9 @@ def preview(records: Iterable[tuple[Key, Accepted[Any]]], inputs: Inputs) -> Pla
     planner = Planner(inputs, listener_address="127.0.0.1")
     changes = Changes(planner)
     handlers = {table.prefix: (table.decoder(), take) for table, take in changes.by_table()}
-    resources = accepted(Unread)
+    prefix_of = functools.cache(lambda kind: accepted(Unread).under(kind).prefix)
     for key, record in records:
-        if handler := handlers.get(resources.under(key.kind).prefix):
+        if handler := handlers.get(prefix_of(key.kind)):
             decode, take = handler
             take(key, decode(msgspec.json.encode(replace(record, rules_revision=0))))
         elif may_be_unenforced(key):

@@ -39,24 +39,6 @@ _NOT_FOR_THE_BACKEND = (
     f"{authz.OUR_HEADERS}.*"
 )
 
-_TRY_ANOTHER_LOADER = {
-    "retry_on": "connect-failure,reset,gateway-error",
-    "num_retries": {"value": 2},
-    # Envoy also takes the longest interval as the time-out of each try.
-    "retry_back_off": {
-        "base_interval": protos.duration(SECOND // 200),
-        "max_interval": protos.duration(_ONE_TRY),
-    },
-    "retry_host_predicate": [
-        protos.extension(
-            "envoy.retry_host_predicates.previous_hosts",
-            "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
-            {},
-        )
-    ],
-    "host_selection_retry_max_attempts": 5,
-}
-
 # A chunked or HTTP/2 request need not announce its body in any header that reaches a filter. The
 # loop ends at once only if there is none. Otherwise it waits, and the check goes ahead unmarked.
 _LUA = f"""
@@ -80,6 +62,27 @@ function envoy_on_response(handle)
   headers:remove("{authz.RESPONSE_HEADER}")
 end
 """
+
+
+def _retry_policy() -> Fields:
+    """Tries another loader."""
+    return {
+        "retry_on": "connect-failure,reset,gateway-error",
+        "num_retries": {"value": 2},
+        # Envoy also takes the longest interval as the time-out of each try.
+        "retry_back_off": {
+            "base_interval": protos.duration(SECOND // 200),
+            "max_interval": protos.duration(_ONE_TRY),
+        },
+        "retry_host_predicate": [
+            protos.extension(
+                "envoy.retry_host_predicates.previous_hosts",
+                "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
+                {},
+            )
+        ],
+        "host_selection_retry_max_attempts": 5,
+    }
 
 
 def _http_service(cluster: str, headers: dict[str, str]) -> Fields:
@@ -147,7 +150,7 @@ def _checked_by(bundle: Key, options: str, max_body_bytes: int) -> Fields:
                     "patterns": [{"exact": authz.RESPONSE_HEADER}]
                 },
             },
-            "retry_policy": _TRY_ANOTHER_LOADER,
+            "retry_policy": _retry_policy(),
         }
     }
     if max_body_bytes:
