@@ -22,7 +22,7 @@ def xds_address(stack):
 
 
 async def send_a_cluster_and_no_endpoints(stack, envoy, name):
-    cluster, _ = clusters.discovered(name, [], {"connect_timeout": {"seconds": 7}})
+    cluster, _ = clusters.eds_cluster(name, [], {"connect_timeout": {"seconds": 7}})
 
     async def dying_xds(requests, peer, send):
         stream = DeltaStream()
@@ -64,7 +64,7 @@ async def test_a_cluster_that_changed_while_xds_was_away_gets_its_endpoints_agai
     await stack.kill("xds")
 
     name = "service/shop/web/80"
-    changed = clusters.discovered(name, [("127.0.0.1", 1)], {"connect_timeout": {"seconds": 7}})
+    changed = clusters.eds_cluster(name, [("127.0.0.1", 1)], {"connect_timeout": {"seconds": 7}})
     settled = asyncio.Event()
 
     async def quick_xds(requests, peer, send):
