@@ -103,9 +103,8 @@ class Proxy:
             if resource is None:
                 by_phase[PushPhase.LAST][key] = None
             else:
-                by_phase[resource.phase if self._stream.has(key) else PushPhase.FIRST][key] = (
-                    resource
-                )
+                phase = resource.phase if self._stream.has(key) else PushPhase.FIRST
+                by_phase[phase][key] = resource
         for phase, kinds in _STEPS:
             if phase is PushPhase.LAST and self.acknowledged is None:
                 by_phase[phase] = dict.fromkeys(self._stream.strays()) | by_phase[phase]

@@ -106,11 +106,14 @@ class Rule(Struct, frozen=True, gc=False):
     def is_protected(self) -> bool:
         return any(check.is_enforced for check in self.access)
 
+    def mirrored(self) -> Iterator[BackendRef]:
+        filters = (*self.early_filters, *self.filters)
+        return (one.backend for one in filters if isinstance(one, Mirror))
+
     def backends(self) -> Iterator[BackendRef]:
         """Those that it forwards to, and those that it mirrors to."""
         yield from self.action.backends if isinstance(self.action, Forward) else ()
-        filters = (*self.early_filters, *self.filters)
-        yield from (one.backend for one in filters if isinstance(one, Mirror))
+        yield from self.mirrored()
 
 
 CheckedMatch = tuple[Key, str, Match]  # a bundle, with a hostname and a match that it decides

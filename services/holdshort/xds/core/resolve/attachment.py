@@ -71,10 +71,10 @@ def _attach_to(
     if not named:
         message = f"the Gateway {key.path} has no listener with that sectionName and port"
         return condition(XdsReason.NO_MATCHING_PARENT, message)
-    willing = [listener for listener in named if _allows(listener, key, route, inputs)]
     unsupported = [listener for listener in named if listener.protocol not in SUPPORTED_PROTOCOLS]
     if unsupported == named:
         return _on_unsupported(XdsReason.NOT_ALLOWED_BY_LISTENERS, named[0], key)
+    willing = [listener for listener in named if _allows(listener, key, route, inputs)]
     if not willing:
         message = (
             f"allowedRoutes of the Gateway {key.path} admits no {display_name(route.kind)} "

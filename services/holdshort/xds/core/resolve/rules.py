@@ -27,6 +27,8 @@ class ResolvedRule:
         refs = rule.action.backends if isinstance(rule.action, routes.Forward) else ()
         self.weighted = tuple(self.backends[ref] for ref in refs if ref.weight)
         self._access = tuple(_check(check, rule, is_joining, inputs) for check in rule.access)
+        self._early_filters = tuple(self._resolve_filters(rule.early_filters))
+        self._filters = tuple(self._resolve_filters(rule.filters))
         self.conditions = list(self._conditions())
 
     def on(self, at: ir.GatewayPort, scheme: str) -> ir.Rule:
@@ -37,9 +39,9 @@ class ResolvedRule:
             protocol=self._protocol,
             matches=rule.matches,
             is_protected=rule.is_protected,
-            early_filters=tuple(self._filters(rule.early_filters)),
+            early_filters=self._early_filters,
             access=self._access,
-            filters=tuple(self._filters(rule.filters)),
+            filters=self._filters,
             action=self._action(at, scheme),
             filter_names=rule.filter_names,
         )
@@ -47,15 +49,15 @@ class ResolvedRule:
     def _conditions(self) -> Iterator[Condition]:
         yield from filter(None, (check.condition for check in self._access))
         yield from filter(None, (backend.condition for backend in self.weighted))
-        for one in (*self._rule.early_filters, *self._rule.filters):
-            if isinstance(one, routes.Mirror) and (found := self.backends[one.backend].condition):
+        for ref in self._rule.mirrored():
+            if found := self.backends[ref].condition:
                 yield as_warning(found, "nothing is mirrored: ")
         if isinstance(self._rule.action, routes.Forward) and not self.weighted:
             status = self._protocol.failure_status
             message = f"a rule has no backend and no redirect, and answers {status}"
             yield condition(XdsReason.NO_BACKEND, f"{message}; give it backendRefs")
 
-    def _filters(self, filters: Iterable[routes.Filter]) -> Iterator[ir.Filter]:
+    def _resolve_filters(self, filters: Iterable[routes.Filter]) -> Iterator[ir.Filter]:
         for one in filters:
             if not isinstance(one, routes.Mirror):
                 yield one

@@ -109,10 +109,8 @@ def _check_gateway(gateway: Gateway, config: AdmissionConfig) -> Iterator[Proble
     names: set[str] = set()
     bindings: set[tuple[int, str, str | None]] = set()
     for index, listener in enumerate(gateway.spec.listeners):
-        path, binding = (
-            ("spec", "listeners", index),
-            (listener.port, listener.protocol, listener.hostname),
-        )
+        path = ("spec", "listeners", index)
+        binding = (listener.port, listener.protocol, listener.hostname)
         if listener.name in names:
             yield Problem((*path, "name"), "each listener needs a name of its own")
         if binding in bindings:
