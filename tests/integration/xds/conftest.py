@@ -11,17 +11,26 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-async def web(user, envoy):
-    async with echo_backend("web") as backend:
-        await user.apply(service("web"), endpoints("web", backend.port))
-        yield backend
+async def start_service(user, envoy):
+    """Starts a backend for the length of the test, and applies its Service and endpoints."""
+    async with contextlib.AsyncExitStack() as running:
+
+        async def start(name, server=echo_backend):
+            backend = await running.enter_async_context(server(name))
+            await user.apply(service(name), endpoints(name, backend.port))
+            return backend
+
+        yield start
 
 
 @pytest.fixture
-async def api(user, envoy):
-    async with echo_backend("api") as backend:
-        await user.apply(service("api"), endpoints("api", backend.port))
-        yield backend
+async def web(start_service):
+    return await start_service("web")
+
+
+@pytest.fixture
+async def api(start_service):
+    return await start_service("api")
 
 
 @pytest.fixture(scope="session")

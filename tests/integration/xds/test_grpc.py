@@ -11,7 +11,6 @@ from tests.support.commands import holdshort
 from tests.support.documents import (
     bundle,
     document,
-    endpoints,
     gateway,
     grant,
     grpc_route,
@@ -40,17 +39,13 @@ allow := {"allowed": false, "headers": {"grpc-status": headers["x-code"]}}
 
 
 @pytest.fixture
-async def orders(user, envoy):
-    async with grpc_backend("orders") as backend:
-        await user.apply(service("orders"), endpoints("orders", backend.port))
-        yield backend
+async def orders(start_service):
+    return await start_service("orders", grpc_backend)
 
 
 @pytest.fixture
-async def canary(user, envoy):
-    async with grpc_backend("canary") as backend:
-        await user.apply(service("canary"), endpoints("canary", backend.port))
-        yield backend
+async def canary(start_service):
+    return await start_service("canary", grpc_backend)
 
 
 @pytest.fixture
