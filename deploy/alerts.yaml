@@ -14,6 +14,23 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.component }} is not ready; see holdshort status."
+      - alert: HoldshortNoProxy
+        expr: sum by (gateway) (holdshort_gateway_proxies) == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "The Gateway {{ $labels.gateway }} has routes and no Envoy; start one."
+      - alert: HoldshortCertificateExpiring
+        expr: min by (secret) (holdshort_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The certificate in {{ $labels.secret }} has under a week left; renew it."
+      - alert: HoldshortCertificateExpired
+        expr: min by (secret) (holdshort_certificate_expiry_timestamp_seconds) <= time()
+        labels: {severity: page}
+        annotations:
+          summary: "The certificate in {{ $labels.secret }} has expired, and clients refuse it."
       - alert: HoldshortResourcesNotReady
         expr: sum(max by (state) (holdshort_health_resources{state=~"not_ready|error"})) > 0
         for: 15m

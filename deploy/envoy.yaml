@@ -1,10 +1,11 @@
-# What holdshort.xds.core.bootstrap gives for compose; a test keeps the two equal.
+# holdshort bootstrap --xds xds:18000 --metrics 0.0.0.0:19001; a test keeps the two equal.
 # The node id names the Gateway that this Envoy serves. All the rest comes from xds.
 node:
   id: gateway.default.gateway
   cluster: holdshort
   metadata:
     admin_port: 9901
+    probe_socket: '@holdshort-probes-9901'
 admin:
   address:
     socket_address:
@@ -19,7 +20,6 @@ dynamic_resources:
   ads_config:
     api_type: DELTA_GRPC
     transport_api_version: V3
-    set_node_on_first_message_only: true
     grpc_services:
     - envoy_grpc:
         cluster_name: xds
@@ -27,6 +27,7 @@ dynamic_resources:
           retry_back_off:
             base_interval: 0.1s
             max_interval: 1s
+    set_node_on_first_message_only: true
   cds_config:
     ads: {}
     resource_api_version: V3
@@ -58,3 +59,109 @@ static_resources:
               socket_address:
                 address: xds
                 port_value: 18000
+  - name: admin
+    load_assignment:
+      cluster_name: admin
+      endpoints:
+      - lb_endpoints:
+        - endpoint:
+            address:
+              socket_address:
+                address: 127.0.0.1
+                port_value: 9901
+  listeners:
+  - name: probes
+    address:
+      pipe:
+        path: '@holdshort-probes-9901'
+    filter_chains:
+    - filters:
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: probes
+          route_config:
+            virtual_hosts:
+            - name: probes
+              domains:
+              - '*'
+              routes:
+              - match:
+                  connect_matcher: {}
+                  headers:
+                  - name: holdshort-cluster
+                    string_match:
+                      safe_regex:
+                        regex: (probe|service|servicebinding)/.*
+                route:
+                  cluster_header: holdshort-cluster
+                  upgrade_configs:
+                  - upgrade_type: CONNECT
+                    connect_config: {}
+                  retry_policy:
+                    retry_on: connect-failure
+                    num_retries: 1
+                    retry_host_predicate:
+                    - name: envoy.retry_host_predicates.previous_hosts
+                      typed_config:
+                        '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          http_filters:
+          - name: holdshort.drop_body
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+              default_source_code:
+                inline_string: |
+                  function envoy_on_request(handle)
+                    for chunk in handle:bodyChunks() do chunk:setBytes("") end
+                  end
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+          local_reply_config:
+            body_format:
+              text_format_source:
+                inline_string: <%RESPONSE_FLAGS%> %UPSTREAM_TRANSPORT_FAILURE_REASON%
+  - name: metrics
+    address:
+      socket_address:
+        address: 0.0.0.0
+        port_value: 19001
+    filter_chains:
+    - filters:
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: metrics
+          route_config:
+            virtual_hosts:
+            - name: metrics
+              domains:
+              - '*'
+              routes:
+              - match:
+                  path: /stats/prometheus
+                  headers:
+                  - name: :method
+                    string_match:
+                      exact: GET
+                  - name: holdshort-hops
+                    present_match: false
+                route:
+                  cluster: admin
+          http_filters:
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+hds_config:
+  api_type: GRPC
+  transport_api_version: V3
+  grpc_services:
+  - envoy_grpc:
+      cluster_name: xds
+cluster_manager:
+  load_stats_config:
+    api_type: GRPC
+    transport_api_version: V3
+    grpc_services:
+    - envoy_grpc:
+        cluster_name: xds

@@ -211,6 +211,8 @@ async def test_a_node_is_unhealthy_only_after_a_minute_of_failed_checks(tmp_path
 
 
 def test_envoys_file_is_the_bootstrap_that_xds_expects():
-    expected = bootstrap(CommonSettings().default_gateway, "xds", 18000, 9901)
+    expected = bootstrap(
+        CommonSettings().default_gateway, "xds", 18000, 9901, metrics=("0.0.0.0", 19001)
+    )
     path = ROOT / "deploy/envoy.yaml"
     assert yaml.safe_load(path.read_text()) == expected, yaml.safe_dump(expected, sort_keys=False)

@@ -44,6 +44,12 @@ async def fetch(port, path="/", *, host=None, method="GET", headers=(), **option
         return Answer(response.status, response.headers, await response.read())
 
 
+def unobserving(config):
+    """Makes a bootstrap into one from before proxies observed."""
+    del config["hds_config"], config["cluster_manager"], config["static_resources"]["listeners"]
+    del config["node"]["metadata"]["probe_socket"]
+
+
 class Envoy:
     def __init__(self, stack, name, admin_port):
         self.name = name
@@ -94,11 +100,29 @@ class Envoy:
 class Backend:
     """Echoes each request as JSON. `?delay=SECONDS` makes it slow, and `/ws` is a WebSocket."""
 
-    def __init__(self, name):
+    def __init__(self, name, host="127.0.0.1", port=None, ssl_context=None):
         self.name = name
-        self.port = free_port()
+        self.host = host
+        self.port = port or free_port()
         self.requests = []
         self.response_headers = {}
+        self.status = 200
+        self._ssl_context = ssl_context
+        self._runner = None
+
+    async def start(self):
+        app = web.Application(client_max_size=64 * 1024 * 1024)
+        app.router.add_route("*", "/{path:.*}", self._answer)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.1, max_field_size=65536
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, self.host, self.port, ssl_context=self._ssl_context).start()
+
+    async def stop(self):
+        if runner := self._runner:
+            self._runner = None
+            await runner.cleanup()
 
     async def _answer(self, request):
         if request.path == "/ws":
@@ -118,21 +142,17 @@ class Backend:
         }
         self.requests.append(echo)
         await asyncio.sleep(float(request.query.get("delay", "0").removesuffix("s")))
-        return web.json_response(echo, headers=self.response_headers)
+        return web.json_response(echo, status=self.status, headers=self.response_headers)
 
 
 @contextlib.asynccontextmanager
-async def echo_backend(name="web"):
-    backend = Backend(name)
-    app = web.Application(client_max_size=64 * 1024 * 1024)
-    app.router.add_route("*", "/{path:.*}", backend._answer)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, max_field_size=65536)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", backend.port).start()
+async def echo_backend(name="web", **where):
+    backend = Backend(name, **where)
+    await backend.start()
     try:
         yield backend
     finally:
-        await runner.cleanup()
+        await backend.stop()
 
 
 @contextlib.asynccontextmanager

@@ -41,6 +41,9 @@ def bootstrap(
     credentials: Annotated[
         str | None, option("DIR", "The proxy's credentials, as Envoy sees them, for mutual TLS.")
     ] = None,
+    metrics: Annotated[
+        str | None, option("HOST:PORT", "Where Envoy also serves /stats/prometheus, and no more.")
+    ] = None,
     output: Annotated[Format, typer.Option("--output", "-o", hidden=True)] = Format.JSON,
 ) -> None:
     """Print the Envoy bootstrap, in JSON, for a Gateway or a Dataplane."""
@@ -51,12 +54,28 @@ def bootstrap(
     token = selection.kind_token(kind) if "/" not in kind else None
     if token not in ("gateway", "dataplane") or (token == "dataplane" and name is None):
         raise UsageError("name the proxy as gateway NS/NAME or dataplane NS/NAME")
-    try:
-        server = Address.parse(xds)
-    except ValueError as error:
-        raise UsageError(f"--xds: {error}") from None
+    server = _address("--xds", xds)
+    scraped = None if metrics is None else _address("--metrics", metrics)
+    if scraped and not admin_port:
+        raise UsageError("--metrics needs an --admin-port other than 0")
     proxy = selection.resource_key(token, name or common().gateway)
     tls = None
     if credentials is not None:
         tls = Files(*(str(Path(credentials, file)) for file in (AUTHORITY, CERTIFICATE, KEY)))
-    terminal.say_json(bootstrap(proxy, server.host, server.port, admin_port, tls))
+    terminal.say_json(
+        bootstrap(
+            proxy,
+            server.host,
+            server.port,
+            admin_port,
+            tls,
+            (scraped.host, scraped.port) if scraped else None,
+        )
+    )
+
+
+def _address(flag: str, text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None

@@ -8,11 +8,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from holdshort.contracts.health import OverallVerdict
+from holdshort.contracts.inspection import TRAFFIC_SECONDS, TRAFFIC_STEP_SECONDS
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.health_aggregator.core import browsing
 from holdshort.health_aggregator.core.view import HealthOptions, View
+from holdshort.health_aggregator.inspections import Inspections
 from holdshort.runtime.reporter import Reporter
 from holdshort.runtime.web import json_response
 
@@ -21,6 +23,8 @@ _FILES = {
     "/dashboard.css": ("dashboard.css", "text/css"),
     "/dashboard.js": ("dashboard.js", "text/javascript"),
     "/render.js": ("render.js", "text/javascript"),
+    "/elements.js": ("elements.js", "text/javascript"),
+    "/inspection.js": ("inspection.js", "text/javascript"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
 }
 _HEADERS = {
@@ -31,7 +35,10 @@ _HEADERS = {
 
 
 class Endpoints:
-    def __init__(self, view: View, own_health: Reporter, current: asyncio.Event) -> None:
+    def __init__(
+        self, view: View, own_health: Reporter, current: asyncio.Event, inspections: Inspections
+    ) -> None:
+        self._inspections = inspections
         self._view = view
         self._own_health = own_health
         self._current = current
@@ -42,6 +49,7 @@ class Endpoints:
             web.get("/dashboard/summary", self._summary),
             web.get("/dashboard/resources", self._page),
             web.get("/dashboard/resource", self._detail),
+            web.get("/dashboard/inspection", self._inspection),
             *(web.get(path, _file(*served)) for path, served in _FILES.items()),
         ]
 
@@ -49,6 +57,7 @@ class Endpoints:
         query = request.query
         options = HealthOptions(
             bundles=_is_on(query.get("bundles", query.get("bundle"))),
+            gateways=_is_on(query.get("gateways")),
             plugins=_is_on(query.get("plugins")),
             excluded=query.getall("exclude-plugin", ()),
         )
@@ -88,11 +97,12 @@ class Endpoints:
         return _json(browsing.page(self._view.resources, search, state, offset))
 
     async def _detail(self, request: web.Request) -> web.Response:
-        try:
-            key = Key.parse(request.query.get("key", ""))
-        except ValueError as error:
-            raise web.HTTPBadRequest(text=str(error)) from None
-        return _json(browsing.detail(self._view.resources, key, time.time()))
+        return _json(browsing.detail(self._view.resources, _key(request), time.time()))
+
+    async def _inspection(self, request: web.Request) -> web.Response:
+        found = await self._inspections.ask(_key(request) if "key" in request.query else None)
+        window = {"now": time.time(), "seconds": TRAFFIC_SECONDS, "step": TRAFFIC_STEP_SECONDS}
+        return _json({"found": found, "window": window})
 
     def _unavailable(self) -> OverallVerdict | None:
         if self._current.is_set():
@@ -101,6 +111,13 @@ class Endpoints:
         reason = own.reason or RuntimeReason.CATCHING_UP
         message = own.message or "catching up with the bus"
         return OverallVerdict.blind(reason, message, timestamp(time.time()))
+
+
+def _key(request: web.Request) -> Key:
+    try:
+        return Key.parse(request.query.get("key", ""))
+    except ValueError as error:
+        raise web.HTTPBadRequest(text=str(error)) from None
 
 
 def _file(name: str, content_type: str) -> Handler:

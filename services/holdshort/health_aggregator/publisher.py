@@ -16,6 +16,7 @@ from holdshort.health_aggregator.core.causes import is_component
 from holdshort.health_aggregator.core.resources import Transition
 from holdshort.health_aggregator.core.view import View, resource_verdict
 from holdshort.health_aggregator.metrics import PropagationTimer
+from holdshort.health_aggregator.worked_store import WorkedStore
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection, Message
 from holdshort.runtime.errors import RefusedError
@@ -31,11 +32,16 @@ _OVERALL_PAUSE_SECONDS = 0.1
 
 class VerdictPublisher:
     def __init__(
-        self, view: View, timer: PropagationTimer, leading: Callable[[], Awaitable[None]]
+        self,
+        view: View,
+        timer: PropagationTimer,
+        worked: WorkedStore,
+        leading: Callable[[], Awaitable[None]],
     ) -> None:
         self._leading = leading
         self._view = view
         self._timer = timer
+        self._worked = worked
         self._open_traces: OrderedDict[Key, str] = OrderedDict()
         self._work = asyncio.Event()
         self._changed = asyncio.Event()
@@ -121,6 +127,7 @@ class VerdictPublisher:
         for transition, trace in list(self._view.resources.reconcile(time.time(), _BATCH_SIZE)):
             self._changed.set()
             self._timer.observe(transition)
+            self._worked.note(transition.key)
             trace = self._continue_trace(transition, trace)
             if trace is None:
                 await self._publish_resource(connection, transition)

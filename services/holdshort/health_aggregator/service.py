@@ -7,9 +7,11 @@ from holdshort.health_aggregator import access, metrics
 from holdshort.health_aggregator.core.view import View
 from holdshort.health_aggregator.endpoints import Endpoints
 from holdshort.health_aggregator.inputs import Inputs
+from holdshort.health_aggregator.inspections import Inspections
 from holdshort.health_aggregator.opa_receiver import OpaReceiver
 from holdshort.health_aggregator.publisher import QUERIES, VerdictPublisher
 from holdshort.health_aggregator.settings import Settings
+from holdshort.health_aggregator.worked_store import WorkedStore
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.queries import answer_queries
 from holdshort.runtime.service import Runtime
@@ -21,7 +23,8 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     view = View(settings.declarations, settings.recovery_hold, settings.forget_after)
     metrics.expose(view)
     timer = metrics.PropagationTimer(view)
-    publisher = VerdictPublisher(view, timer, runtime.leading)
+    worked = WorkedStore(view.resources)
+    publisher = VerdictPublisher(view, timer, worked, runtime.leading)
     inputs = Inputs(runtime, view, timer, publisher.wake)
     current = asyncio.Event()  # set while the view reflects the bus
     published = asyncio.Event()
@@ -40,6 +43,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
                 tasks.create_task(answer_queries(connection, QUERIES, publisher.answer))
                 tasks.create_task(publisher.publish_changes(connection))
                 tasks.create_task(publisher.publish_overall(connection))
+                tasks.create_task(worked.run(connection))
                 current.set()
                 published.set()
         finally:
@@ -54,7 +58,9 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         runtime.app.middlewares.append(
             access.require_token(token, set(runtime.app.router.routes()))
         )
-    runtime.app.add_routes(Endpoints(view, runtime.health, current).routes())
+    runtime.app.add_routes(
+        Endpoints(view, runtime.health, current, Inspections(runtime.bus, view)).routes()
+    )
     await runtime.load()
     await published.wait()
     await runtime.serve()

@@ -18,6 +18,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.cache import BundleCache, digest_of
 from holdshort.loader.core import archive
+from holdshort.loader.core.decision_errors import DecisionErrors
 from holdshort.loader.core.failures import MIB, BundleError
 from holdshort.loader.core.source import BundleSource, CachedBundle
 from holdshort.loader.core.status import BundleStatus
@@ -84,6 +85,7 @@ class Bundle:
         self._supervisor: asyncio.Task[object] | None = None
         self._outage: BundleError | None = None
         self._timed_out_at = -math.inf
+        self._decisions = DecisionErrors()
 
         if (cached := self._cache_entry.read()) and cached[0].may_serve(source):
             self._copy, self._confirmed_at = cached
@@ -110,6 +112,7 @@ class Bundle:
             activating=self._activating or restoring,
             failure=self._outage if restoring else self._failure,
             timing_out=time.monotonic() - self._timed_out_at < _STEADY_SECONDS,
+            decision_error=self._decisions.error,
         )
 
     def follow(self, source: BundleSource) -> None:
@@ -119,6 +122,8 @@ class Bundle:
         if replace(source, revision=self.source.revision) != self.source:
             self._cancel_refresh()
             self._failure, self._long_polls = None, False
+        elif self._failure and self._failure.is_content_error:
+            self._failure = None  # the new revision has yet to be judged, by new content
         self.source, self._max_staleness = source, source.max_staleness
         self._refresh_at, self._failures, self._rejected = 0, 0, None
         self._adopt_revision()
@@ -126,15 +131,25 @@ class Bundle:
     def reconcile(self) -> float:
         """Starts a refresh if one is due. Returns the seconds until the next reconcile."""
         now = time.monotonic()
+        if now >= self._decisions.forgotten_at:
+            self._decisions = DecisionErrors()
         if self._refresher is None and now >= self._refresh_at:
             self._refresher = self._context.spawn(self._refresh())
         waits = (
             self._confirmed_at + self._max_staleness - time.time(),
             self._timed_out_at + _STEADY_SECONDS - now,
+            self._decisions.forgotten_at - now,
             _REPORT_AGE_SECONDS if self._failure else math.inf,
             math.inf if self._refresher else self._refresh_at - now,
         )
         return min(wait for wait in (*waits, math.inf) if wait > 0)
+
+    def note_decision(self, error: str | None) -> None:
+        now = time.monotonic()
+        if self._decisions.note(error, now):
+            self._context.changed(self.key)
+        if error and self._decisions.is_worth_logging(now):
+            log.warning("%s: a request was refused, as %s", self.key.path, error)
 
     def note_timeout(self) -> None:
         if time.monotonic() - self._timed_out_at >= _STEADY_SECONDS:
@@ -218,6 +233,7 @@ class Bundle:
                 opa.close()
                 raise
             self._copy, self._confirmed_at, self._timed_out_at = copy, time.time(), -math.inf
+            self._decisions = DecisionErrors()
             self._replace_opa(opa)
         log.info("%s: activated %s", self.key.path, digest[:12])
 

@@ -178,8 +178,7 @@ class AuthzHandler:
                 raise UnavailableError(_NOT_LOADED)
             if opa.needs_envoy and request.connection is None:
                 raise UndecidedError(f"the policy reads {opa.needs_envoy}, which only Envoy gives")
-            answer = await self._ask(bundle, opa, document)
-            outcome = Evaluated(read_decision(answer), answer)
+            outcome = await self._evaluate(bundle, opa, document, counts=not dry_run)
         except (BadRequestError, UnavailableError, UndecidedError) as error:
             outcome = error
         if document and opa and (dry_run or bundle.source.spec.decision_logs):
@@ -189,6 +188,20 @@ class AuthzHandler:
         if isinstance(outcome, Exception):
             raise outcome
         return outcome.decision
+
+    async def _evaluate(
+        self, bundle: Bundle, opa: OpaInstance, document: dict[str, Any], counts: bool
+    ) -> Evaluated:
+        try:
+            answer = await self._ask(bundle, opa, document)
+            evaluated = Evaluated(read_decision(answer), answer)
+        except (UndecidedError, DecisionTimeoutError) as error:
+            if counts and opa is bundle.opa:
+                bundle.note_decision(str(error))
+            raise
+        if counts:
+            bundle.note_decision(None)
+        return evaluated
 
     async def _ask(self, bundle: Bundle, opa: OpaInstance, document: dict[str, Any]) -> bytes:
         try:

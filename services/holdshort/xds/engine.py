@@ -1,6 +1,7 @@
 """The reconcile loop of xds: plan a batch of changes, store what will serve, push, and report."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from holdshort.runtime.feed import Change
 from holdshort.runtime.queues import BatchQueue
 from holdshort.runtime.service import Runtime
 from holdshort.xds import node_validation
+from holdshort.xds.certificate_expiry import CertificateExpiry
 from holdshort.xds.certificate_watch import CertificateWatch
 from holdshort.xds.core.ads.requests import DiscoveryRequest
 from holdshort.xds.core.ads.snapshot import Snapshot
@@ -31,6 +33,8 @@ from holdshort.xds.core.rollout.route_plan import RouteEntry
 from holdshort.xds.core.rollout.route_state import advancement
 from holdshort.xds.fleet import Fleet
 from holdshort.xds.mesh import Mesh
+from holdshort.xds.observer import Observer
+from holdshort.xds.proxy import Proxy
 from holdshort.xds.server import Send
 from holdshort.xds.settings import Settings
 from holdshort.xds.staleness import StalenessGate
@@ -53,6 +57,7 @@ class Engine:
             implied,
             bool(settings.credentials),
             set(settings.reserved_ports),
+            settings.observe,
         )
         self.planner = Planner(self.inputs, settings.listener_address)
         self.changes = Changes(self.planner)
@@ -63,11 +68,11 @@ class Engine:
         self._runtime = runtime
         self._store = runtime.writer(streams.SERVING)
         self.progress = Progress(self.planner)
-        self._certificates = CertificateWatch(
-            runtime, self.inputs, lambda key: self.submit(self.changes.certificates, key, None)
-        )
+        self._certificates = CertificateWatch(runtime, self.inputs, self._certificates_changed)
+        self.expiry = CertificateExpiry(runtime, self.planner, self._certificates_changed)
         self._store_identity = StoreIdentityCheck(runtime)
         self._staleness = StalenessGate(runtime, self._next_push)
+        self.observer = Observer(runtime, settings, self._staleness)
         self._push_to_come = asyncio.Event()
         self._no_commit = asyncio.Event()
         self._no_commit.set()
@@ -150,7 +155,8 @@ class Engine:
         entries_of_table: Callable[[str], list[RouteEntry]],
     ) -> None:
         node = Key.parse(first.node.id)
-        with self.fleet.connected(node, peer, snapshot, send) as proxy:
+        observes = self.inputs.observes and bool(first.node.probe_socket)
+        with self.fleet.connected(proxy := Proxy(node, peer, snapshot, send, observes)):
             async with asyncio.TaskGroup() as tasks:
                 proxy.offer(self._store_identity.mark)
                 proxy.receive(first)
@@ -173,6 +179,9 @@ class Engine:
 
     def _reconcile(self, node: Key) -> None:
         self.submit(self._note_progress, node, None)
+
+    def _certificates_changed(self, gateway: Key) -> None:
+        self.submit(self.changes.certificates, gateway, None)
 
     def _note_progress(self, node: Key, _: None) -> None:
         self._progressed.add(node)
@@ -221,6 +230,9 @@ class Engine:
             await self._certificates.load(gateways)
         for key in gateways:
             self.planner.gateway(key).reconcile_listeners()
+        if gateways:
+            self.progress.now = time.time()
+            self.expiry.refresh(self.progress.now)
         routes = {key async for key in _with_pauses(self.planner.reconcile(self.changes.routes))}
         return routes, gateways
 
@@ -240,6 +252,7 @@ class Engine:
         affected = routes | gateways
         for key, gateway in self.planner.gateways.items():
             affected |= gateway.stage()
+            self.observer.set_clusters(key, gateway.staged_backends)
             if changes := gateway.snapshot.commit():
                 self.fleet.offer(key, changes | self._store_identity.mark)
         for key in routes:

@@ -1,6 +1,7 @@
 """Answers `query.explain`. A service that stays silent only leaves its part of the answer out."""
 
 import asyncio
+import time
 from collections import defaultdict
 from typing import TypeVar
 
@@ -44,9 +45,9 @@ class Explainer:
 
     async def answer(self, request: Message) -> Explanation:
         question = msgspec.json.decode(request.data, type=Question)
-        explanation = RequestExplanation(self._engine.planner, question, self._proxies)
+        explanation = RequestExplanation(self._engine.planner, question, self._proxies, time.time())
         verdicts, ruling, _ = await asyncio.gather(
-            self._verdicts(list(explanation.dependencies)),
+            self._verdicts(list({*explanation.dependencies, *explanation.observed.resources()})),
             self._ruling(explanation.check),
             self._attribute(explanation),
         )

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import ProxyStatus
 from holdshort.contracts.timestamps import timestamp
-from holdshort.xds.core.ads.snapshot import Diff, Snapshot
+from holdshort.xds.core.ads.snapshot import Diff
 from holdshort.xds.core.rollout.progress import AckStatus
 from holdshort.xds.proxy import Proxy
 
@@ -29,14 +29,12 @@ class Fleet:
         return node in self._proxies
 
     @contextmanager
-    def connected(
-        self, node: Key, peer: str, snapshot: Snapshot, send: Callable[[bytes], Awaitable[None]]
-    ) -> Iterator[Proxy]:
+    def connected(self, proxy: Proxy) -> Iterator[None]:
         def end_credit() -> None:
             del self._credit[proxy]
             self._on_progress(node)
 
-        proxy = Proxy(node, peer, snapshot, send)
+        node, peer = proxy.node, proxy.peer
         others = self.delivery(node)
         self._credit[proxy] = others.acknowledged if others else 0
         timer = asyncio.get_running_loop().call_later(JOINING_SECONDS, end_credit)
@@ -44,7 +42,7 @@ class Fleet:
         self._on_progress(node)
         log.info("a proxy of %s connected from %s", node, peer)
         try:
-            yield proxy
+            yield
         finally:
             log.info("the proxy of %s at %s disconnected", node, peer)
             timer.cancel()
@@ -67,6 +65,7 @@ class Fleet:
         return AckStatus(
             min(proxy.acknowledged or self._credit.get(proxy, 0) for proxy in proxies),
             {key: message for proxy in proxies for key, message in proxy.nacks.items()},
+            any(proxy.observes for proxy in proxies),
         )
 
     def statuses(self) -> list[ProxyStatus]:
@@ -77,6 +76,7 @@ class Fleet:
                 timestamp(proxy.connected_at),
                 proxy.snapshot.generation - (proxy.acknowledged or 0),
                 proxy.last_nack,
+                proxy.observes,
             )
             for proxies in self._proxies.values()
             for proxy in proxies

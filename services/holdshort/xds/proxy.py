@@ -35,9 +35,11 @@ class Proxy:
         peer: str,
         snapshot: Snapshot,
         send: Callable[[bytes], Awaitable[None]],
+        observes: bool,
     ) -> None:
         self.node = node
         self.peer = peer
+        self.observes = observes
         self.snapshot = snapshot
         self.connected_at = time.time()
         self.acknowledged: int | None = None  # a generation of `snapshot`

@@ -1,4 +1,4 @@
-"""The gRPC server of delta ADS, with mTLS where there are credentials."""
+"""The gRPC server of delta ADS, HDS and LRS, with mTLS where there are credentials."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import grpc
 
@@ -15,16 +15,24 @@ from holdshort.contracts.identities import Identity
 from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
-from holdshort.xds.core.ads.requests import DiscoveryRequest
+from holdshort.xds.core.ads.requests import DiscoveryRequest, Node
+from holdshort.xds.core.observation.hds import HealthReport
+from holdshort.xds.core.observation.lrs import LoadReport
 
 log = logging.getLogger(__name__)
 
+
+class _Request(Protocol):
+    @property
+    def node(self) -> Node: ...
+
+
+R = TypeVar("R", bound=_Request)
 Send = Callable[[bytes], Awaitable[None]]
 # Serves one stream, given its requests, the peer's address, and the way to answer. It raises
 # ValueError or UnavailableError to turn the proxy away.
-StreamHandler = Callable[[AsyncIterator[DiscoveryRequest], str, Send], Coroutine[Any, Any, None]]
+StreamHandler = Callable[[AsyncIterator[R], str, Send], Coroutine[Any, Any, None]]
 
-_SERVICE = "envoy.service.discovery.v3.AggregatedDiscoveryService"
 _OPTIONS = [
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", 64 * 1024 * 1024),
@@ -35,6 +43,12 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
 ]
+
+
+class Handlers(NamedTuple):
+    ads: StreamHandler[DiscoveryRequest]
+    hds: StreamHandler[HealthReport]
+    lrs: StreamHandler[LoadReport]
 
 
 class UnavailableError(Exception):
@@ -54,31 +68,26 @@ def check_free(address: Address) -> None:
 
 @asynccontextmanager
 async def serving(
-    address: Address, handler: StreamHandler, credentials: Path | None = None
+    address: Address, handlers: Handlers, credentials: Path | None = None
 ) -> AsyncIterator[None]:
     """With credentials, a proxy is served only as the node that its certificate names."""
-
-    async def stream(
-        requests: AsyncIterator[DiscoveryRequest], context: grpc.aio.ServicerContext[Any, bytes]
-    ) -> None:
-        peer = context.peer().partition(":")[2]
-        if any(name == HOPS_HEADER for name, _ in context.invocation_metadata() or ()):
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, THROUGH_A_GATEWAY)
-        try:
-            if credentials:
-                requests = await _authorized(requests, context.peer_identities() or ())
-            await handler(requests, peer, context.write)
-        except _WrongNodeError as error:
-            log.warning("turned away the proxy at %s: %s", peer, error)
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
-        except UnavailableError as error:
-            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
-        except ValueError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-
-    method: Any = grpc.stream_stream_rpc_method_handler(stream, DiscoveryRequest.decode)
-    handlers = grpc.method_handlers_generic_handler(_SERVICE, {"DeltaAggregatedResources": method})
-    server = grpc.aio.server(handlers=[handlers], options=_OPTIONS)
+    mtls = credentials is not None
+    methods = {
+        "discovery.v3.AggregatedDiscoveryService": {
+            "DeltaAggregatedResources": _method(handlers.ads, DiscoveryRequest.decode, mtls)
+        },
+        "health.v3.HealthDiscoveryService": {
+            "StreamHealthCheck": _method(handlers.hds, HealthReport.decode, mtls)
+        },
+        "load_stats.v3.LoadReportingService": {
+            "StreamLoadStats": _method(handlers.lrs, LoadReport.decode, mtls)
+        },
+    }
+    services = [
+        grpc.method_handlers_generic_handler(f"envoy.service.{name}", its)
+        for name, its in methods.items()
+    ]
+    server = grpc.aio.server(handlers=services, options=_OPTIONS)
     check_free(address)
     if credentials:
         server.add_secure_port(str(address), _mtls(credentials))
@@ -91,15 +100,35 @@ async def serving(
         await asyncio.shield(server.stop(grace=None))
 
 
+def _method(handler: StreamHandler[R], decode: Callable[[bytes], R], mtls: bool) -> Any:
+    async def stream(
+        requests: AsyncIterator[R], context: grpc.aio.ServicerContext[Any, bytes]
+    ) -> None:
+        peer = context.peer().partition(":")[2]
+        if any(name == HOPS_HEADER for name, _ in context.invocation_metadata() or ()):
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, THROUGH_A_GATEWAY)
+        try:
+            if mtls:
+                requests = await _authorized(requests, context.peer_identities() or ())
+            await handler(requests, peer, context.write)
+        except _WrongNodeError as error:
+            log.warning("turned away the proxy at %s: %s", peer, error)
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+        except UnavailableError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        except ValueError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+
+    return grpc.stream_stream_rpc_method_handler(stream, decode)
+
+
 def _mtls(folder: Path) -> grpc.ServerCredentials:
     Credentials.read(folder).for_server()  # gRPC does not say what is wrong with a file
     authority, certificate, key = ((folder / n).read_bytes() for n in (AUTHORITY, CERTIFICATE, KEY))
     return grpc.ssl_server_credentials([(key, certificate)], authority, require_client_auth=True)
 
 
-async def _authorized(
-    requests: AsyncIterator[DiscoveryRequest], names: Iterable[bytes]
-) -> AsyncIterator[DiscoveryRequest]:
+async def _authorized(requests: AsyncIterator[R], names: Iterable[bytes]) -> AsyncIterator[R]:
     """The same requests. Only the first one's node counts, here and in the handler."""
     if (first := await anext(requests, None)) is None:
         return requests
@@ -108,7 +137,7 @@ async def _authorized(
         holder = identity.label if identity else "nobody known"
         raise _WrongNodeError(f"a certificate of {holder} is not for {first.node.id[:200]!r}")
 
-    async def all_of_them() -> AsyncIterator[DiscoveryRequest]:
+    async def all_of_them() -> AsyncIterator[R]:
         yield first
         async for request in requests:
             yield request

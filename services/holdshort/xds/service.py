@@ -8,10 +8,12 @@ from msgspec import Raw
 from holdshort.contracts import subjects, tables
 from holdshort.contracts.records import Recovery
 from holdshort.contracts.streams import Table
+from holdshort.runtime import telemetry
 from holdshort.runtime.service import Runtime
 from holdshort.xds import server
 from holdshort.xds.engine import Engine
 from holdshort.xds.explainer import Explainer
+from holdshort.xds.inspector import Inspector
 from holdshort.xds.settings import Settings
 
 K = TypeVar("K", bound=Hashable)
@@ -32,12 +34,19 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     runtime.on_connection(engine.restore)
     runtime.answer(subjects.PROXIES_QUERY, lambda _: engine.fleet.statuses())
     runtime.answer(subjects.EXPLAIN_QUERY, Explainer(runtime, engine).answer)
+    inspector = Inspector(engine)
+    runtime.answer(subjects.INSPECT_QUERY, inspector.answer)
+    description = "Proxies connected here, for each Gateway that has routes"
+    telemetry.gauge("holdshort.gateway.proxies", description, "gateway", inspector.proxy_counts)
 
     await runtime.load()
     await engine.restored.wait()
     await runtime.start()
     await engine.planned.wait()
     # Only now, so that no proxy is ever given part of its configuration.
-    async with server.serving(settings.grpc, engine.serve_proxy, settings.credentials):
-        runtime.spawn(engine.mesh.report())
+    observer = engine.observer
+    handlers = server.Handlers(engine.serve_proxy, observer.serve_probes, observer.serve_load)
+    async with server.serving(settings.grpc, handlers, settings.credentials):
+        for work in (engine.mesh.report(), observer.run(), engine.expiry.run()):
+            runtime.spawn(work)
         await runtime.serve()

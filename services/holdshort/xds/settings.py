@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from holdshort.contracts.error_rate import Threshold
 from holdshort.contracts.kinds.base import Port
 from holdshort.runtime.settings import Address, HttpAddress, ServiceSettings, doc, loopback
 
@@ -15,3 +16,13 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     reserved_ports: Annotated[
         tuple[Port, ...], doc("ports that no route reaches on loopback, or by a host name")
     ] = (4222, 9901)
+    observe: Annotated[bool, doc("have proxies probe backends and report their errors")] = True
+    failing_share: Annotated[
+        float, doc("the share of requests that must fail for BackendFailing", gt=0, le=1)
+    ] = 0.2
+    failing_requests: Annotated[int, doc("the fewest requests that it is judged by", ge=1)] = 10
+    failing_seconds: Annotated[float, doc("the time in which they count", ge=2, le=300)] = 10
+
+    @property
+    def failing(self) -> Threshold:
+        return Threshold(self.failing_share, self.failing_requests, self.failing_seconds)

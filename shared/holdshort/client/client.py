@@ -13,17 +13,19 @@ from holdshort.client import batching
 from holdshort.client.connector import Connector, prepare_streams
 from holdshort.client.plugin import Plugin
 from holdshort.client.verdicts import OVERALL, SILENCE, Subscription, Verdict, ask
+from holdshort.client.waiting import Wait
 from holdshort.contracts import subjects
 from holdshort.contracts.health import TTL_SECONDS, ResourceVerdict, State
 from holdshort.contracts.keys import CLUSTER_SCOPE, Instance, Key
 from holdshort.contracts.kinds import catalog, kuma
-from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.runtime import jetstream, settings, telemetry
 from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.errors import BusError, DeniedError, RefusedError
 
 DELETION = b'{"deleted": true}'
+# A fix that was just published may still be on its way to the verdict.
+_SETTLE_SECONDS = 1
 
 Verdicts = Mapping[Key, ResourceVerdict | None]
 
@@ -135,33 +137,26 @@ class Client:
     ) -> dict[Key, ResourceVerdict]:
         """Returns once each revision is in effect and ready or, with `gone`, deleted.
 
-        Raises NotReadyError when the time is up, and at once for a revision that never can be.
+        Raises NotReadyError when the time is up, and at once for what cannot pass by itself.
         """
-        done: dict[Key, ResourceVerdict] = {}
-        waiting: dict[Key, ResourceVerdict | None] = dict.fromkeys(revisions)
+        wait = Wait(revisions, gone)
         keys = {f"resource.{key}": key for key in revisions}
-        has_arrived = _is_deleted if gone else _is_in_effect
         subscription = Subscription(keys)
         with contextlib.suppress(TimeoutError):
             async with (
                 asyncio.timeout(seconds),
                 self._connector.running(subscription.run, subscription.on_failure),
             ):
-                while waiting:
-                    topic, verdict = await subscription.next()
+                while wait.waiting:
+                    async with asyncio.timeout(_SETTLE_SECONDS if wait.is_hopeless else None):
+                        topic, verdict = await subscription.next()
                     assert isinstance(verdict, ResourceVerdict)
-                    key = keys[topic]
-                    if has_arrived(verdict, revisions[key]):
-                        done[key] = verdict
-                        waiting.pop(key, None)
-                    elif not gone and _can_never_be_ready(verdict, revisions[key]):
-                        raise NotReadyError({key: verdict})
-                    else:
-                        waiting[key] = verdict
-                    progress(waiting)
-        if waiting:
-            raise NotReadyError(waiting)
-        return done
+                    if not wait.take(keys[topic], verdict):
+                        raise NotReadyError({keys[topic]: verdict})
+                    progress(wait.waiting)
+        if wait.waiting:
+            raise NotReadyError(wait.stuck if wait.is_hopeless else wait.waiting)
+        return wait.done
 
     async def verdict(self, topic: str | Key = OVERALL) -> Verdict | None:
         """The present verdict, or None when no aggregator answers."""
@@ -198,22 +193,3 @@ def key_of(document: Mapping[str, Any]) -> Key:
 
 def _topic(topic: str | Key) -> str:
     return f"resource.{Key.parse(str(topic))}" if isinstance(topic, Key) else topic
-
-
-def _is_in_effect(verdict: ResourceVerdict, revision: int) -> bool:
-    # Something that is fine with nothing to put into effect has no active revision.
-    idle = verdict.revision if verdict.state is State.OK else None
-    return verdict.ready and (verdict.active_revision or idle or 0) >= revision
-
-
-def _is_deleted(verdict: ResourceVerdict, revision: int) -> bool:
-    """A resource that settings or a cluster also supply stays, at no revision of ours."""
-    if verdict.revision:
-        return verdict.state is State.GONE and verdict.revision >= revision
-    return verdict.state is not State.GONE and verdict.ready
-
-
-def _can_never_be_ready(verdict: ResourceVerdict, revision: int) -> bool:
-    if verdict.state is State.GONE:
-        return (verdict.revision or 0) > revision
-    return verdict.reason == IntakeReason.INVALID and verdict.revision == revision

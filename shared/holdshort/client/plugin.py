@@ -1,4 +1,4 @@
-"""The `Plugin`: sends an outside program's heartbeat to the health aggregator."""
+"""The `Plugin`: sends an outside program's heartbeat and observations to the health aggregator."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,17 @@ import secrets
 import msgspec
 
 from holdshort.client.connector import prepare_streams
-from holdshort.contracts.health import MAX_MESSAGE_LENGTH, MAX_REASON_LENGTH, Report, State, clip
-from holdshort.contracts.keys import Instance
+from holdshort.contracts.health import (
+    MAX_MESSAGE_LENGTH,
+    MAX_REASON_LENGTH,
+    Readiness,
+    Report,
+    State,
+    clip,
+)
+from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.reasons.runtime import RuntimeReason
-from holdshort.contracts.tables import REPORTS
+from holdshort.contracts.tables import READINESS, REPORTS
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import DeniedError
 
@@ -30,6 +37,9 @@ class Plugin:
 
     def __init__(self, instance: Instance, ttl: float) -> None:
         self._subject = REPORTS.subject(instance)
+        self._instance = instance
+        self._observations: dict[Key, Readiness] = {}
+        self._unsent: set[Key] = set()
         self._counter = itertools.count(1)
         self._changed = asyncio.Event()
         self._tried = asyncio.Event()
@@ -48,6 +58,29 @@ class Plugin:
             message=_sendable(message, MAX_MESSAGE_LENGTH),
         )
         self._changed.set()
+
+    def observe(
+        self,
+        resource: Key | str,
+        state: State | str,
+        message: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Says what this program sees of a resource, such as `httproute.shop.orders`.
+
+        It can only lower the verdict. It stands until the next call or the end of the heartbeat,
+        and the state `gone` withdraws it. Only a change is sent.
+        """
+        key = Key.parse(str(resource))
+        reason, message = (
+            _sendable(reason, MAX_REASON_LENGTH),
+            _sendable(message, MAX_MESSAGE_LENGTH),
+        )
+        seen = Readiness(State(state), reason, message, observed=True, boot=self._report.boot)
+        if self._observations.get(key) != seen:
+            self._observations[key] = seen
+            self._unsent.add(key)
+            self._changed.set()
 
     async def _first_attempt(self) -> None:
         """Raises if the first report is denied. A bus that is away holds nothing up."""
@@ -68,9 +101,11 @@ class Plugin:
     async def _heartbeat(self, connection: Connection) -> None:
         await prepare_streams(connection)
         pause = min(self._report.ttl / _BEATS_PER_TTL or float("inf"), _SLOWEST_BEAT_SECONDS)
+        self._unsent = set(self._observations)  # a restarted bus has forgotten them
         while True:
             self._changed.clear()
             await self._send(connection)
+            await self._send_observations(connection)
             self._denial = None
             self._tried.set()
             with contextlib.suppress(TimeoutError):
@@ -80,6 +115,21 @@ class Plugin:
     async def _send(self, connection: Connection) -> None:
         report = msgspec.structs.replace(self._report, counter=next(self._counter))
         await connection.request(self._subject, msgspec.json.encode(report))
+
+    async def _send_observations(self, connection: Connection) -> None:
+        unsent, self._unsent = self._unsent, set()
+        sent = {key: self._observations[key] for key in unsent}
+        await connection.answers(
+            [
+                await connection.send(
+                    READINESS.subject(ReportKey(self._instance, key)), msgspec.json.encode(seen)
+                )
+                for key, seen in sent.items()
+            ]
+        )
+        for key, seen in sent.items():
+            if seen.state is State.GONE and key not in self._unsent:
+                del self._observations[key]
 
 
 def _sendable(text: str | None, length: int) -> str | None:

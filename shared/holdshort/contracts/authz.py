@@ -101,13 +101,17 @@ _EXPECTED = {
 }
 
 
-def check_annotations(annotations: Mapping[str, str]) -> Iterator[Problem]:
+def check_annotations(annotations: Mapping[str, str], *switches: str) -> Iterator[Problem]:
+    """`switches` are a route's other annotations of ours, each of which is on or off."""
     valid = {}
     for name, text in annotations.items():
         if not name.startswith(_ANNOTATIONS):
             continue
-        if name not in _FIELDS:
-            yield Problem((name,), f"is not one of {', '.join(_FIELDS)}")
+        if name in switches:
+            if text not in ("true", "false"):
+                yield Problem((name,), 'must be "true" or "false"')
+        elif name not in _FIELDS:
+            yield Problem((name,), f"is not one of {', '.join([*_FIELDS, *switches])}")
         elif len(text.encode()) > _MAX_ANNOTATION_LENGTH:
             yield Problem((name,), f"must be at most {_MAX_ANNOTATION_LENGTH} bytes")
         else:

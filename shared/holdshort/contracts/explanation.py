@@ -121,3 +121,5 @@ class Explanation(Struct):
     bundle: BundleLink | None = None
     backends: list[BackendLink] = []
     proxies: list[ProxyLink] = []
+    warnings: list[Cause] = []  # what fails some such requests, or is about to
+    observed: bool = True  # False if a proxy neither probes backends nor reports errors

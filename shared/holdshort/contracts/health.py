@@ -15,6 +15,7 @@ MAX_REASON_LENGTH = 64
 MAX_MESSAGE_LENGTH = 1024
 MAX_NAME_LENGTH = 253
 MAX_CONDITIONS_BYTES = 64 * 1024
+MAX_OBSERVATIONS = 500  # in one readiness report
 
 # Marks a bundle that is in use. `GET /health?bundles` needs each such resource to be ready.
 BUNDLES_TAG = "bundles"
@@ -112,7 +113,9 @@ class Parent(Struct, frozen=True, omit_defaults=True, gc=False):
 class Condition(Struct, frozen=True, omit_defaults=True, gc=False):
     """One problem of a resource. Without `parent` and `listener` it concerns the whole.
 
-    `cause` is the resource or component that it waits for.
+    `cause` is the resource or component that it waits for. With `is_root`, the condition itself
+    says what is wrong with that one, which may have no verdict that does. A problem that was seen
+    in traffic or by a probe names its `observer`, and the `part` that it was seen of.
     """
 
     type: str
@@ -123,10 +126,15 @@ class Condition(Struct, frozen=True, omit_defaults=True, gc=False):
     parent: Parent | None = None
     listener: str | None = None
     cause: Key | None = None
+    is_root: bool = False
+    observer: str | None = None
+    part: str = ""
 
     @property
     def scope(self) -> str:
         """`Gateway shop/edge, listener https`, or nothing for the whole resource."""
+        if self.part:
+            return self.part
         parent = self.parent
         listener = self.listener or (parent.section_name if parent else None)
         parts = [f"{parent.kind} {parent.key.path}"] if parent else []
@@ -146,6 +154,30 @@ def worst_first(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
     return tuple(kept)
 
 
+class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What was seen of a resource at work, or of one `part` of it, such as a Service's port."""
+
+    state: State
+    reason: str | None = None
+    message: str | None = None
+    part: str = ""
+
+
+class Target(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A resource, or a part of one, that another sends requests to.
+
+    While an `awaited` one has not been observed, a new revision of the sender is not ready.
+    """
+
+    key: Key
+    part: str = ""
+    awaited: bool = False
+
+
+# The targets that share one stream of requests, which fails only if all of them do.
+TargetGroup = tuple[Target, ...]
+
+
 class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     """What one instance says of one resource.
 
@@ -156,6 +188,10 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     `abstains`, and counts only if all do. One that sees some lists the others as `unseen`. If
     another replica sees those, their `Programmed` conditions are dropped; a report without
     conditions is then `ok` in place of `warn`.
+
+    An `observed` report may come from anyone, and can only lower the verdict. It holds either
+    `observations`, or one in its own state, reason and message. With a `boot`, it ends with that
+    run of its reporter.
     """
 
     state: State
@@ -170,6 +206,10 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     abstains: bool = False
     unseen: tuple[str, ...] = ()
     conditions: tuple[Condition, ...] = ()  # worst first
+    targets: tuple[TargetGroup, ...] = ()
+    observed: bool = False
+    observations: tuple[Observation, ...] = ()
+    boot: str | None = None
 
 
 class Cause(Struct, frozen=True):

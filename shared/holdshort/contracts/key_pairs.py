@@ -1,7 +1,10 @@
 """Whether a Secret's certificate and key can serve TLS. No message quotes either."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
 
 from holdshort.contracts.problems import Problem
 
@@ -10,6 +13,36 @@ _LEAST_RSA_BITS = 2048
 _BLOCK = re.compile(
     rb"(?m)^-----BEGIN ([A-Z0-9 ]+)-----[ \t\r]*\n[A-Za-z0-9+/=\s]+^-----END \1-----"
 )
+
+
+class Validity(Struct, frozen=True):
+    """For which hosts and times clients accept a certificate."""
+
+    names: tuple[str, ...]
+    not_before: float
+    not_after: float
+
+
+def validity(chain: bytes) -> Validity:
+    """Of a chain that `check` has passed. A certificate ends early if its issuer does."""
+    from cryptography import x509
+
+    leaf, *rest = x509.load_pem_x509_certificates(chain)
+    names = []
+    with contextlib.suppress(ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+        rest = [one for one in rest if one.subject == leaf.issuer]
+        try:
+            given = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+            names = given.get_values_for_type(x509.DNSName)
+        except x509.ExtensionNotFound:  # some clients then go by the common name
+            common = leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+            names = [str(one.value) for one in common]
+    issuer_ends = max(one.not_valid_after_utc for one in rest or [leaf])
+    return Validity(
+        tuple(name.lower() for name in names),
+        leaf.not_valid_before_utc.timestamp(),
+        min(leaf.not_valid_after_utc, issuer_ends).timestamp(),
+    )
 
 
 def lacking(values: Mapping[str, bytes]) -> Iterator[Problem]:

@@ -235,3 +235,4 @@ class ProxyStatus(Struct, frozen=True, order=True):
     connected_at: str
     behind: int  # changes of its configuration that it has not acknowledged
     last_refusal: str | None
+    observes: bool = False  # whether it probes backends and reports load

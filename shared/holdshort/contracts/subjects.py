@@ -13,6 +13,7 @@ OVERALL = f"{HEALTH}.overall"
 PROXIES_QUERY = f"{QUERY}.proxies"
 RULES_QUERY = f"{QUERY}.rules"
 EXPLAIN_QUERY = f"{QUERY}.explain"
+INSPECT_QUERY = f"{QUERY}.inspect"
 DECISION_QUERY = f"{QUERY}.decision"
 
 # A change event with this header counts only while that revision is the accepted one; 0 is none.

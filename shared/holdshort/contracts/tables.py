@@ -95,6 +95,10 @@ CONNECTED = Table(streams.OUTPUT, "output.connected", ReportKey.parse, Connected
 ACKNOWLEDGED = Table(streams.OUTPUT, "output.acknowledged", ReportKey.parse, Acknowledged)
 ALL_RULES = Key("rules", "_", "all")  # the one resource of an instance's claims in ACKNOWLEDGED
 
+# Written by the health-aggregator: a resource's last revisions that were in effect and ready.
+WORKED = Table(streams.OUTPUT, "output.worked", Key.parse, tuple[int, ...])
+WORKED_REVISIONS = 32
+
 # By component. Written by the copy that leads it, and read by the others.
 LEASES = Table(streams.LEASES, streams.LEASES.root, str, LeaseRecord)
 

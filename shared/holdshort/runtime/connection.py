@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 Headers = dict[str, str]
 
 REQUEST_SECONDS = 10
+_STRAGGLER_SECONDS = 2
 _CONNECT_SECONDS = 3
 # The server closes a connection whose headers take a message past its limit.
 _ROOM_FOR_HEADERS = 512
@@ -158,6 +159,26 @@ class Connection:
         if answer.headers.get("Status") == "503":
             raise RefusedError(f"nothing answers on {self._absolute(subject)}", 503)
         return answer.data
+
+    async def request_all(
+        self, subject: str, data: bytes, expected: int, seconds: float = REQUEST_SECONDS
+    ) -> list[bytes]:
+        """The answers of that many replicas, or of those that answer in time."""
+        arrived: asyncio.Queue[Message] = asyncio.Queue()
+        inbox = self.new_inbox()
+        unsubscribe = await self.subscribe(inbox, arrived.put_nowait)
+        answers: list[bytes] = []
+        try:
+            await self.publish(subject, data, reply=inbox)
+            with contextlib.suppress(TimeoutError):
+                while len(answers) < expected:
+                    async with asyncio.timeout(
+                        min(_STRAGGLER_SECONDS, seconds) if answers else seconds
+                    ):
+                        answers.append((await arrived.get()).data)
+        finally:
+            await unsubscribe()
+        return [answer for answer in answers if answer]
 
     async def subscribe(self, subject: str, handler: Handler) -> Callable[[], Awaitable[None]]:
         """Returns the function that ends the subscription."""

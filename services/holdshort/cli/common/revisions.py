@@ -5,19 +5,22 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from holdshort.admission import events
 from holdshort.admission.batches import Batches, batch_of
 from holdshort.cli.common import selection, snapshot, stored
 from holdshort.cli.common.snapshot import Document
 from holdshort.cli.common.terminal import complain, resource_name
+from holdshort.contracts.components import Component
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
-from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
+from holdshort.contracts.kinds.catalog import BATCHED_TOKENS, KINDS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Accepted, Checkpoint
 from holdshort.contracts.streams import HISTORY_BYTES, LOG, MIB
+from holdshort.contracts.tables import WORKED
 from holdshort.contracts.timestamps import timestamp
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
@@ -35,6 +38,7 @@ class Revision(Struct, frozen=True):
     current: bool = False
     document: Document | None = None
     message: str | None = None
+    worked: bool = False  # it was in effect and ready at some time
 
 
 def key_of(kind: str, name: str) -> Key:
@@ -60,7 +64,15 @@ async def read_revisions(settings: CommonSettings, key: Key) -> list[Revision]:
         own = [event async for found, event in log if found == key]
         now = await snapshot.take(connection, settings.admission, [key])
         uncommitted = await _uncommitted(connection, own)
-    return list(replay(key, own, now.accepted.get(key), settings.admission, uncommitted))
+        record = await jetstream.last(connection, WORKED.stream, WORKED.subject(key))
+    worked = WORKED.decoder()(record.data) if record else ()
+    revisions = replay(key, own, now.accepted.get(key), settings.admission, uncommitted)
+    return [replace(one, worked=one.revision in worked) for one in revisions]
+
+
+def is_put_into_effect(key: Key) -> bool:
+    """Whether some service carries it out. Other kinds are only stored, for those to read."""
+    return key.kind in KINDS and KINDS[key.kind].owner is not Component.INTAKE
 
 
 async def _uncommitted(connection: Connection, log: list[Entry]) -> set[int]:

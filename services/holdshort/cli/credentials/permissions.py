@@ -63,11 +63,18 @@ _SERVICES = {
         _all(SERVING, tables.CONNECTED, tables.ACKNOWLEDGED),
         reads=(ACCEPTED,),
         sends=(_HEALTH_QUERIES, subjects.DECISION_QUERY, subjects.RULES_QUERY),
-        hears=(subjects.PROXIES_QUERY, subjects.EXPLAIN_QUERY, f"{_CHANGED}.{SECRET.token}.>"),
+        hears=(
+            subjects.PROXIES_QUERY,
+            subjects.EXPLAIN_QUERY,
+            subjects.INSPECT_QUERY,
+            f"{_CHANGED}.{SECRET.token}.>",
+        ),
     ),
     # It speaks for each OPA that calls it, under names that no wildcard can single out.
     Component.HEALTH_AGGREGATOR: Rights(
-        _all(REPORTS, READINESS), sends=(_VERDICTS,), hears=(_HEALTH_QUERIES,)
+        _all(REPORTS, READINESS, tables.WORKED),
+        sends=(_VERDICTS, subjects.INSPECT_QUERY),
+        hears=(_HEALTH_QUERIES,),
     ),
 }
 

@@ -81,10 +81,13 @@ def _rows(found: Explanation) -> Iterator[Row]:
         yield from _backend(backend, sum(one.weight for one in found.backends))
     for proxy in found.proxies:
         yield "proxy", f"{proxy.address} has {'' if proxy.acknowledged else 'not '}acknowledged it"
+    for one in found.warnings:
+        yield State.WARN, f"{title(one)}: {explanation(one.reason, one.message)}"
     if cause := found.cause:
         yield State.NOT_READY, f"{title(cause)}: {explanation(cause.reason, cause.message)}"
-    else:
-        yield State.OK, "every link is ready"
+    elif not found.warnings:
+        unseen = "" if found.observed else ", but no proxy observes its backends"
+        yield State.OK, f"every link is ready{unseen}"
 
 
 def _route(found: Explanation) -> Iterator[Row]:

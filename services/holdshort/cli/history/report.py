@@ -5,7 +5,13 @@ from collections.abc import Iterator
 
 from holdshort.cli.common.differences import differences
 from holdshort.cli.common.options import Format
-from holdshort.cli.common.revisions import RETENTION, Revision, document_of, read_revisions
+from holdshort.cli.common.revisions import (
+    RETENTION,
+    Revision,
+    document_of,
+    is_put_into_effect,
+    read_revisions,
+)
 from holdshort.cli.common.snapshot import Document
 from holdshort.cli.common.terminal import complain, resource_name, say_json, say_table, some_of
 from holdshort.cli.common.yaml_output import say_yaml
@@ -28,11 +34,12 @@ def history(settings: CommonSettings, key: Key, number: int | None, output: Form
     elif output is Format.JSON:
         say_json({"revisions": revisions})
     else:
-        say_table([("REVISION", "AT", "OUTCOME", "WHAT"), *_rows(revisions)])
+        heading = "REVISION", "AT", "OUTCOME", "WORKED", "WHAT"
+        say_table([heading, *_rows(revisions, is_put_into_effect(key))])
     return 0
 
 
-def _rows(revisions: list[Revision]) -> Iterator[tuple[object, ...]]:
+def _rows(revisions: list[Revision], can_work: bool) -> Iterator[tuple[object, ...]]:
     before: Document | None = None
     for one in revisions:
         what = one.message or ""
@@ -40,4 +47,5 @@ def _rows(revisions: list[Revision]) -> Iterator[tuple[object, ...]]:
             what = some_of([d.field for d in differences(before, one.document)]) or "no change"
         if one.outcome != "rejected":
             before = one.document
-        yield one.revision, one.at, "current" if one.current else one.outcome, what
+        worked = ("yes" if one.worked else "no") if can_work and one.document else None
+        yield one.revision, one.at, "current" if one.current else one.outcome, worked, what

@@ -27,6 +27,7 @@ app = typer.Typer()
 @app.command(
     epilog=examples(
         "holdshort rollback httproute shop/orders --wait",
+        "holdshort rollback httproute shop/orders --last-working",
         "holdshort rollback httproute shop/orders --to 12",
     )
 )
@@ -37,6 +38,10 @@ def rollback(
         int | None,
         typer.Option(min=1, metavar="N", help="By default, the one before the newest event."),
     ] = None,
+    last_working: Annotated[
+        bool,
+        typer.Option("--last-working", help="The newest earlier one that was in effect and ready."),
+    ] = False,
     wait: Wait = False,
     timeout: Timeout = "60s",
     if_revision: IfRevision = None,
@@ -53,4 +58,6 @@ def rollback(
 
     chosen = common(nats_url=nats_url, prefix=prefix, zone=zone, system_namespace=system_namespace)
     options = Options(patience(wait, timeout), output, if_revision)
-    raise typer.Exit(revert.rollback(chosen, revisions.key_of(kind, name), to, options))
+    raise typer.Exit(
+        revert.rollback(chosen, revisions.key_of(kind, name), to, last_working, options)
+    )

@@ -5,18 +5,32 @@ import asyncio
 from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
 from holdshort.cli.common import writes
-from holdshort.cli.common.revisions import RETENTION, Revision, document_of, read_revisions
+from holdshort.cli.common.revisions import (
+    RETENTION,
+    Revision,
+    document_of,
+    is_put_into_effect,
+    read_revisions,
+)
 from holdshort.cli.common.snapshot import same
 from holdshort.cli.common.terminal import complain, resource_name
 from holdshort.contracts.keys import Key
 from holdshort.contracts.problems import InvalidError
+from holdshort.runtime.errors import UsageError
 from holdshort.runtime.settings import CommonSettings
 
 
-def rollback(settings: CommonSettings, key: Key, to: int | None, options: writes.Options) -> int:
+def rollback(
+    settings: CommonSettings, key: Key, to: int | None, last_working: bool, options: writes.Options
+) -> int:
+    if to and last_working:
+        raise UsageError("give --to or --last-working, not both")
+    if last_working and not is_put_into_effect(key):
+        raise UsageError(f"{resource_name(key)} only takes effect through routes; use --to")
     revisions = asyncio.run(read_revisions(settings, key))
-    if (to := to or _previous(revisions)) is None:
-        complain(f"{resource_name(key)} has no earlier revision; {RETENTION}")
+    if (to := to or _previous(revisions, last_working)) is None:
+        which = " that worked" if last_working else ""
+        complain(f"{resource_name(key)} has no earlier revision{which}; {RETENTION}")
         return 1
     if (document := document_of(key, revisions, to)) is None:
         return 1
@@ -29,11 +43,13 @@ def rollback(settings: CommonSettings, key: Key, to: int | None, options: writes
     return asyncio.run(writes.write(settings, [admitted], options))
 
 
-def _previous(revisions: list[Revision]) -> int | None:
+def _previous(revisions: list[Revision], working: bool) -> int | None:
     """Undoes the newest event, be it an edit, a deletion or a rejected one."""
     earlier = (
         one.revision
         for one in reversed(revisions)
-        if one.document and not same(one.document, revisions[-1].document)
+        if one.document
+        and (one.worked or not working)
+        and not same(one.document, revisions[-1].document)
     )
     return next(earlier, None)

@@ -4,11 +4,12 @@ import heapq
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from holdshort.contracts.health import ResourceVerdict, Role, State
+from holdshort.contracts.health import SEVERITY, ResourceVerdict, Role, State
 from holdshort.contracts.keys import Key
 from holdshort.health_aggregator.core.causes import Lookup, evaluate
-from holdshort.health_aggregator.core.resources import Resources, Transition
+from holdshort.health_aggregator.core.resources import ResourceRecord, Resources, Transition
 from holdshort.health_aggregator.core.view import resource_verdict
 
 PAGE_SIZE = 100
@@ -48,7 +49,7 @@ class Detail(Struct, frozen=True):
 
 
 def page(resources: Resources, search: str, state: str, offset: int) -> Page:
-    """Sorts by namespace. Each term of `search` must occur in `kind namespace/name`."""
+    """The worst first, and then by namespace. Each term must occur in `kind namespace/name`."""
     terms = search.lower().split()
     found = [
         record
@@ -58,15 +59,18 @@ def page(resources: Resources, search: str, state: str, offset: int) -> Page:
         and (not terms or _has_all(f"{record.evaluation.kind} {key.path}".lower(), terms))
     ]
     offset = max(0, min(offset, (len(found) - 1) // PAGE_SIZE * PAGE_SIZE))
-    first = heapq.nsmallest(
-        offset + PAGE_SIZE, found, key=lambda r: (r.key.namespace, r.key.kind, r.key.name)
-    )
+    first = heapq.nsmallest(offset + PAGE_SIZE, found, key=_place)
     rows = [
         Row(str(r.key), resource_verdict(Transition(r.key, r.evaluation, r.since)))
         for r in first[offset:]
         if r.evaluation
     ]
     return Page(len(found), offset, PAGE_SIZE, rows)
+
+
+def _place(record: ResourceRecord) -> tuple[int, str, str, str]:
+    key, severity = record.key, SEVERITY[record.evaluation.status.state] if record.evaluation else 0
+    return -severity, key.namespace, key.kind, key.name
 
 
 def _has_all(text: str, terms: list[str]) -> bool:
@@ -92,6 +96,8 @@ def _chain(resources: Resources, start: Key, now: float) -> ChainNode:
 
     # The path to the root cause is drawn first, so that the limit never cuts it off.
     above = {key: (parent, role) for parent, key, role in _edges(start, find, _CAUSAL)}
+    if root != start:  # a target, for one, is a cause that no such edge leads to
+        above.setdefault(root, (start, Role.WAITS))
     path = [root]
     while path[-1] in above:
         path.append(above[path[-1]][0])
@@ -99,7 +105,11 @@ def _chain(resources: Resources, start: Key, now: float) -> ChainNode:
         attach(above[key][0], key, above[key][1])
         links[key].broken = True
     if root in links:
-        links[root].at_fault = current.evaluation.status.state is not State.OK
+        node, status, cause = links[root], current.evaluation.status, current.evaluation.cause
+        node.at_fault = status.state is not State.OK
+        if cause and cause.reason != node.verdict.reason:  # only those that use it see the fault
+            fault = {"reason": cause.reason, "message": cause.message, "ready": status.ready}
+            node.verdict = replace(node.verdict, state=status.state, **fault)
 
     for parent, key, role in _edges(start, find, set(Role)):
         if parent in links and key not in links:

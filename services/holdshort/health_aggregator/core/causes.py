@@ -1,18 +1,30 @@
 """Root-cause analysis: follows a resource's dependencies to the one at fault.
 
 Each walk starts afresh from the readiness reports and never from another verdict, so a cycle
-cannot keep itself broken.
+cannot keep itself broken. What is observed of a resource and of its targets comes in last.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from holdshort.contracts.health import Cause, Condition, Role, State, component_key
+from holdshort.contracts.health import (
+    MAX_MESSAGE_LENGTH,
+    SEVERITY,
+    Cause,
+    Condition,
+    Role,
+    State,
+    Target,
+    clip,
+    component_key,
+)
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.reasons.health import HealthReason
+from holdshort.health_aggregator.core.conditions import of_verdict
 from holdshort.health_aggregator.core.folding import Finding
 from holdshort.health_aggregator.core.status import Status
 
@@ -31,7 +43,12 @@ class Evaluation(Struct, frozen=True, gc=False):
     root: Key | None  # None when it is at fault itself, or nothing is
     cause: Cause | None
     tags: tuple[str, ...]
-    conditions: tuple[Condition, ...]  # as reported
+    conditions: tuple[Condition, ...]  # as reported and observed
+
+
+class _Problem(NamedTuple):
+    condition: Condition
+    cause: Cause | None = None
 
 
 def is_component(key: Key) -> bool:
@@ -42,14 +59,67 @@ def kind_of(key: Key, finding: Finding) -> str:
     return "Component" if is_component(key) else finding.kind or display_name(key.kind)
 
 
-def describe(key: Key, finding: Finding) -> Cause:
+def describe(key: Key, finding: Finding, why: Status | Condition | None = None) -> Cause:
     namespace = None if is_component(key) else key.namespace
-    status = finding.status
-    return Cause(kind_of(key, finding), namespace, key.name, status.reason, status.message)
+    why = why or finding.status
+    return Cause(kind_of(key, finding), namespace, key.name, why.reason, why.message)
 
 
 def evaluate(key: Key, find: Lookup) -> Evaluation:
     finding = find(key)
+    evaluation = _as_reported(key, finding, find)
+    problems = [*map(_Problem, finding.observed.problems), *_of_targets(finding, find)]
+    if problems:
+        evaluation = _lowered(evaluation, problems)
+    if evaluation.status.ready and finding.last_ready != finding.active_revision:
+        evaluation = _awaiting_targets(evaluation, finding, find)
+    return evaluation
+
+
+def _of_targets(finding: Finding, find: Lookup) -> Iterator[_Problem]:
+    for group in finding.targets:
+        seen = [find(target.key).observed.problem_of(target.part) for target in group]
+        all_fail = all(one and not one.state.ready for one in seen)
+        for target, one in zip(group, seen, strict=True):
+            if one:
+                message = clip(f"{_name(target, find)}: {one.message}", MAX_MESSAGE_LENGTH)
+                state = State.NOT_READY if all_fail else State.WARN
+                own = replace(one, state=state, message=message, cause=target.key, part="")
+                yield _Problem(own, describe(target.key, find(target.key), one))
+
+
+def _lowered(evaluation: Evaluation, problems: list[_Problem]) -> Evaluation:
+    conditions = (*evaluation.conditions, *(problem.condition for problem in problems))
+    worst, cause = max(problems, key=lambda problem: SEVERITY[problem.condition.state])
+    if SEVERITY[worst.state] <= SEVERITY[evaluation.status.state]:
+        return replace(evaluation, conditions=conditions)
+    status = Status(worst.state, worst.reason, worst.message)
+    # The reported status may have had no condition of its own, and is still to be listed.
+    earlier = (
+        of_verdict(evaluation.status, (), evaluation.root) if not evaluation.conditions else ()
+    )
+    conditions = (*earlier, *conditions)
+    return replace(evaluation, status=status, root=worst.cause, cause=cause, conditions=conditions)
+
+
+def _awaiting_targets(evaluation: Evaluation, finding: Finding, find: Lookup) -> Evaluation:
+    """A revision is not ready until its targets were seen. An edit keeps the last one's verdict."""
+    awaited = (one for group in finding.targets for one in group if one.awaited)
+    unseen = next((one for one in awaited if one.part not in find(one.key).observed.parts), None)
+    if unseen is None:
+        return evaluation
+    message = f"no proxy has tried to connect to the {_name(unseen, find)} yet"
+    state = State.NOT_READY if finding.last_ready is None else State.WARN
+    status = Status(state, HealthReason.AWAITING_PROBE, clip(message, MAX_MESSAGE_LENGTH))
+    active = finding.last_ready or finding.active_revision
+    return replace(evaluation, status=status, active_revision=active, root=None, cause=None)
+
+
+def _name(target: Target, find: Lookup) -> str:
+    return f"{kind_of(target.key, find(target.key))} {target.key.path}"
+
+
+def _as_reported(key: Key, finding: Finding, find: Lookup) -> Evaluation:
     status, root = finding.status, None
     if finding.depends_on:
         if status.ready and (broken := _broken_need(key, find)):
@@ -68,6 +138,10 @@ def evaluate(key: Key, find: Lookup) -> Evaluation:
         finding.tags,
         finding.conditions,
     )
+    for one in finding.conditions:
+        if one.is_root and one.cause and status == Status(one.state, one.reason, one.message):
+            cause = describe(one.cause, find(one.cause), one)
+            return replace(evaluation, root=one.cause, cause=cause)
     if root is None or root == key:
         return evaluation
     return replace(evaluation, root=root, cause=describe(root, find(root)))

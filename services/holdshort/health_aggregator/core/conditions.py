@@ -84,5 +84,7 @@ def _clipped(one: Condition) -> Condition:
         message=clip(one.message, MAX_MESSAGE_LENGTH),
         parent=parent,
         listener=clip(one.listener, MAX_NAME_LENGTH),
+        observer=clip(one.observer, MAX_NAME_LENGTH),
+        part=one.part[:MAX_NAME_LENGTH],
         cause=cause and Key(*names(cause.kind, cause.namespace, cause.name)),
     )

@@ -12,12 +12,14 @@ from holdshort.contracts.health import (
     Readiness,
     Role,
     State,
+    TargetGroup,
     component_key,
     worst_first,
 )
 from holdshort.contracts.keys import Instance, Key
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.health_aggregator.core.conditions import of_verdict, seen_elsewhere
+from holdshort.health_aggregator.core.observations import NOTHING_OBSERVED, Observed, pool
 from holdshort.health_aggregator.core.registry import ComponentRegistry, Liveness
 from holdshort.health_aggregator.core.status import Status
 
@@ -52,6 +54,9 @@ class Finding(Struct, frozen=True, gc=False):
     depends_on: tuple[Dependency, ...] = ()
     tags: tuple[str, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    targets: tuple[TargetGroup, ...] = ()
+    observed: Observed = NOTHING_OBSERVED  # it has not lowered `status` yet
+    last_ready: int | None = None  # the revision in effect, if the last verdict was ready
 
     def keys(self, role: Role) -> list[Key]:
         return [dependency.key for dependency in self.depends_on if dependency.role is role]
@@ -66,6 +71,24 @@ def fold(
     registry: ComponentRegistry,
 ) -> Finding:
     """`tombstone` is the registrar's last report, if the resource was recently deleted."""
+    finding = _declared([one for one in reports if not one.readiness.observed], tombstone, registry)
+    seen = [
+        (report.reporter, observation)
+        for report in reports
+        if report.readiness.observations
+        and registry.is_running(report.reporter, report.readiness.boot)
+        for observation in report.readiness.observations
+    ]
+    if seen and finding.status.state is not State.GONE:
+        return replace(finding, observed=pool(seen))
+    return finding
+
+
+def _declared(
+    reports: Sequence[ReadinessReport],
+    tombstone: ReadinessReport | None,
+    registry: ComponentRegistry,
+) -> Finding:
     current = [
         report for report in reports if registry.liveness(report.reporter) is not Liveness.REPLACED
     ]
@@ -107,6 +130,7 @@ def _combine(reports: Sequence[ReadinessReport], registry: ComponentRegistry) ->
         readiness.depends_on,
         readiness.tags,
         readiness.conditions if counted else (),
+        readiness.targets if counted else (),
     )
     if len(relevant) > 1:
         finding = replace(
@@ -115,6 +139,7 @@ def _combine(reports: Sequence[ReadinessReport], registry: ComponentRegistry) ->
             active_revision=_lowest([report.active_revision for report in relevant]),
             tags=tuple(sorted({tag for report in relevant for tag in report.readiness.tags})),
             conditions=worst_first(c for report in counted for c in report.readiness.conditions),
+            targets=tuple(dict.fromkeys(g for report in counted for g in report.readiness.targets)),
         )
     if discounted and (finding.status.ready or not counted):
         reporter = discounted[0].reporter

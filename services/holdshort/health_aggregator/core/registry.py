@@ -95,6 +95,12 @@ class ComponentRegistry:
             return liveness
         return Liveness.REPLACED if component.has_ready_replica else Liveness.SILENT
 
+    def is_running(self, instance: Instance, boot: str | None) -> bool:
+        """Whether its heartbeat is fresh, and is of that run if one is named."""
+        component = self.components.get(instance.component)
+        replica = component.replicas.get(instance.name) if component else None
+        return replica is not None and replica.live and boot in (None, replica.heartbeat.boot)
+
     def record(self, instance: Instance, report: Report, stored_at: float, now: float) -> None:
         """Raises IgnoredReportError for a report that is late, or over a limit."""
         component = self._admit(instance)
@@ -107,6 +113,8 @@ class ComponentRegistry:
         _expire(instance, replica, now)
         if held is None or (held.status, held.live) != (replica.status, replica.live):
             self._refold(component, now)
+        if held and held.heartbeat.boot != report.boot:
+            self._invalidated(component.name)  # the observations of its last run have ended
 
     def grant_grace(self, now: float, longest: float) -> None:
         """After an outage of our own, gives each live instance up to one more TTL to report."""

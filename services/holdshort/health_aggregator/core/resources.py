@@ -4,7 +4,7 @@ import functools
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,19 +18,29 @@ from holdshort.contracts.health import (
     Readiness,
     Role,
     State,
+    Target,
     clip,
     component_key,
 )
 from holdshort.contracts.keys import MAX_KEY_LENGTH, Instance, Key, ReportKey
-from holdshort.health_aggregator.core.causes import Evaluation, Lookup, evaluate, is_component
+from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.health_aggregator.core.causes import (
+    Evaluation,
+    Lookup,
+    describe,
+    evaluate,
+    is_component,
+)
 from holdshort.health_aggregator.core.conditions import normalised
 from holdshort.health_aggregator.core.folding import Finding, ReadinessReport, fold
+from holdshort.health_aggregator.core.observations import observations_in
 from holdshort.health_aggregator.core.registry import ComponentRegistry
 from holdshort.health_aggregator.core.status import Status
 
 MAX_TOMBSTONES = 10_000
 MAX_TRANSITIONS = 10_000
 
+K = TypeVar("K")
 Trace = str | None
 _Problem = tuple[Status, Key | None, Cause | None]
 
@@ -56,8 +66,10 @@ class Resources:
         self.generation = 0  # counts the transitions
         self.states: Counter[State] = Counter()
         self.roots: Counter[Key] = Counter()  # how many resources each root cause holds back
+        self.without_proxy: Counter[Key] = Counter()  # Gateways, with how many routes need each
         self.unready_by_tag: defaultdict[str, set[Key]] = defaultdict(set)
         self._registry = registry
+        self._blame: dict[Key, Counter[Cause]] = {}  # what those that a root holds back say of it
         self._tombstones: OrderedDict[Key, ReadinessReport] = OrderedDict()
         self._dependents: dict[Key, set[Key]] = {}
         self._reporters: dict[Instance, Instance] = {}
@@ -161,6 +173,13 @@ class Resources:
         is_reconciled = record is not None and record.evaluation == evaluation
         return Transition(key, evaluation, record.since if record and is_reconciled else now)
 
+    def root_cause(self, key: Key, find: Lookup) -> Cause:
+        """In its own words, unless it has no problem but the one that others have with it."""
+        status = evaluate(key, find).status
+        if status.state in (State.OK, State.GONE) and key in self._blame:
+            return self._blame[key].most_common(1)[0][0]
+        return describe(key, find(key), status)
+
     def reported_by(self, instance: Instance) -> list[Key]:
         keys = self._dependents.get(component_key(instance.component), ())
         return [
@@ -184,7 +203,11 @@ class Resources:
         if is_component(key):
             return Finding(self._registry.status(key.name))
         record = self.records.get(key)
-        return fold(record.reports if record else (), self._tombstones.get(key), self._registry)
+        finding = fold(record.reports if record else (), self._tombstones.get(key), self._registry)
+        last = record.evaluation if record and finding.targets else None
+        if last and last.status.ready:
+            return replace(finding, last_ready=last.active_revision)
+        return finding
 
     # Indexes
 
@@ -208,12 +231,22 @@ class Resources:
         status = evaluation.status
         self.states[status.state] += step
         if status.state is not State.OK:
-            root = evaluation.root or key
-            self.roots[root] += step
-            if not self.roots[root]:
-                del self.roots[root]
+            _count(self.roots, evaluation.root or key, step)
+        if (root := evaluation.root) and evaluation.cause:
+            _count(self._blame.setdefault(root, Counter()), evaluation.cause, step)
+            if not self._blame[root]:
+                del self._blame[root]
+        for one in evaluation.conditions:
+            if one.reason == XdsReason.NO_PROXY and one.cause:
+                _count(self.without_proxy, one.cause, step)
         for tag in () if status.ready else evaluation.tags:
             (self.unready_by_tag[tag].add if step > 0 else self.unready_by_tag[tag].discard)(key)
+
+
+def _count(counter: Counter[K], key: K, step: int) -> None:
+    counter[key] += step
+    if not counter[key]:
+        del counter[key]
 
 
 def _after(readiness: Readiness, tombstone: ReadinessReport) -> bool:
@@ -230,6 +263,7 @@ def _inputs(reports: Iterable[ReadinessReport]) -> set[Key]:
         keys.update(
             needed.key for needed in report.readiness.depends_on if needed.role is not Role.USES
         )
+        keys.update(target.key for group in report.readiness.targets for target in group)
     return keys
 
 
@@ -262,6 +296,9 @@ def _report(reporter: Instance, readiness: Readiness) -> ReadinessReport:
 
 @functools.lru_cache(1024)
 def _compact(readiness: Readiness) -> Readiness:
+    observations = observations_in(readiness)
+    if readiness.observed:  # it registers nothing, and has no say but its observations
+        return Readiness(State.OK, observed=True, observations=observations, boot=readiness.boot)
     readiness = normalised(readiness)
     return replace(
         readiness,
@@ -270,7 +307,14 @@ def _compact(readiness: Readiness) -> Readiness:
         kind=_intern(readiness.kind, MAX_NAME_LENGTH),
         owner=_intern(readiness.owner, MAX_NAME_LENGTH),
         depends_on=tuple(map(_compact_dependency, readiness.depends_on)),
+        targets=tuple(tuple(map(_compact_target, group)) for group in readiness.targets),
+        observations=observations,
     )
+
+
+@functools.lru_cache(1024)
+def _compact_target(target: Target) -> Target:
+    return replace(target, key=_compact_dependency(Dependency.on(target.key, Role.USES)).key)
 
 
 @functools.lru_cache(1024)

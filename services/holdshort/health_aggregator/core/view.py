@@ -24,7 +24,6 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.health_aggregator.core import conditions
-from holdshort.health_aggregator.core.causes import describe
 from holdshort.health_aggregator.core.declarations import Declarations, Expectation
 from holdshort.health_aggregator.core.registry import ComponentRecord, ComponentRegistry
 from holdshort.health_aggregator.core.resources import Resources, Transition
@@ -40,6 +39,7 @@ class HealthOptions(Struct, frozen=True):
     """What a caller requires beyond the required components, as with OPA's `/health`."""
 
     bundles: bool = False
+    gateways: bool = False
     plugins: bool = False
     excluded: Collection[str] = ()
 
@@ -151,6 +151,9 @@ class View:
         if options.bundles and (bundles := self.resources.unready_by_tag.get(BUNDLES_TAG)):
             message = f"not activated: {_some([key.path for key in bundles])}"
             return Status(State.NOT_READY, HealthReason.BUNDLES_NOT_READY, message)
+        if options.gateways and (gateways := self.resources.without_proxy):
+            message = f"no proxy is connected: {_some([key.path for key in gateways])}"
+            return Status(State.NOT_READY, HealthReason.GATEWAYS_NOT_READY, message)
         names = [name for name, one in included.items() if _is_unhealthy(one)]
         if unhealthy:
             names.insert(0, f"{unhealthy} resource{'s' * (unhealthy > 1)}")
@@ -173,7 +176,8 @@ class View:
                 urgent.add(key)
         first = sorted(counts, key=lambda key: (key not in urgent, -counts[key], key))[:MAX_CAUSES]
         find = self.resources.lookup()
-        return {k: RootCause(**asdict(describe(k, find(k))), count=counts[k]) for k in first}
+        causes = ((key, self.resources.root_cause(key, find)) for key in first)
+        return {key: RootCause(**asdict(cause), count=counts[key]) for key, cause in causes}
 
 
 def resource_verdict(transition: Transition) -> ResourceVerdict:

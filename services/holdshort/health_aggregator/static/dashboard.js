@@ -1,8 +1,10 @@
 // Keeps the page current. The server searches and pages, so the page stays small at any size.
 
+import * as inspection from "./inspection.js";
 import * as render from "./render.js";
 
 const REFRESH_MS = 500;
+const INSPECT_MS = 2000;
 const PATIENCE_MS = 4000;
 
 const byId = (id) => document.getElementById(id);
@@ -84,16 +86,32 @@ const refreshResources = newestOnly(
   },
 );
 
-const refreshDetail = newestOnly(
-  () => {
-    const key = new URLSearchParams(`key=${location.hash.slice(1)}`).get("key");
-    return key ? ask("resource", { key }) : null;
+function askOfChosen(path) {
+  const key = new URLSearchParams(`key=${location.hash.slice(1)}`).get("key");
+  return key ? ask(path, { key }) : null;
+}
+
+const refreshRoute = newestOnly(
+  () => askOfChosen("inspection"),
+  (answer) => draw("route", answer ? inspection.route(answer.found, answer.window) : []),
+);
+
+const refreshEdge = newestOnly(
+  () => ask("inspection"),
+  ({ found, window }) => {
+    draw("proxies", inspection.proxies(found));
+    draw("certificates", inspection.certificates(found, window));
   },
+);
+
+const refreshDetail = newestOnly(
+  () => askOfChosen("resource"),
   (answer) => {
     byId("detail").hidden = !answer;
     if (!answer) return;
     byId("detail-heading").textContent = render.title(answer.chain.verdict);
-    draw("detail-body", render.detail(answer));
+    draw("verdict", render.verdict(answer));
+    draw("background", render.background(answer));
     if (justOpened) byId("detail-heading").focus();
     justOpened = false;
   },
@@ -131,7 +149,9 @@ function closeDetail() {
 addEventListener("hashchange", () => {
   if (linkTo(location.hash, byId("resources"))) opener = location.hash;
   justOpened = true;
+  draw("route", []);
   refreshDetail();
+  refreshRoute();
 });
 
 addEventListener("keydown", (event) => {
@@ -143,7 +163,13 @@ addEventListener("keydown", (event) => {
   }
 });
 
-for (;;) {
-  await refresh().catch(showLoss);
-  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+async function repeat(work, pause) {
+  for (;;) {
+    await work().catch(showLoss);
+    await new Promise((resolve) => setTimeout(resolve, pause));
+  }
 }
+
+repeat(refresh, REFRESH_MS);
+// Apart from the verdicts, so that a slow xds does not hold them up.
+repeat(() => Promise.all([refreshEdge(), refreshRoute()]), INSPECT_MS);

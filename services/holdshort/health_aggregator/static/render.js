@@ -1,41 +1,13 @@
-// Turns verdicts into elements. Text only ever becomes text nodes, never markup.
+// Turns verdicts into elements.
 
-const STATES = {
-  ok: ["✓", "ok"],
-  warn: ["!", "warn"],
-  not_ready: ["…", "not ready"],
-  error: ["✕", "error"],
-  gone: ["–", "gone"],
-  unknown: ["?", "unknown"],
-};
+import { badge, link, make, moment, number, why } from "./elements.js";
+
 const ROLES = { uses: "uses", needs: "needs", waits: "waits for" };
 
-function make(tag, attributes, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children.flat().filter((child) => child || child === 0));
-  return element;
-}
+const path = ({ namespace, name }) => (namespace && namespace !== "_" ? `${namespace}/${name}` : name);
 
-function badge(state) {
-  const [sign, word] = STATES[state];
-  return make("span", { class: `badge ${state}` }, make("b", { "aria-hidden": true }, sign), word);
-}
-
-function why({ reason, message }) {
-  return make("span", { class: "why" }, reason && make("code", {}, reason), " ", message);
-}
-
-function link(key, text) {
-  if (key.startsWith("component.")) return make("strong", {}, text);
-  return make("a", { href: `#${encodeURIComponent(key)}` }, text);
-}
-
-const number = (value) => value.toLocaleString("en");
-const moment = (at) => make("time", { datetime: at, title: at }, new Date(at).toLocaleTimeString());
-
-export function title({ kind, namespace, name }) {
-  return `${kind} ${namespace && namespace !== "_" ? `${namespace}/` : ""}${name}`;
+export function title(resource) {
+  return `${resource.kind} ${path(resource)}`;
 }
 
 export function headline({ state, ready }) {
@@ -80,7 +52,8 @@ export function components(summary) {
     return `${required ? "required" : "optional"}, ${ready} of ${all.length}`;
   };
   const members = (group) => `group of ${Object.keys(group.components).join(", ")}`;
-  const ordered = summary.components.toSorted((a, b) => b.required - a.required);
+  const isOk = ({ state }) => state === "ok";
+  const ordered = summary.components.toSorted((a, b) => isOk(a) - isOk(b) || b.required - a.required);
   return [
     ...ordered.map((component) => card(component, replicas(component))),
     ...summary.groups.map((group) => card(group, members(group))),
@@ -99,16 +72,18 @@ export function resources({ rows }) {
       {},
       make("td", {}, badge(verdict.state)),
       make("td", {}, verdict.kind),
-      make("td", {}, link(key, verdict.name)),
+      make("td", {}, link(key, verdict.state === "ok" ? verdict.name : path(verdict))),
       make("td", {}, why({ reason: verdict.reason, message: verdict.cause && `← ${title(verdict.cause)}` })),
     );
-  const heading = (namespace) =>
-    make("th", { colspan: 4, scope: "rowgroup" }, namespace === "_" ? "no namespace" : namespace);
+  // Problems come first, and then a group for each namespace.
+  const group = ({ verdict: { state, namespace } }) =>
+    state !== "ok" ? "Problems" : namespace === "_" ? "no namespace" : namespace;
+  const heading = (name) => make("th", { colspan: 4, scope: "rowgroup" }, name);
   const names = ["State", "Kind", "Name", "Why"];
   return [
     make("thead", {}, make("tr", {}, names.map((name) => make("th", { scope: "col" }, name)))),
-    ...[...Map.groupBy(rows, ({ verdict }) => verdict.namespace)].map(([namespace, some]) =>
-      make("tbody", {}, make("tr", {}, heading(namespace)), some.map(row)),
+    ...[...Map.groupBy(rows, group)].map(([name, some]) =>
+      make("tbody", {}, make("tr", {}, heading(name)), some.map(row)),
     ),
   ];
 }
@@ -133,7 +108,7 @@ function chain(node) {
 function condition(one) {
   const listener = one.listener ?? one.parent?.section_name;
   const scope = [`${one.type}=${one.status}`, one.parent && title(one.parent), listener && `listener ${listener}`];
-  scope.push(one.parent?.port && `port ${one.parent.port}`);
+  scope.push(one.parent?.port && `port ${one.parent.port}`, one.part, one.observer && `seen by ${one.observer}`);
   const where = make("small", {}, scope.filter(Boolean).join(", "));
   return make("li", {}, badge(one.state), make("div", {}, where, make("div", {}, why(one))));
 }
@@ -144,14 +119,18 @@ function conditions({ conditions: all }) {
   return [make("h3", {}, "Conditions"), make("ul", { class: "conditions" }, all.map(condition))];
 }
 
-export function detail({ chain: top, transitions }) {
-  const { verdict } = top;
+export function verdict({ chain: { verdict } }) {
   const revisions = `Revision ${verdict.revision ?? "none"}; in effect: ${verdict.active_revision ?? "none"}`;
-  const transition = (one) => make("li", {}, moment(one.at), badge(one.state), why(one));
   return [
     make("p", {}, badge(verdict.state), " ", why(verdict)),
     make("small", {}, revisions),
     ...conditions(verdict),
+  ];
+}
+
+export function background({ chain: top, transitions }) {
+  const transition = (one) => make("li", {}, moment(one.at), badge(one.state), why(one));
+  return [
     make("h3", {}, "Dependency chain"),
     make("ul", { class: "chain" }, chain(top)),
     make("h3", {}, "Recent transitions"),

@@ -1,21 +1,12 @@
 """Bundle errors: why one could not be loaded, and whether a retry can help."""
 
+from holdshort.contracts.reasons.loader import CONTENT_ERRORS
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 
 MIB = 1024 * 1024
 
 _MAX_MESSAGE_LENGTH = 1500
 _TRANSIENT = {Reason.DOWNLOAD_FAILED, Reason.CACHE_FAILED, Reason.ENGINE_FAILED}
-_CONTENT_ERRORS = {
-    Reason.BUNDLE_TOO_LARGE,
-    Reason.BUNDLE_MALFORMED,
-    Reason.BUNDLE_EMPTY,
-    Reason.SIGNATURE_INVALID,
-    Reason.POLICY_INVALID,
-    Reason.BUILTIN_FORBIDDEN,
-    Reason.INPUT_UNAVAILABLE,
-    Reason.DECISION_MISSING,
-}
 
 
 class BundleError(Exception):
@@ -33,7 +24,7 @@ class BundleError(Exception):
     @property
     def is_content_error(self) -> bool:
         """Whether the same bytes would fail in the same way."""
-        return self.reason in _CONTENT_ERRORS
+        return self.reason in CONTENT_ERRORS
 
     def detached(self) -> "BundleError":
         """A copy to keep, without the traceback and all that it holds on to."""

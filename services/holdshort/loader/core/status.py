@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from holdshort.contracts.health import BUNDLES_TAG, Dependency, Readiness, Role, State
+from holdshort.contracts.health import BUNDLES_TAG, Dependency, Observation, Readiness, Role, State
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
@@ -24,6 +24,7 @@ class BundleStatus(Struct, frozen=True, kw_only=True):
     activating: bool = False
     failure: BundleError | None = None
     timing_out: bool = False
+    decision_error: str | None = None
 
 
 def unused(revision: int) -> Readiness:
@@ -61,7 +62,15 @@ def readiness(status: BundleStatus) -> Readiness:
         _secrets(status),
         kind=POLICY_BUNDLE.name,
         tags=(BUNDLES_TAG,),
+        observations=_observations(status),
     )
+
+
+def _observations(status: BundleStatus) -> tuple[Observation, ...]:
+    if status.decision_error is None:
+        return ()
+    message = f"requests are refused with 503, as {status.decision_error}"
+    return (Observation(State.WARN, Reason.DECISIONS_FAILING, message),)
 
 
 def _secrets(status: BundleStatus) -> tuple[Dependency, ...]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from holdshort.contracts.authz import CheckOptions
 from holdshort.contracts.health import Condition, Dependency, Parent
+from holdshort.contracts.key_pairs import Validity
 from holdshort.contracts.keys import Key
 from holdshort.contracts.routes import BackendRef, Protocol, Timeouts, filters
 from holdshort.contracts.routes.matches import Match
@@ -20,6 +21,11 @@ Endpoint = tuple[str, int]
 
 # The index of a rule that stands in for those of a rejected route.
 REJECTED = -1
+
+
+def address(endpoint: Endpoint) -> str:
+    host, port = endpoint
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 class ClusterKey(Struct, frozen=True, gc=False, cache_hash=True):
@@ -34,6 +40,11 @@ class ClusterKey(Struct, frozen=True, gc=False, cache_hash=True):
         key, port = self.resource, f"/{self.port}" if self.port else ""
         return f"{key.kind}/{key.namespace}/{key.name}{port}{'/grpc' if self.for_grpc else ''}"
 
+    def part(self, gateway: Key) -> str:
+        """What observations call this part of the resource, as the Gateway's proxies reach it."""
+        port = f"port {self.port} " if self.port else ""
+        return f"{port}{'by gRPC ' if self.for_grpc else ''}from {gateway.path}"
+
 
 class BackendCluster(Struct, frozen=True):
     key: ClusterKey
@@ -43,6 +54,7 @@ class BackendCluster(Struct, frozen=True):
     by_dns: bool = False  # its one endpoint is a name to look up
     tls: bool = False
     confs: Confs = {}
+    is_probed: bool = False
 
 
 class LoaderCluster(Struct, frozen=True):
@@ -168,6 +180,11 @@ class Certificate(Struct, frozen=True):
     name: str
     chain: bytes
     key: bytes
+    validity: Validity
+
+    @property
+    def secret(self) -> Key:
+        return Key("secret", *self.name.split("/"))
 
     def __repr__(self) -> str:
         return f"Certificate({self.name!r})"

@@ -12,6 +12,7 @@ from holdshort.contracts.kinds.base import DNS_NAME, AdmissionConfig, Document, 
 from holdshort.contracts.problems import Problem
 
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
+PROBE_ANNOTATION = "holdshort.dev/probe"
 
 
 class ServicePort(Lenient, frozen=True):
@@ -35,12 +36,18 @@ class ServiceSpec(Lenient, frozen=True):
 class Service(Document, frozen=True):
     spec: ServiceSpec
 
+    @property
+    def is_probed(self) -> bool:
+        return self.metadata.annotations.get(PROBE_ANNOTATION) != "false"
+
 
 def _check_service(service: Service, site: AdmissionConfig) -> Iterator[Problem]:
     spec = service.spec
     host = spec.external_name.removesuffix(".")
     if spec.type == "ExternalName" and not (len(host) <= 253 and re.fullmatch(DNS_NAME, host)):
         yield Problem(("spec", "externalName"), "must be a lower-case host name")
+    if service.metadata.annotations.get(PROBE_ANNOTATION, "true") not in ("true", "false"):
+        yield Problem(("metadata", "annotations", PROBE_ANNOTATION), 'must be "true" or "false"')
     names: set[str] = set()
     for index, port in enumerate(spec.ports):
         path = ("spec", "ports", index, "name")

@@ -14,6 +14,7 @@ class HealthReason(StrEnum):
     PENDING = "Pending"
     DELETING = "Deleting"
     DEPENDENCY_NOT_READY = "DependencyNotReady"
+    AWAITING_PROBE = "AwaitingProbe"
     BUNDLE_FAILED = "BundleFailed"  # in an OPA that reports through its Status API
     # Of both, when the reporter gave no reason
     REPORTED = "Reported"
@@ -22,4 +23,5 @@ class HealthReason(StrEnum):
     UNKNOWN = "Unknown"  # given by the client, while it hears no aggregator
     DEGRADED = "Degraded"
     BUNDLES_NOT_READY = "BundlesNotReady"
+    GATEWAYS_NOT_READY = "GatewaysNotReady"
     PLUGINS_NOT_OK = "PluginsNotOk"

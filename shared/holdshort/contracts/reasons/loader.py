@@ -29,3 +29,17 @@ class LoaderReason(StrEnum):
     ACTIVATION_TIMED_OUT = "ActivationTimedOut"
     ENGINE_FAILED = "EngineFailed"
     DECISION_TIMED_OUT = "DecisionTimedOut"
+    DECISIONS_FAILING = "DecisionsFailing"
+
+
+# The same bytes would fail in the same way.
+CONTENT_ERRORS = {
+    LoaderReason.BUNDLE_TOO_LARGE,
+    LoaderReason.BUNDLE_MALFORMED,
+    LoaderReason.BUNDLE_EMPTY,
+    LoaderReason.SIGNATURE_INVALID,
+    LoaderReason.POLICY_INVALID,
+    LoaderReason.BUILTIN_FORBIDDEN,
+    LoaderReason.INPUT_UNAVAILABLE,
+    LoaderReason.DECISION_MISSING,
+}

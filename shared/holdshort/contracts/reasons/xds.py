@@ -31,3 +31,13 @@ class XdsReason(StrEnum):
     NO_PROXY = "NoProxy"
     AWAITING_PROXY = "AwaitingProxy"
     PROXY_REFUSED = "ProxyRefused"
+
+    # Observed
+    BACKEND_UNREACHABLE = "BackendUnreachable"
+    NAME_NOT_RESOLVED = "NameNotResolved"
+    BACKEND_FAILING = "BackendFailing"
+    CERTIFICATE_EXPIRED = "CertificateExpired"
+    CERTIFICATE_NOT_YET_VALID = "CertificateNotYetValid"
+    CERTIFICATE_EXPIRING = "CertificateExpiring"
+    CERTIFICATE_HOST_MISMATCH = "CertificateHostMismatch"
+    NOT_OBSERVED = "NotObserved"

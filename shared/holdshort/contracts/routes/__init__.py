@@ -14,6 +14,7 @@ from holdshort.contracts.routes.filters import Cors, HeaderFilter, Redirect, Rew
 from holdshort.contracts.routes.matches import Hostname, Match
 
 GATEWAY_API = "gateway.networking.k8s.io"
+WAIT_FOR_BACKENDS = "holdshort.dev/wait-for-backends"
 
 Duration = Annotated[
     str,
@@ -127,6 +128,7 @@ class Route(Struct, frozen=True, gc=False):
     hostnames: tuple[str, ...]  # none means any
     rules: tuple[Rule, ...]
     source: Raw  # the document that it was lowered from, which is what gets stored
+    waits_for_backends: bool = False  # an edit is held while a new backend has no ready endpoint
 
     def bundles(self) -> frozenset[Key]:
         return frozenset(check.bundle for rule in self.rules for check in rule.access)

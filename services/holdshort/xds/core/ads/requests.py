@@ -1,11 +1,11 @@
 """A DeltaDiscoveryRequest, converted once from protobuf."""
 
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 
 from holdshort.xds.core.envoy import protos
-from holdshort.xds.core.envoy.bootstrap import ADMIN_PORT
+from holdshort.xds.core.envoy.bootstrap import ADMIN_PORT, PROBE_SOCKET
 
 _MAX_NACK_LENGTH = 1000
 
@@ -16,6 +16,18 @@ class Node(Struct, frozen=True):
     id: str
     version: tuple[int, int, int]  # all zero for a client that is not Envoy
     admin_port: int | None
+    probe_socket: str = ""  # empty for a proxy whose bootstrap asks for neither HDS nor LRS
+
+    @classmethod
+    def of(cls, node: Any) -> Self:
+        built, fields = node.user_agent_build_version.version, node.metadata.fields
+        admin, socket = fields.get(ADMIN_PORT), fields.get(PROBE_SOCKET)
+        return cls(
+            node.id,
+            (built.major_number, built.minor_number, built.patch),
+            int(admin.number_value) if admin and 1 <= admin.number_value <= 65535 else None,
+            socket.string_value if socket else "",
+        )
 
 
 class DiscoveryRequest(Struct, frozen=True):
@@ -30,12 +42,9 @@ class DiscoveryRequest(Struct, frozen=True):
     @classmethod
     def decode(cls, data: bytes) -> Self:
         request = protos.message("service.discovery.v3.DeltaDiscoveryRequest").FromString(data)
-        built = request.node.user_agent_build_version.version
-        field = request.node.metadata.fields.get(ADMIN_PORT)
-        port = int(field.number_value) if field and 1 <= field.number_value <= 65535 else None
         is_nack = request.HasField("error_detail")
         return cls(
-            Node(request.node.id, (built.major_number, built.minor_number, built.patch), port),
+            Node.of(request.node),
             request.type_url,
             list(request.resource_names_subscribe),
             list(request.resource_names_unsubscribe),

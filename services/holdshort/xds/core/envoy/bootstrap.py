@@ -1,78 +1,101 @@
 """The bootstrap: the configuration that an Envoy starts with. All the rest comes from xds."""
 
-from typing import Any
+import secrets
+import sys
 
 from holdshort.contracts import regex
+from holdshort.contracts.authz import HOPS_HEADER
 from holdshort.contracts.keys import Key
-from holdshort.xds.core.envoy import mtls
+from holdshort.xds.core.envoy import mtls, protos, static, tunnel
+from holdshort.xds.core.envoy.protos import Fields
 
-_HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 # The node's metadata names the admin port, so that xds lets no route lead there.
 ADMIN_PORT = "admin_port"
+# It also names the socket of the probes' listener. A proxy without one observes nothing.
+PROBE_SOCKET = "probe_socket"
+
+_HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
+_METRICS_PATH = "/stats/prometheus"
 # For a proxy whose admin port xds does not learn: it is not fixed, or is not trusted to name it.
-_HARMLESS_ADMIN_PAGES = ("/ready", "/stats/prometheus")
-
-
-def _address(host: str, port: int) -> dict[str, Any]:
-    return {"socket_address": {"address": host, "port_value": port}}
+_HARMLESS_ADMIN_PAGES = ("/ready", _METRICS_PATH)
 
 
 def bootstrap(
-    proxy: Key, xds_host: str, xds_port: int, admin_port: int, tls: mtls.Files | None = None
-) -> dict[str, Any]:
-    """The node id names the Gateway or Dataplane whose configuration this Envoy gets."""
+    proxy: Key,
+    xds_host: str,
+    xds_port: int,
+    admin_port: int,
+    tls: mtls.Files | None = None,
+    metrics: tuple[str, int] | None = None,
+) -> Fields:
+    """The node id names the Gateway or Dataplane whose configuration this Envoy gets.
+
+    `metrics` is an address on which it serves its Prometheus metrics, and no other admin page.
+    """
     # With no time-out, Envoy waits for its configuration instead of starting empty.
     from_xds = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
-    endpoint = {"endpoint": {"address": _address(xds_host, xds_port)}}
-    http2 = {"connection_keepalive": {"interval": "10s", "timeout": "10s"}}
+    back_off = {"retry_back_off": {"base_interval": "0.1s", "max_interval": "1s"}}
     limits = {"re2.max_program_size.error_level": 2 * regex.MAX_PROGRAM_SIZE}
-    config: dict[str, Any] = {
+    resources: Fields = {"clusters": [_xds_cluster(xds_host, xds_port, tls)]}
+    config: Fields = {
         "node": {"id": str(proxy), "cluster": "holdshort", "metadata": {ADMIN_PORT: admin_port}},
-        "admin": {"address": _address("127.0.0.1", admin_port)},
+        "admin": {"address": protos.socket_address("127.0.0.1", admin_port)},
         "layered_runtime": {"layers": [{"name": "holdshort", "static_layer": limits}]},
         "dynamic_resources": {
-            "ads_config": {
-                "api_type": "DELTA_GRPC",
-                "transport_api_version": "V3",
-                "set_node_on_first_message_only": True,
-                "grpc_services": [
-                    {
-                        "envoy_grpc": {
-                            "cluster_name": "xds",
-                            "retry_policy": {
-                                "retry_back_off": {"base_interval": "0.1s", "max_interval": "1s"}
-                            },
-                        }
-                    }
-                ],
-            },
+            "ads_config": _api("DELTA_GRPC", retry_policy=back_off)
+            | {"set_node_on_first_message_only": True},
             "cds_config": dict(from_xds, ads={}),
             "lds_config": dict(from_xds, ads={}),
         },
-        "static_resources": {
-            "clusters": [
-                {
-                    "name": "xds",
-                    "type": "STRICT_DNS",
-                    "dns_lookup_family": "V4_PREFERRED",
-                    "connect_timeout": "2s",
-                    "typed_extension_protocol_options": {
-                        _HTTP_OPTIONS: {
-                            "@type": f"type.googleapis.com/{_HTTP_OPTIONS}",
-                            "explicit_http_config": {"http2_protocol_options": http2},
-                        }
-                    },
-                    "load_assignment": {
-                        "cluster_name": "xds",
-                        "endpoints": [{"lb_endpoints": [endpoint]}],
-                    },
-                }
-            ]
-        },
+        "static_resources": resources,
     }
+    if proxy.kind == "gateway":
+        socket = config["node"]["metadata"][PROBE_SOCKET] = _probe_socket(admin_port)
+        config["hds_config"] = _api("GRPC")
+        config["cluster_manager"] = {"load_stats_config": _api("GRPC")}
+        resources["listeners"] = [tunnel.listener(socket)]
+    if metrics:
+        resources["clusters"].append(static.cluster("admin", "127.0.0.1", admin_port, {}))
+        resources.setdefault("listeners", []).append(_metrics_listener(*metrics))
     if tls or not admin_port:
         config["admin"]["allow_paths"] = [{"exact": path} for path in _HARMLESS_ADMIN_PAGES]
     if tls:
-        config["static_resources"]["secrets"] = mtls.static_secrets(tls)
-        config["static_resources"]["clusters"][0]["transport_socket"] = mtls.to_xds()
+        resources["secrets"] = mtls.static_secrets(tls)
     return config
+
+
+def _api(api_type: str, **service: Fields) -> Fields:
+    services = [{"envoy_grpc": {"cluster_name": "xds", **service}}]
+    return {"api_type": api_type, "transport_api_version": "V3", "grpc_services": services}
+
+
+def _xds_cluster(host: str, port: int, tls: mtls.Files | None) -> Fields:
+    http2 = {"connection_keepalive": {"interval": "10s", "timeout": "10s"}}
+    options = static.typed(
+        _HTTP_OPTIONS, {"explicit_http_config": {"http2_protocol_options": http2}}
+    )
+    fields = {
+        "type": "STRICT_DNS",
+        "dns_lookup_family": "V4_PREFERRED",
+        "connect_timeout": "2s",
+        "typed_extension_protocol_options": {f"envoy.{_HTTP_OPTIONS}": options},
+    }
+    return static.cluster(
+        "xds", host, port, fields | ({"transport_socket": mtls.to_xds()} if tls else {})
+    )
+
+
+def _probe_socket(admin_port: int) -> str:
+    """Proxies that share a network differ in their admin ports. Only Linux needs no file for it."""
+    own = admin_port or secrets.token_hex(8)
+    return f"{'@' if sys.platform == 'linux' else '/tmp/'}holdshort-probes-{own}"
+
+
+def _metrics_listener(host: str, port: int) -> Fields:
+    """A request that has passed a gateway gets 404, so no route can publish the metrics."""
+    headers = [
+        {"name": ":method", "string_match": {"exact": "GET"}},
+        {"name": HOPS_HEADER, "present_match": False},
+    ]
+    route = {"match": {"path": _METRICS_PATH, "headers": headers}, "route": {"cluster": "admin"}}
+    return static.listener("metrics", protos.socket_address(host, port), route, [], {})

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from holdshort.contracts.routes import Protocol
 from holdshort.xds.core import ir
-from holdshort.xds.core.envoy import mtls, policies, protos, resources
+from holdshort.xds.core.envoy import mtls, policies, protos, resources, tunnel
 from holdshort.xds.core.envoy.http_filters import ext_authz
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.envoy.resources import Resource, Type
@@ -21,9 +21,12 @@ def encode(cluster: ir.Cluster) -> list[Resource]:
             tls = {"transport_socket": mtls.to_loaders()} if cluster.mtls else {}
             return eds_cluster(name, cluster.endpoints, ext_authz.CLUSTER | tls)
     fields = policies.cluster(cluster.confs, cluster.protocol, cluster.host)
-    if cluster.tls:
-        fields["transport_socket"] = _tls_to(cluster)
-    return (_by_dns if cluster.by_dns else eds_cluster)(name, cluster.endpoints, fields)
+    tls = {"transport_socket": _tls_to(cluster)} if cluster.tls else {}
+    build = _by_dns if cluster.by_dns else eds_cluster
+    encoded = build(name, cluster.endpoints, fields | tls)
+    if copy := tunnel.cluster_for(cluster):
+        encoded += build(copy, cluster.endpoints, tunnel.CLUSTER | tls)
+    return encoded
 
 
 def eds_cluster(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) -> list[Resource]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from holdshort.contracts.components import Component
 from holdshort.contracts.identities import Identity, Role
-from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy import protos, static
 from holdshort.xds.core.envoy.protos import Fields
 
 _SOCKET = "envoy.transport_sockets.tls"
@@ -46,8 +46,7 @@ def static_secrets(files: Files) -> list[Fields]:
 
 def to_xds() -> Fields:
     """A transport socket in JSON, for the bootstrap."""
-    context = _context(Component.XDS, "h2")
-    return {"name": _SOCKET, "typed_config": {"@type": protos.type_url(_CONTEXT), **context}}
+    return static.extension(_SOCKET, _CONTEXT, _context(Component.XDS, "h2"))
 
 
 def to_loaders() -> Fields:

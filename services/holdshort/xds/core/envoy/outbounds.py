@@ -10,6 +10,7 @@ import msgspec
 from holdshort.contracts.routes import Protocol
 from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import clusters, policies, protos, resources
+from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.envoy.resources import Resource, Type
 
@@ -69,5 +70,6 @@ def _connection_manager(table: str) -> Fields:
 
 def _table(name: str, action: Fields) -> Resource:
     route = {"match": {"prefix": "/"}, "route": action}
-    host = {"name": "outbound", "domains": ["*"], "routes": [route]}
+    host: Fields = {"name": "outbound", "domains": ["*"], "routes": [route]}
+    host["retry_policy"] = failover.retry_policy()
     return resources.build(Type.ROUTE_CONFIG, {"name": name, "virtual_hosts": [host]})

@@ -6,11 +6,13 @@ are not copied into every shard. Each shard's table is also held by a standby sc
 request can pick: the proxy has then loaded it by the time that the real scope is pointed at it.
 """
 
+import functools
 from collections.abc import Collection, Iterable
 from string import Template
 
 from holdshort.contracts.authz import HOPS_HEADER
 from holdshort.xds.core.envoy import protos, resources
+from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.envoy.resources import PushPhase, Resource, ResourceId, Type
 from holdshort.xds.core.matching import ANY_HOST, covers_host
@@ -118,7 +120,12 @@ def table(name: str, hosts: Iterable[bytes], phase: PushPhase = PushPhase.FIRST)
 def virtual_host(domain: str, routes: Iterable[bytes]) -> bytes:
     """As a field of a RouteConfiguration."""
     head = protos.encode("config.route.v3.VirtualHost", {"name": domain, "domains": [domain]})
-    return protos.as_field(2, b"".join([head, *routes]))
+    return protos.as_field(2, b"".join([head, _host_defaults(), *routes]))
+
+
+@functools.cache
+def _host_defaults() -> bytes:
+    return protos.encode("config.route.v3.VirtualHost", {"retry_policy": failover.retry_policy()})
 
 
 def standing(port: int) -> list[Resource]:

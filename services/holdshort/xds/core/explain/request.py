@@ -1,5 +1,7 @@
 """Follows one request through the IR that proxies are given, for `holdshort explain`."""
 
+import contextlib
+import ipaddress
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -30,7 +32,9 @@ from holdshort.xds.core import bypass, ir
 from holdshort.xds.core.envoy.resources import Type
 from holdshort.xds.core.explain import listeners, near_misses
 from holdshort.xds.core.explain.incoming import Incoming
+from holdshort.xds.core.explain.observed import ObservedLinks
 from holdshort.xds.core.matching import ANY_HOST
+from holdshort.xds.core.resolve import certificates
 from holdshort.xds.core.resolve.clusters import resolve_cluster
 from holdshort.xds.core.resolve.conditions import RULES_COMPILER, rules_not_ready
 from holdshort.xds.core.rollout import overlap
@@ -47,7 +51,7 @@ Proxies = Callable[[Key, Key], tuple[AckStatus | None, list[out.ProxyLink]]]
 class RequestExplanation:
     """What xds knows. `conclude` adds what other services say of `dependencies` and `check`."""
 
-    def __init__(self, planner: Planner, question: Question, proxies: Proxies) -> None:
+    def __init__(self, planner: Planner, question: Question, proxies: Proxies, now: float) -> None:
         """Raises ValueError for a question that makes no sense."""
         self._planner, self._inputs = planner, planner.inputs
         self._incoming = Incoming.parse(question.url, question.method, question.headers)
@@ -55,9 +59,10 @@ class RequestExplanation:
         self.gateway = _gateway_key(question.gateway) or self._inputs.default_gateway
         self.found = Explanation(question.method, self._incoming.url, self.gateway.path)
         self.dependencies: dict[Key, Link] = {}  # bundles and bindings, whose owners know more
+        self.observed = ObservedLinks()
         self.check: CheckRequest | None = None
         self.settings: list[tuple[Key, str, Setting]] = []  # with their Service and its port
-        if (listener := self._listener()) and (entry := self._route(listener)):
+        if (listener := self._listener(now)) and (entry := self._route(listener)):
             self._rule(entry)
             for check in entry.rule.access:
                 self._access(entry, check, listener, question.decide or bool(question.headers))
@@ -69,7 +74,8 @@ class RequestExplanation:
         found = self.found
         for key, link in reversed(self.dependencies.items()):
             verdict = verdicts.get(key)
-            if verdict and not verdict.ready and verdict.state is not State.GONE:
+            is_observed = verdict and verdict.conditions and verdict.conditions[0].observer
+            if verdict and not (verdict.ready or is_observed or verdict.state is State.GONE):
                 own = _cause(key, verdict.reason, verdict.message)
                 self._breaks[link] = verdict.cause or own
         if found.bundle and self.check and ruling and Link.BUNDLE not in self._breaks:
@@ -77,6 +83,11 @@ class RequestExplanation:
             if ruling.error and not found.bundle.dry_run:
                 key = Key.parse(self.check.bundle)
                 self._break(Link.BUNDLE, key, ExplainReason.NO_DECISION, ruling.error)
+        for link, key, seen, breaks in self.observed.problems(verdicts):
+            if breaks:
+                self._break(link, key, seen.reason, seen.message)
+            else:
+                found.warnings.append(_cause(key, seen.reason, seen.message))
         broken = found.broken_link = next((link for link in Link if link in self._breaks), None)
         found.ready, found.cause = broken is None, self._breaks[broken] if broken else None
         if broken is Link.ROUTE:
@@ -93,7 +104,7 @@ class RequestExplanation:
     def _break_by(self, link: Link, key: Key, found: Condition) -> None:
         self._break(link, found.cause or key, found.reason, found.message)
 
-    def _listener(self) -> ir.Listener | None:
+    def _listener(self, now: float) -> ir.Listener | None:
         key, incoming = self.gateway, self._incoming
         config = self._planner.gateways.get(key)
         if config is None or not (every := config.resolved.listeners):
@@ -128,7 +139,16 @@ class RequestExplanation:
                 f"fails or the answer is 421; put {incoming.host} in the URL"
             )
             self._break(Link.LISTENER, key, ExplainReason.MISDIRECTED, message)
+        else:
+            self._certificates(listener, now)
         return None if self._breaks else listener
+
+    def _certificates(self, listener: ir.Listener, now: float) -> None:
+        fault = certificates.fault(listener.certificates, _name_asked(self._incoming), now)
+        if fault and fault.cause and fault.state.ready:
+            self.found.warnings.append(_cause(fault.cause, fault.reason, fault.message))
+        elif fault:
+            self._break_by(Link.LISTENER, self.gateway, fault)
 
     def _route(self, listener: ir.Listener) -> RouteEntry | None:
         table = self._planner.gateways[self.gateway].ports[listener.port]
@@ -160,6 +180,7 @@ class RequestExplanation:
         state, rule, found = self._planner.routes[entry.route], entry.rule, self.found
         found.route, found.route_kind = entry.route.path, display_name(entry.route.kind)
         found.revision = entry.revision
+        self.observed.add(Link.PROXIES, entry.route)  # by a user's check, from end to end
         found.held_revision = state.hold.plan.revision if state.hold else None
         timeouts = rule.action.timeouts if isinstance(rule.action, ir.Forward) else Timeouts()
         found.rule = out.RuleLink(
@@ -187,6 +208,8 @@ class RequestExplanation:
         revision = min((loader.revision for loader in self._inputs.loaders(key)), default=None)
         self.found.bundle = out.BundleLink(key.path, revision, check.options.dry_run)
         self.dependencies[key] = Link.BUNDLE
+        if not check.options.dry_run:
+            self.observed.add(Link.BUNDLE, key)
         if revision is None:
             message = "no loader serves it, so the rule answers 503; apply it, or start the loader"
             self._break(Link.BUNDLE, key, XdsReason.BUNDLE_NOT_READY, message)
@@ -214,6 +237,7 @@ class RequestExplanation:
             self._break_by(Link.BACKENDS, at_fault, backend.condition)
         if backend.cluster:
             key = backend.cluster.resource
+            self.observed.add(Link.BACKENDS, key, backend.cluster.part(self.gateway))
             cluster = resolve_cluster(backend.cluster, self.gateway, self._inputs)
             confs = cluster.confs if isinstance(cluster, ir.BackendCluster) else {}
             for policy_type, conf in confs.items():
@@ -223,10 +247,7 @@ class RequestExplanation:
                 self.dependencies[key] = Link.BACKENDS
             source = self._inputs.bindings.get(key) or self._inputs.services.get(key)
             revision, endpoints = source.revision if source else None, cluster.endpoints
-        shown = [
-            f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            for host, port in endpoints[:MAX_ENDPOINTS]
-        ]
+        shown = list(map(ir.address, endpoints[:MAX_ENDPOINTS]))
         name = ref.key.path if ref.key else ref.name
         return out.BackendLink(ref.kind, name, ref.port, ref.weight, revision, settings, shown)
 
@@ -243,6 +264,7 @@ class RequestExplanation:
             message = f"no proxy is connected; start an Envoy whose node id is {key}"
             self._break(Link.PROXIES, key, XdsReason.NO_PROXY, message)
             return
+        self.found.observed = delivery.observes
         opened = self._planner.gateways[key].open_listeners
         clusters = ((Type.CLUSTER, cluster.name) for cluster in plan.resolved.clusters)
         for part in (*opened[listener.name], *clusters):
@@ -262,6 +284,14 @@ def _guarded(
         if guard and guard.matches(incoming.request.path, incoming.all_headers):
             return entry
     return None
+
+
+def _name_asked(incoming: Incoming) -> str:
+    """A client that is given an address checks the certificate for that, which we do not."""
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(incoming.server_name.strip("[]"))
+        return ANY_HOST
+    return incoming.server_name or ANY_HOST
 
 
 def _modified(headers: Mapping[str, str], filters: Iterable[ir.Filter]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.routes import BackendRef, Protocol, Route
 from holdshort.xds.core.ir import Backend, ClusterKey
 from holdshort.xds.core.resolve.clusters import protocol_of, service_endpoints, service_port
-from holdshort.xds.core.resolve.conditions import as_warning, condition, rules_not_ready
+from holdshort.xds.core.resolve.conditions import as_warning, condition, root_cause, rules_not_ready
 from holdshort.xds.core.resolve.inputs import Inputs
 
 _cluster_key = functools.lru_cache(1024)(ClusterKey)  # one copy for all the routes of a Service
@@ -52,7 +52,8 @@ def _service(ref: BackendRef, cluster: ClusterKey, inputs: Inputs) -> Backend:
     if inputs.awaits_rules(key):
         return Backend(ref, None, rules_not_ready(f"the Service {key.path}"))
     if (port := service_port(record.document, number)) is None:
-        return failing(XdsReason.BACKEND_NOT_FOUND, f"the Service {key.path} has no port {number}")
+        message = f"the Service {key.path} has no port {number}"
+        return Backend(ref, None, root_cause(XdsReason.BACKEND_NOT_FOUND, message, key))
     if port.protocol != "TCP":
         message = f"port {number} of the Service {key.path} is {port.protocol}, not TCP"
         return failing(XdsReason.UNSUPPORTED_PROTOCOL, message)
@@ -70,7 +71,7 @@ def _service(ref: BackendRef, cluster: ClusterKey, inputs: Inputs) -> Backend:
             f"EndpointSlice labelled kubernetes.io/service-name={key.name}, with a port of "
             "the same name"
         )
-        found = condition(XdsReason.NO_ENDPOINTS, message)
+        found = root_cause(XdsReason.NO_ENDPOINTS, message, key)
     return Backend(ref, cluster, found, port.section, protocol_of(cluster, port))
 
 

@@ -2,6 +2,8 @@
 
 import ipaddress
 
+from msgspec.structs import replace
+
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.kinds.core import SERVICE, Service, ServicePort
@@ -37,6 +39,7 @@ def resolve_cluster(key: ir.ClusterKey, gateway: Key, inputs: Inputs) -> ir.Clus
         by_dns=not _is_ip_address(address.host),
         tls=address.tls,
         confs=inputs.policies.confs(gateway),
+        is_probed=inputs.observes,
     )
 
 
@@ -49,7 +52,8 @@ def _service(key: ir.ClusterKey, gateway: Key, inputs: Inputs) -> ir.Cluster:
     if record.document.spec.type == "ExternalName" and not endpoints:
         return ir.EmptyCluster(key)
     confs = inputs.policies.confs(gateway, key.resource, port.section)
-    return service_cluster(key, record.document, protocol_of(key, port), endpoints, confs)
+    cluster = service_cluster(key, record.document, protocol_of(key, port), endpoints, confs)
+    return replace(cluster, is_probed=inputs.observes and record.document.is_probed)
 
 
 def service_cluster(

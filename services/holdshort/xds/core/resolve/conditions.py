@@ -19,6 +19,10 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.xds import XdsReason
 
 RULES_COMPILER = component_key(Component.RULES_COMPILER)
+NOT_OBSERVED = (
+    "nothing observes its backends, so requests may fail unseen; start its proxies with a new "
+    "`holdshort bootstrap`, and leave xds's --observe on"
+)
 
 _TYPES_AND_STATES = {
     XdsReason.NO_MATCHING_PARENT: (ConditionType.ACCEPTED, State.ERROR),
@@ -42,6 +46,10 @@ _TYPES_AND_STATES = {
     XdsReason.NO_PROXY: (ConditionType.PROGRAMMED, State.NOT_READY),
     XdsReason.AWAITING_PROXY: (ConditionType.PROGRAMMED, State.NOT_READY),
     XdsReason.NO_ENDPOINTS: (ConditionType.HEALTHY, State.NOT_READY),
+    XdsReason.CERTIFICATE_EXPIRED: (ConditionType.HEALTHY, State.NOT_READY),
+    XdsReason.CERTIFICATE_NOT_YET_VALID: (ConditionType.HEALTHY, State.NOT_READY),
+    XdsReason.CERTIFICATE_HOST_MISMATCH: (ConditionType.HEALTHY, State.NOT_READY),
+    XdsReason.CERTIFICATE_EXPIRING: (ConditionType.HEALTHY, State.WARN),
     XdsReason.NO_BACKEND: (ConditionType.HEALTHY, State.WARN),
     XdsReason.NOT_ENFORCED: (ConditionType.HEALTHY, State.WARN),
     XdsReason.SHADOWED: (ConditionType.HEALTHY, State.WARN),
@@ -52,6 +60,11 @@ def condition(reason: XdsReason, message: str, cause: Key | None = None) -> Cond
     kind, state = _TYPES_AND_STATES[reason]
     is_negative = kind is ConditionType.CONFLICTED
     return Condition(kind, "True" if is_negative else "False", state, reason, message, cause=cause)
+
+
+def root_cause(reason: XdsReason, message: str, cause: Key) -> Condition:
+    """For a fault of another resource, whose own verdict may not show it."""
+    return replace(condition(reason, message, cause), is_root=True)
 
 
 def as_warning(found: Condition, prefix: str = "") -> Condition:
@@ -82,7 +95,7 @@ def readiness(
     if not (ordered := worst_first(conditions)):
         return Readiness(State.OK, None, None, revision, active, dependencies)
     worst = ordered[0]
-    if worst.cause:
+    if worst.cause and not worst.is_root:
         others = (dependency for dependency in dependencies if dependency.key != worst.cause)
         dependencies = (Dependency.on(worst.cause, Role.WAITS), *others)
     return Readiness(

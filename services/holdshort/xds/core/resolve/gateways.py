@@ -130,7 +130,8 @@ def _certificate(ref: CertificateRef, gateway: Key, inputs: Inputs) -> ir.Certif
     if problems := key_pairs.check(values):
         field, message = problems[0].path[-1], problems[0].message
         return _invalid_certificate(f"in the Secret {key.path}, {field} {message}")
-    return ir.Certificate(key.path, values["tls.crt"], values["tls.key"])
+    chain = values["tls.crt"]
+    return ir.Certificate(key.path, chain, values["tls.key"], key_pairs.validity(chain))
 
 
 def _invalid_certificate(message: str, cause: Key | None = None) -> Condition:

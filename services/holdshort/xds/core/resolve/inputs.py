@@ -54,6 +54,7 @@ class Inputs:
     implied: Gateway
     mtls: bool = False  # between proxies and loaders
     reserved_ports: set[int] = field(default_factory=set)
+    observes: bool = False  # whether proxies are asked to probe backends, and to report load
     routes: dict[Key, Accepted[Route]] = field(default_factory=dict)
     closures: dict[Key, Rejection] = field(default_factory=dict)  # of the routes that have one
     gateways: dict[Key, Accepted[Gateway]] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Iterator
 
-from holdshort.contracts.health import Condition, Dependency, Role, worst_first
+from holdshort.contracts.health import Dependency, Role, worst_first
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.binding import SERVICE_BINDING
 from holdshort.contracts.reasons.xds import XdsReason
@@ -24,6 +24,7 @@ from holdshort.xds.core.resolve.rules import ResolvedRule
 from holdshort.xds.core.resolve.unenforced import unenforced_on
 
 _AWAITED = (XdsReason.BUNDLE_NOT_READY, XdsReason.BINDING_NOT_READY, XdsReason.RULES_NOT_READY)
+_AWAITED_WITH_BACKENDS = (*_AWAITED, XdsReason.NO_ENDPOINTS, XdsReason.BACKEND_NOT_FOUND)
 _dependency = functools.lru_cache(1024)(Dependency.on)  # one copy for all the routes of a Service
 
 
@@ -51,6 +52,7 @@ def resolve_route(
     clusters = (backend.cluster for rule in rules for backend in rule.backends.values())
     grants = {grants_key(key.namespace) for key in backends if key.namespace != route.key.namespace}
     compiler = {one.cause for one in conditions if one.cause == RULES_COMPILER}
+    awaited = _AWAITED_WITH_BACKENDS if route.waits_for_backends else _AWAITED
     return ir.Route(
         attachments=tuple(attached.attachments),
         rules={
@@ -59,7 +61,7 @@ def resolve_route(
         },
         clusters=(*dict.fromkeys(filter(None, clusters)), *map(ir.ClusterKey, sorted(bundles))),
         conditions=worst_first(conditions),
-        awaited=tuple(filter(_is_awaited, in_the_way)),
+        awaited=tuple(one for one in in_the_way if one.reason in awaited and not one.state.ready),
         has_working_rule=bool(attached.schemes) and any(all_ready(r.conditions) for r in rules),
         dependencies=tuple(
             _dependency(key, Role.NEEDS if key in needed else Role.USES)
@@ -67,10 +69,6 @@ def resolve_route(
         ),
         reads=(*attached.reads, *backends, *bundles, *grants, *compiler),
     )
-
-
-def _is_awaited(found: Condition) -> bool:
-    return found.reason in _AWAITED and not found.state.ready
 
 
 def _bindings_in_use(rules: list[ResolvedRule]) -> Iterator[Key]:

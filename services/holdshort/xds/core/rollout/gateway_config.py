@@ -25,6 +25,8 @@ class GatewayConfig:
         self.ports: dict[int, PortTable] = {}
         self.routes: set[Key] = set()
         self.open_listeners: dict[str, list[ResourceId]] = {}  # what each is made of, by name
+        self.staged_backends: dict[ir.ClusterKey, ir.BackendCluster | None] = {}  # by `stage`
+        self.probed: set[ir.ClusterKey] = set()
         self._inputs = inputs
         self._address = listener_address
         self._users: dict[Key, Counter[ir.ClusterKey]] = defaultdict(Counter)
@@ -89,12 +91,14 @@ class GatewayConfig:
 
     def stage(self) -> set[Key]:
         """Returns the routes that became shadowed, or ceased to be."""
+        self.staged_backends = {}
         for key in self._stale:
             in_use = key in self._users.get(key.resource, ())
-            encoded = (
-                clusters.encode(resolve_cluster(key, self.key, self._inputs)) if in_use else []
-            )
-            self.snapshot.stage(key, encoded)
+            cluster = resolve_cluster(key, self.key, self._inputs) if in_use else None
+            self.snapshot.stage(key, clusters.encode(cluster) if cluster else [])
+            backend = cluster if isinstance(cluster, ir.BackendCluster) else None
+            self.staged_backends[key] = backend
+            (self.probed.add if backend and backend.is_probed else self.probed.discard)(key)
         self._stale = set()
         affected: set[Key] = set()
         for port, table in self.ports.items():
@@ -104,6 +108,11 @@ class GatewayConfig:
                 if now:
                     self._shadowed[port, host] = now
         return affected
+
+    def certificates(self, listener: str | None = None) -> list[ir.Certificate]:
+        """Those of a listener, or of all."""
+        chosen = (one for one in self.resolved.listeners if listener in (None, one.name))
+        return [certificate for one in chosen for certificate in one.certificates]
 
     def shadowed_by(self, route: Key, attachment: ir.Attachment) -> Key | None:
         """The route that takes all of this one's requests there, if one does."""

@@ -14,7 +14,9 @@ from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.xds.core import ir
 from holdshort.xds.core.envoy.resources import ResourceId, Type
+from holdshort.xds.core.resolve import certificates
 from holdshort.xds.core.resolve.conditions import (
+    NOT_OBSERVED,
     all_ready,
     as_warning,
     condition,
@@ -24,6 +26,7 @@ from holdshort.xds.core.resolve.conditions import (
 )
 from holdshort.xds.core.rollout.planner import Planner
 from holdshort.xds.core.rollout.route_state import RouteState
+from holdshort.xds.core.rollout.targets import targets_of
 
 
 class AckStatus(Struct, frozen=True):
@@ -31,6 +34,7 @@ class AckStatus(Struct, frozen=True):
 
     acknowledged: int  # the generation that all of them have
     nacks: dict[ResourceId, str] = {}
+    observes: bool = False  # whether any of them probes backends and reports load
 
 
 class _Stage(Struct, frozen=True, gc=False):
@@ -54,6 +58,7 @@ class _Track:
 
 class Progress:
     def __init__(self, planner: Planner) -> None:
+        self.now = 0.0  # the time by which certificates are judged
         self._planner = planner
         self._deliveries: dict[Key, AckStatus] = {}
         self._tracks: dict[Key, _Track] = defaultdict(_Track)
@@ -87,7 +92,7 @@ class Progress:
             before
             and delivery
             and before.acknowledged <= delivery.acknowledged
-            and before.nacks == delivery.nacks
+            and (before.nacks, before.observes) == (delivery.nacks, delivery.observes)
         )
         if not only_advanced and (config := self._planner.gateways.get(gateway)):
             affected |= {gateway, *config.routes}
@@ -166,7 +171,16 @@ class Progress:
             message = f"revision {plan.revision} keeps serving, as {why}"
             found.insert(0, as_warning(replace(state.hold.reason, message=message)))
         track.newest = (state.hold.plan if state.hold else plan).revision
-        return readiness(found, track.newest, track.active, plan.resolved.dependencies)
+        report = readiness(found, track.newest, track.active, plan.resolved.dependencies)
+        report = replace(report, targets=targets_of(plan.resolved, self._is_probed))
+        seen = [self._deliveries[one] for one in track.gateways if one in self._deliveries]
+        if report.targets and not (found or all(one.observes for one in seen)):
+            return replace(report, reason=XdsReason.NOT_OBSERVED, message=NOT_OBSERVED)
+        return report
+
+    def _is_probed(self, gateway: Key, cluster: ir.ClusterKey) -> bool:
+        delivery, config = self._deliveries.get(gateway), self._planner.gateways[gateway]
+        return delivery is not None and delivery.observes and cluster in config.probed
 
     def _listener_parts(self, attachment: ir.Attachment) -> list[ResourceId] | None:
         return self._planner.gateways[attachment.at.gateway].open_listeners.get(attachment.listener)
@@ -178,8 +192,7 @@ class Progress:
                 ids = ((kind, cluster.name) for cluster in route.clusters for kind in kinds)
                 yield from map(nacked, filter(None, map(delivery.nacks.get, ids)))
         unreachable = list(map(self._unreachable, route.attachments))
-        for found in filter(None, unreachable):
-            yield found if all(unreachable) else as_warning(found)
+        yield from _as_alternatives(unreachable)
         gateways = self._planner.gateways
         others = [gateways[one.at.gateway].shadowed_by(key, one) for one in route.attachments]
         if others and all(others) and (other := others[0]):
@@ -190,10 +203,13 @@ class Progress:
     def _unreachable(self, attachment: ir.Attachment) -> Condition | None:
         (gateway, port), parts = attachment.at, self._listener_parts(attachment)
         if (delivery := self._deliveries.get(gateway)) is None:
-            return replace(_no_proxy(gateway), parent=attachment.parent)
+            return replace(
+                _no_proxy(gateway), parent=attachment.parent, cause=gateway, is_root=True
+            )
         nack = next(filter(None, map(delivery.nacks.get, parts or ())), None)
         if parts and not nack:
-            return None
+            found = self._refused_by_clients(gateway, attachment.listener, attachment.binding.host)
+            return found and replace(found, parent=attachment.parent)
         if gateway in self._planner.inputs.gateways:
             where = f"port {port} of the Gateway {gateway.path}"
             message = f"its listener on {where} is closed or was refused"
@@ -202,6 +218,11 @@ class Progress:
             message = f"Envoy refused port {port} of the default Gateway: {nack}"
             found = condition(XdsReason.LISTENER_NOT_READY, message)
         return replace(found, parent=attachment.parent, listener=attachment.listener)
+
+    def _refused_by_clients(self, gateway: Key, listener: str, host: str) -> Condition | None:
+        offered = self._planner.gateways[gateway].certificates(listener)
+        found = certificates.fault(offered, host, self.now)
+        return found and replace(found, listener=listener)
 
     def _own(self, gateway: Key) -> tuple[Condition, ...]:
         if self._planner.inputs.awaits_rules(gateway):
@@ -215,6 +236,10 @@ class Progress:
         if inputs.awaits_rules(key):
             return readiness(found, revision, None)
         found += self._nacked_listeners(key, delivery) if delivery else [_no_proxy(key)]
+        listeners = (one for one in self._planner.gateway(key).resolved.listeners if one.is_open)
+        found += _as_alternatives(
+            [self._refused_by_clients(key, one.name, one.hostname) for one in listeners]
+        )
         return readiness(self._settle(track, found, awaiting, revision), revision, track.active)
 
     def _nacked_listeners(self, gateway: Key, delivery: AckStatus) -> Iterator[Condition]:
@@ -226,6 +251,12 @@ class Progress:
                     which = f"the Secret {name}: " if kind is Type.SECRET else ""
                     found = replace(nacked(which + message), listener=listener)
                     yield as_warning(found) if some_serve else found
+
+
+def _as_alternatives(faults: list[Condition | None]) -> Iterator[Condition]:
+    """Takes each listener's fault. While one listener works, they are only warnings."""
+    one_works = any(one is None or one.state.ready for one in faults)
+    return (as_warning(one) if one_works else one for one in faults if one)
 
 
 @functools.lru_cache(maxsize=256)

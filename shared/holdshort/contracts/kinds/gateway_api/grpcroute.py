@@ -16,7 +16,12 @@ from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import AdmissionConfig, Strict, StrictDocument
 from holdshort.contracts.kinds.gateway_api.gateway import GROUP
 from holdshort.contracts.kinds.gateway_api.route_checks import check_match, check_route
-from holdshort.contracts.kinds.gateway_api.route_parts import Rule, ValueMatches, lower_rule
+from holdshort.contracts.kinds.gateway_api.route_parts import (
+    Rule,
+    ValueMatches,
+    lower_route,
+    lower_rule,
+)
 from holdshort.contracts.problems import Problem, within
 from holdshort.contracts.routes import Hostnames, ParentRefs, Protocol, Route, RouteKind
 from holdshort.contracts.routes.matches import MAX_PATH_LENGTH, Match, PathMatch
@@ -134,13 +139,10 @@ def _check(route: GRPCRoute, config: AdmissionConfig) -> Iterator[Problem]:
 
 def _to_route(route: GRPCRoute, source: Raw) -> Route:
     metadata, spec = route.metadata, route.spec
-    rules = tuple(
+    rules = (
         lower_rule(rule, map(GRPCMatch.lowered, rule.matches), metadata) for rule in spec.rules
     )
-    key = GRPC_ROUTE.key(metadata.namespace, metadata.name)
-    return Route(
-        key, metadata.labels, GRPC_ROUTE.protocol, spec.parent_refs, spec.hostnames, rules, source
-    )
+    return lower_route(GRPC_ROUTE, metadata, spec.parent_refs, spec.hostnames, rules, source)
 
 
 def _read_match(given: object) -> Match | None:

@@ -14,7 +14,12 @@ from holdshort.contracts.kinds.gateway_api.route_checks import (
     check_route,
     check_timeouts,
 )
-from holdshort.contracts.kinds.gateway_api.route_parts import Rule, ValueMatches, lower_rule
+from holdshort.contracts.kinds.gateway_api.route_parts import (
+    Rule,
+    ValueMatches,
+    lower_route,
+    lower_rule,
+)
 from holdshort.contracts.problems import Problem, within
 from holdshort.contracts.routes import Hostnames, ParentRefs, Protocol, Route, RouteKind, Timeouts
 from holdshort.contracts.routes.matches import Match, Method, PathMatch
@@ -56,14 +61,11 @@ def _check(route: HTTPRoute, config: AdmissionConfig) -> Iterator[Problem]:
 
 def _to_route(route: HTTPRoute, source: Raw) -> Route:
     metadata, spec = route.metadata, route.spec
-    rules = tuple(
+    rules = (
         lower_rule(rule, map(HTTPMatch.lowered, rule.matches), metadata, rule.timeouts)
         for rule in spec.rules
     )
-    key = HTTP_ROUTE.key(metadata.namespace, metadata.name)
-    return Route(
-        key, metadata.labels, HTTP_ROUTE.protocol, spec.parent_refs, spec.hostnames, rules, source
-    )
+    return lower_route(HTTP_ROUTE, metadata, spec.parent_refs, spec.hostnames, rules, source)
 
 
 def _read_match(given: object) -> Match | None:

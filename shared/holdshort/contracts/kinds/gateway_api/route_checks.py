@@ -10,7 +10,7 @@ from holdshort.contracts.authz import HOPS_HEADER, OUR_HEADERS, check_annotation
 from holdshort.contracts.kinds.base import Metadata
 from holdshort.contracts.kinds.gateway_api.route_parts import BackendObject, Filter, Mirror, Rule
 from holdshort.contracts.problems import Problem, within
-from holdshort.contracts.routes import ParentRef, Timeouts
+from holdshort.contracts.routes import WAIT_FOR_BACKENDS, ParentRef, Timeouts
 from holdshort.contracts.routes.filters import Cors, HeaderModifier, PathModifier
 from holdshort.contracts.routes.matches import Match
 
@@ -152,7 +152,8 @@ def check_route(
     metadata: Metadata, parents: Sequence[ParentRef], rules: Sequence[tuple[Rule, Sequence[Match]]]
 ) -> Iterator[Problem]:
     """Each rule comes with its lowered matches. Its kind checks those, as it knows their fields."""
-    yield from within(("metadata", "annotations"), check_annotations(metadata.annotations))
+    problems = check_annotations(metadata.annotations, WAIT_FOR_BACKENDS)
+    yield from within(("metadata", "annotations"), problems)
     for index, parent in enumerate(parents):
         if parent in parents[:index]:
             yield Problem(("spec", "parentRefs", index), "repeats an earlier parent")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Raw
 
 from holdshort.contracts import routes
 from holdshort.contracts.authz import CheckOptions
@@ -156,3 +156,18 @@ def _filter(given: Filter, namespace: str) -> routes.Filter | None:
             millionths = 1_000_000 * mirror.fraction.numerator // mirror.fraction.denominator
         return routes.Mirror(_backend(mirror.backend_ref, namespace), millionths)
     return given.url_rewrite or given.cors
+
+
+def lower_route(
+    kind: routes.RouteKind,
+    metadata: Metadata,
+    parents: tuple[routes.ParentRef, ...],
+    hostnames: tuple[str, ...],
+    rules: Iterable[routes.Rule],
+    source: Raw,
+) -> routes.Route:
+    key = kind.key(metadata.namespace, metadata.name)
+    waits = metadata.annotations.get(routes.WAIT_FOR_BACKENDS) == "true"
+    return routes.Route(
+        key, metadata.labels, kind.protocol, parents, hostnames, tuple(rules), source, waits
+    )

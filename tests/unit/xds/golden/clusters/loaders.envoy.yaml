@@ -22,6 +22,9 @@ cluster policybundle/default/orders:
   name: policybundle/default/orders
   type: EDS
 cluster service/default/web/80:
+  circuit_breakers:
+    thresholds:
+    - max_retries: 1024
   connect_timeout: 5s
   eds_cluster_config:
     eds_config:
@@ -29,6 +32,16 @@ cluster service/default/web/80:
       initial_fetch_timeout: 0s
       resource_api_version: V3
   name: service/default/web/80
+  outlier_detection:
+    base_ejection_time: 5s
+    consecutive_5xx: 5
+    consecutive_local_origin_failure: 3
+    enforcing_local_origin_success_rate: 0
+    enforcing_success_rate: 0
+    interval: 5s
+    max_ejection_percent: 100
+    max_ejection_time: 30s
+    split_external_local_origin_errors: true
   type: EDS
 endpoints authz/nobody:
   cluster_name: authz/nobody
@@ -59,6 +72,16 @@ table 8080/common:
   - domains:
     - '*'
     name: '*'
+    retry_policy:
+      host_selection_retry_max_attempts: '5'
+      num_retries: 4
+      retry_back_off:
+        base_interval: 0.010s
+      retry_host_predicate:
+      - name: envoy.retry_host_predicates.previous_hosts
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+      retry_on: connect-failure,refused-stream,reset-before-request
     routes:
     - match:
         prefix: /

@@ -7,6 +7,16 @@ table 8080/common:
   - domains:
     - '*'
     name: '*'
+    retry_policy:
+      host_selection_retry_max_attempts: '5'
+      num_retries: 4
+      retry_back_off:
+        base_interval: 0.010s
+      retry_host_predicate:
+      - name: envoy.retry_host_predicates.previous_hosts
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+      retry_on: connect-failure,refused-stream,reset-before-request
     routes:
     - match:
         path: /a

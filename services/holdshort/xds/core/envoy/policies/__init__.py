@@ -13,7 +13,7 @@ from holdshort.contracts.kinds.kuma.confs import (
 )
 from holdshort.contracts.routes import Protocol
 from holdshort.xds.core.envoy import protos
-from holdshort.xds.core.envoy.policies import balancing, health, retries
+from holdshort.xds.core.envoy.policies import balancing, failover, health, retries
 from holdshort.xds.core.envoy.policies.values import duration, present, read, wrapped
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.ir import Confs
@@ -48,7 +48,7 @@ def tcp_proxy(confs: Confs) -> Fields:
     timeout, retry = read(confs, Timeout), read(confs, Retry)
     return present(
         idle_timeout=duration(timeout.idle_timeout if timeout else None),
-        max_connect_attempts=wrapped(retry.tcp.max_connect_attempt if retry else None),
+        max_connect_attempts=wrapped((retry and retry.tcp.max_connect_attempt) or failover.TRIES),
     )
 
 
@@ -62,7 +62,15 @@ def cluster(confs: Confs, protocol: Protocol, host: str) -> Fields:
     if strategy := read(confs, LoadBalancing):
         fields |= balancing.cluster(strategy)
     breaker, check = read(confs, CircuitBreaker), read(confs, HealthCheck)
+    # A MeshRetry may repeat what a backend has seen, so Envoy's limit on a retry storm then stays.
+    max_retries = None if read(confs, Retry) else failover.CONCURRENT_RETRIES
+    fields |= present(circuit_breakers=health.circuit_breakers(breaker, max_retries))
     return fields | health.cluster(breaker, check, protocol, host)
+
+
+def may_refuse_all(confs: Confs) -> bool:
+    """Whether a cluster may answer 503 although an endpoint accepts connections."""
+    return health.may_refuse_all(read(confs, CircuitBreaker), read(confs, HealthCheck))
 
 
 def _http_options(timeout: Timeout | None, protocol: Protocol) -> Fields:

@@ -10,8 +10,17 @@ from holdshort.contracts.kinds.kuma.confs import (
     OutlierDetection,
 )
 from holdshort.contracts.routes import Protocol
+from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.envoy.policies.values import duration, present, wrapped
 from holdshort.xds.core.envoy.protos import Fields
+
+
+def circuit_breakers(breaker: CircuitBreaker | None, max_retries: int | None) -> Fields | None:
+    limits = present(max_retries=wrapped(max_retries))
+    if breaker and breaker.connection_limits:
+        given = {name: wrapped(n) for name, n in asdict(breaker.connection_limits).items()}
+        limits |= present(**given, track_remaining=True)
+    return {"thresholds": [limits]} if limits else None
 
 
 def cluster(
@@ -19,10 +28,9 @@ def cluster(
 ) -> Fields:
     fields: Fields = {}
     balancing: Fields = {}
-    if breaker and breaker.connection_limits:
-        limits = {name: wrapped(n) for name, n in asdict(breaker.connection_limits).items()}
-        fields["circuit_breakers"] = {"thresholds": [present(**limits, track_remaining=True)]}
-    if breaker and (outliers := breaker.outlier_detection) and not outliers.disabled:
+    if (outliers := breaker.outlier_detection if breaker else None) is None:
+        fields["outlier_detection"] = failover.OUTLIER_DETECTION
+    elif not outliers.disabled:
         fields["outlier_detection"] = _outlier_detection(outliers)
         balancing |= _panic(outliers.healthy_panic_threshold)
     if check and (probe := _probe(check, protocol, host)):
@@ -31,6 +39,14 @@ def cluster(
         if check.fail_traffic_on_panic:
             balancing["zone_aware_lb_config"] = {"fail_traffic_on_panic": True}
     return fields | present(common_lb_config=balancing or None)
+
+
+def may_refuse_all(breaker: CircuitBreaker | None, check: HealthCheck | None) -> bool:
+    """Whether Envoy's panic mode is off, so that it may find no endpoint to try."""
+    outliers = breaker.outlier_detection if breaker else None
+    thresholds = (one.healthy_panic_threshold for one in (outliers, check) if one)
+    is_off = any(one is not None and float(one) < 1 for one in thresholds)
+    return is_off or bool(check and check.fail_traffic_on_panic)
 
 
 def _panic(threshold: int | str | None) -> Fields:

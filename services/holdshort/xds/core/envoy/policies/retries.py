@@ -13,6 +13,7 @@ from holdshort.contracts.kinds.kuma.confs import (
 )
 from holdshort.contracts.routes import Protocol
 from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.envoy.policies.values import duration, present, wrapped
 from holdshort.xds.core.envoy.protos import Fields
 
@@ -24,10 +25,11 @@ _RESET_FORMATS = {"Seconds": "SECONDS", "UnixTimestamp": "UNIX_TIMESTAMP"}
 
 
 def policy(conf: Retry, protocol: Protocol) -> Fields | None:
-    """A RetryPolicy."""
-    retry = conf.grpc if protocol is Protocol.GRPC else conf.http
-    if retry is None or retry.num_retries == 0:
+    """A RetryPolicy. It replaces the virtual host's default, so an empty one turns that off."""
+    if (retry := conf.grpc if protocol is Protocol.GRPC else conf.http) is None:
         return None
+    if retry.num_retries == 0:
+        return {}
     fields = present(
         num_retries=wrapped(retry.num_retries),
         per_try_timeout=duration(retry.per_try_timeout),
@@ -86,13 +88,7 @@ def _host_selection(retry: HttpRetry) -> Fields:
     fields = present(host_selection_retry_max_attempts=retry.host_selection_max_attempts)
     for selection in retry.host_selection:
         if selection.predicate == "OmitPreviousHosts":
-            fields["retry_host_predicate"] = [
-                protos.extension(
-                    "envoy.retry_host_predicates.previous_hosts",
-                    "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
-                    {},
-                )
-            ]
+            fields["retry_host_predicate"] = [failover.other_hosts()]
         else:
             fields["retry_priority"] = protos.extension(
                 "envoy.retry_priorities.previous_priorities",

@@ -1,0 +1,71 @@
+"""The listener through which a proxy probes its own clusters.
+
+HDS connects only to addresses. To try a name or a TLS handshake as a request would, a probe sends
+CONNECT to this listener, and the answer says how the connection went. No byte gets through.
+"""
+
+import hashlib
+
+from holdshort.contracts.durations import SECOND
+from holdshort.xds.core import ir
+from holdshort.xds.core.envoy import protos, static
+from holdshort.xds.core.envoy.protos import Fields
+
+CONNECT_SECONDS = 2
+TRIES = 2
+CONNECTED = b"HTTP/1.1 200"
+
+# Fields of a cluster that only probes use.
+CLUSTER: Fields = {"connect_timeout": protos.duration(CONNECT_SECONDS * SECOND)}
+
+_HEADER = "holdshort-cluster"
+_DROP_BODY = """
+function envoy_on_request(handle)
+  for chunk in handle:bodyChunks() do chunk:setBytes("") end
+end
+"""
+
+
+def cluster_for(cluster: ir.BackendCluster) -> str | None:
+    """The name of the cluster's copy for probes, which keeps them out of its load reports.
+
+    It changes with the address, so that a result is never taken for that of another.
+    """
+    if not (cluster.is_probed and (cluster.by_dns or cluster.tls)):
+        return None
+    digest = hashlib.sha256(repr((cluster.endpoints, cluster.tls)).encode()).hexdigest()[:8]
+    return f"probe/{cluster.key.name}/{digest}"
+
+
+def request(cluster: str) -> bytes:
+    return f"CONNECT probe:1 HTTP/1.1\r\n{_HEADER}: {cluster}\r\n\r\n".encode()
+
+
+def listener(socket: str) -> Fields:
+    """In JSON, for the bootstrap. No route can lead to a Unix socket."""
+    backends = {"safe_regex": {"regex": "(probe|service|servicebinding)/.*"}}
+    other_hosts = static.extension(
+        "envoy.retry_host_predicates.previous_hosts",
+        "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
+        {},
+    )
+    route = {
+        "match": {"connect_matcher": {}, "headers": [{"name": _HEADER, "string_match": backends}]},
+        "route": {
+            "cluster_header": _HEADER,
+            "upgrade_configs": [{"upgrade_type": "CONNECT", "connect_config": {}}],
+            "retry_policy": {
+                "retry_on": "connect-failure",
+                "num_retries": TRIES - 1,
+                "retry_host_predicate": [other_hosts],
+            },
+        },
+    }
+    drop_body = static.extension(
+        "holdshort.drop_body",
+        "extensions.filters.http.lua.v3.Lua",
+        {"default_source_code": {"inline_string": _DROP_BODY.lstrip()}},
+    )
+    failure = {"inline_string": "<%RESPONSE_FLAGS%> %UPSTREAM_TRANSPORT_FAILURE_REASON%"}
+    replies = {"local_reply_config": {"body_format": {"text_format_source": failure}}}
+    return static.listener("probes", {"pipe": {"path": socket}}, route, [drop_body], replies)

@@ -1,0 +1,155 @@
+"""A Gateway's backends as its proxies see them: one observation for each cluster."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from holdshort.contracts.error_rate import Threshold
+from holdshort.contracts.health import SEVERITY, Observation, State
+from holdshort.contracts.keys import Key
+from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.xds.core import ir
+from holdshort.xds.core.observation.hds import CONNECT_SECONDS, HealthReport, Outcome
+from holdshort.xds.core.observation.load import Load
+from holdshort.xds.core.observation.lrs import Tries
+from holdshort.xds.core.observation.probe_list import Probe, ProbeList, Probes
+from holdshort.xds.core.observation.prober import Prober
+
+_WORKING = Observation(State.OK)
+_FAILURES_SHOWN = 3
+_ERRORS = {
+    Outcome.FAILED: "refuses connections or cannot be reached",
+    Outcome.TIMED_OUT: f"does not answer a connection within {CONNECT_SECONDS:g} s",
+    Outcome.NO_ENDPOINT: "does not resolve to an address",
+    Outcome.REFUSED: "refuses connections",
+    Outcome.UNTRUSTED: "has a certificate that is untrusted, expired or for another name",
+    Outcome.NO_HANDSHAKE: "does not complete a TLS handshake",
+}
+
+
+class Backends:
+    """Its methods note the clusters whose observation may have changed, in `touched`."""
+
+    def __init__(self, gateway: Key, threshold: Threshold) -> None:
+        self.clusters: dict[ir.ClusterKey, ir.BackendCluster] = {}
+        self.probes = ProbeList()
+        self.probers: list[Prober] = []
+        self.loads: dict[ir.ClusterKey, Load] = {}
+        self.touched: set[ir.ClusterKey] = set()
+        self._gateway = gateway
+        self._threshold = threshold
+        self._by_name: dict[str, ir.ClusterKey] = {}
+        self._last: dict[ir.ClusterKey, Observation] = {}  # of probes, if they found a problem
+
+    def set_cluster(self, key: ir.ClusterKey, cluster: ir.BackendCluster | None) -> bool:
+        """Returns whether the list of probes has changed."""
+        old = self.clusters.pop(key, None)
+        if cluster:
+            self.clusters[key], self._by_name[key.name] = cluster, key
+        else:
+            self._by_name.pop(key.name, None)
+            self.loads.pop(key, None)
+        if old and cluster and key in self.loads and {*old.endpoints}.isdisjoint(cluster.endpoints):
+            self.loads[key].rate.clear()
+        changed = self.probes.replace(key, Probes.of(old).every(), Probes.of(cluster).every())
+        for prober in self.probers:
+            prober.forget(changed)
+        self.touched.add(key)
+        return bool(changed)
+
+    def remove_prober(self, prober: Prober) -> None:
+        self.probers.remove(prober)
+        self.touched.update(self.clusters)
+
+    def take_probes(self, prober: Prober, report: HealthReport, now: float) -> None:
+        for probe in prober.take(report, now):
+            self.touched |= self.probes.users[probe]
+
+    def take_load(self, name: str, tries: Sequence[Tries], now: float) -> None:
+        if (key := self._by_name.get(name)) is None:
+            return
+        if key not in self.loads:
+            self.loads[key] = Load(self._threshold)
+        self.loads[key].add(tries, now)
+        if self.loads[key].update(now):
+            self.touched.add(key)
+
+    def age(self, now: float) -> None:
+        for key, load in list(self.loads.items()):
+            if load.update(now):
+                self.touched.add(key)
+            if not load.steps and load.rate.is_idle:
+                del self.loads[key]
+
+    def observation(self, key: ir.ClusterKey) -> Observation | None:
+        """None while nothing has been seen of it."""
+        last, cluster = self._last.pop(key, None), self.clusters.get(key)
+        if cluster is None:
+            return None
+        found = self._probed(cluster, last)
+        if found and found is not _WORKING:
+            self._last[key] = found
+        elif (load := self.loads.get(key)) and load.rate.is_failing and load.blamed:
+            share, _, seconds = self._threshold
+            message = (
+                f"at least {share:.0%} of its requests in {seconds:g} s ended in a 5xx or a reset, "
+                f"most of them at {ir.address(load.blamed)}; see its log"
+            )
+            found = Observation(State.WARN, XdsReason.BACKEND_FAILING, message)
+        return found and replace(found, part=key.part(self._gateway))
+
+    def error_at(self, probe: Probe) -> str | None:
+        """What any proxy has against it. It is empty if all connect, and None if none has tried."""
+        outcomes = [one.outcomes[probe] for one in self.probers if probe in one.outcomes]
+        return max((_error(probe, outcome) for outcome in outcomes), default=None)
+
+    def _probed(self, cluster: ir.BackendCluster, last: Observation | None) -> Observation | None:
+        probes = Probes.of(cluster)
+        views = [(one.peer, _as_seen_by(one, cluster, probes, last)) for one in self.probers]
+        known = [(peer, view) for peer, view in views if view]
+        if not known:
+            return None
+        peer, worst = max(known, key=lambda one: SEVERITY[one[1].state])
+        if worst.state.ready or not any(view.state.ready for _, view in known):
+            return worst
+        message = f"from the proxy at {peer}, and not from all others, {worst.message}"
+        return replace(worst, state=State.WARN, message=message)
+
+
+def _as_seen_by(
+    prober: Prober, cluster: ir.BackendCluster, probes: Probes, last: Observation | None
+) -> Observation | None:
+    outcomes = [prober.outcomes.get(probe) for probe in probes.endpoints]
+    failures = [
+        f"{ir.address(endpoint)} {_error(probe, outcome)}"
+        for endpoint, probe, outcome in zip(
+            cluster.endpoints, probes.endpoints, outcomes, strict=False
+        )
+        if outcome and outcome is not Outcome.CONNECTED
+    ]
+    if Outcome.CONNECTED in outcomes:
+        balancer = prober.outcomes.get(probes.balancer) if probes.balancer else Outcome.CONNECTED
+        if balancer is Outcome.NO_ENDPOINT:
+            message = "its MeshHealthCheck or MeshCircuitBreaker leaves no endpoint to send to"
+            return Observation(State.NOT_READY, XdsReason.BACKEND_UNREACHABLE, message)
+        if not failures:
+            return _WORKING if balancer else None
+        message = f"{_listed(failures)}; requests go to its other endpoints"
+        return Observation(State.WARN, XdsReason.BACKEND_UNREACHABLE, message)
+    if not failures or None in outcomes:  # the rest have yet to be tried
+        return last if failures else None
+    if Outcome.NO_ENDPOINT in outcomes:
+        message = f"{cluster.host} {_ERRORS[Outcome.NO_ENDPOINT]} at the proxy; correct the name"
+        return Observation(State.NOT_READY, XdsReason.NAME_NOT_RESOLVED, message)
+    return Observation(State.NOT_READY, XdsReason.BACKEND_UNREACHABLE, _listed(failures))
+
+
+def _error(probe: Probe, outcome: Outcome) -> str:
+    if isinstance(probe, str) and outcome in (Outcome.FAILED, Outcome.TIMED_OUT):
+        return "cannot be reached, or does not answer"
+    return _ERRORS.get(outcome, "")
+
+
+def _listed(failures: Sequence[str]) -> str:
+    rest = len(failures) - _FAILURES_SHOWN
+    return "; ".join(failures[:_FAILURES_SHOWN]) + (f"; and {rest} more fail" if rest > 0 else "")

@@ -1,0 +1,62 @@
+"""The messages of LRS, Envoy's load reporting service: each endpoint's requests and errors."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from holdshort.xds.core.ads.requests import Node
+from holdshort.xds.core.envoy import protos
+from holdshort.xds.core.ir import Endpoint
+from holdshort.xds.core.observation.hds import endpoint_at
+
+_PACKAGE = "service.load_stats.v3"
+
+
+class Tries(NamedTuple):
+    """What came of a proxy's tries at one endpoint, since its last report."""
+
+    endpoint: Endpoint
+    succeeded: int
+    failed: int  # with a 5xx, a reset or a time-out
+    unconnected: int
+
+
+class LoadReport(NamedTuple):
+    node: Node
+    clusters: list[Any]  # those that had traffic
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        message = protos.message(f"{_PACKAGE}.LoadStatsRequest").FromString(data)
+        busy = [one for one in message.cluster_stats if one.upstream_locality_stats]
+        return cls(Node.of(message.node), busy)
+
+
+def subscription() -> bytes:
+    fields = {
+        "send_all_clusters": True,
+        "report_endpoint_granularity": True,
+        "load_reporting_interval": {"seconds": 1},
+    }
+    return protos.encode(f"{_PACKAGE}.LoadStatsResponse", fields)
+
+
+class LoadReader:
+    """Reads one proxy's reports. Envoy counts a failed connection as an error, but not as an issued
+    request, so those are the ends that no issued request accounts for."""
+
+    def __init__(self) -> None:
+        self._in_progress: dict[tuple[str, Endpoint], int] = {}
+
+    def read(self, report: LoadReport) -> Iterator[tuple[str, list[Tries]]]:
+        before, self._in_progress = self._in_progress, {}
+        for cluster in report.clusters:
+            name, localities = cluster.cluster_name, cluster.upstream_locality_stats
+            tries = []
+            for one in (one for group in localities for one in group.upstream_endpoint_stats):
+                at = name, endpoint_at(one.address)
+                still_open = self._in_progress[at] = one.total_requests_in_progress
+                ended = before.get(at, 0) + one.total_issued_requests - still_open
+                succeeded, errors = one.total_successful_requests, one.total_error_requests
+                unconnected = min(max(succeeded + errors - ended, 0), errors)
+                tries.append(Tries(at[1], succeeded, errors - unconnected, unconnected))
+            yield name, tries

@@ -1,0 +1,39 @@
+"""A route's targets: the backends and bundles whose observed problems are the route's too."""
+
+import functools
+from collections.abc import Callable
+
+from holdshort.contracts.health import Target, TargetGroup
+from holdshort.contracts.keys import Key
+from holdshort.xds.core import ir
+
+_MAX_TARGETS = 512  # they have to fit in one readiness report
+
+
+def targets_of(
+    route: ir.Route, is_awaited: Callable[[Key, ir.ClusterKey], bool]
+) -> tuple[TargetGroup, ...]:
+    """A group for each rule's backends, as all its Gateways reach them, and one for each bundle.
+
+    A mirror or a dry run fails no request, and is left out.
+    """
+    rules = next(iter(route.rules.values()), ())  # on each port they lead to the same places
+    forwards = (rule.action for rule in rules if isinstance(rule.action, ir.Forward))
+    groups = dict.fromkeys(
+        tuple(backend.cluster for backend in forward.backends if backend.cluster)
+        for forward in forwards
+    )
+    most = _MAX_TARGETS // max(sum(map(len, groups)), 1)
+    gateways = list(dict.fromkeys(at.gateway for at in route.rules))[:most]
+    backends = (
+        tuple(_target(at, cluster, is_awaited(at, cluster)) for at in gateways for cluster in group)
+        for group in groups
+        if group
+    )
+    checks = (check for rule in rules for check in rule.access if not check.options.dry_run)
+    return *backends, *dict.fromkeys((Target(check.bundle),) for check in checks)
+
+
+@functools.lru_cache(1024)
+def _target(gateway: Key, cluster: ir.ClusterKey, awaited: bool) -> Target:
+    return Target(cluster.resource, cluster.part(gateway), awaited)

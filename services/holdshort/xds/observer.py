@@ -1,0 +1,161 @@
+"""Serves HDS and LRS, and publishes what proxies see as observations of Services and bindings."""
+
+import asyncio
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+
+from holdshort.contracts.health import MAX_OBSERVATIONS, Observation, Readiness, State
+from holdshort.contracts.keys import Key
+from holdshort.runtime.service import Runtime
+from holdshort.xds import node_validation
+from holdshort.xds.core import ir
+from holdshort.xds.core.observation import lrs
+from holdshort.xds.core.observation.backends import Backends
+from holdshort.xds.core.observation.hds import HealthReport
+from holdshort.xds.core.observation.prober import Prober
+from holdshort.xds.server import Send, UnavailableError
+from holdshort.xds.settings import Settings
+from holdshort.xds.staleness import StalenessGate
+
+# A proxy's outcomes outlast its stream, which it opens again within a second.
+_LINGER_SECONDS = 2
+# Envoy opens LRS again after five seconds.
+_LOAD_STREAM_SECONDS = 7
+# The proxy takes in the change itself first, as a list of probes costs it time.
+_AFTER_A_PUSH_SECONDS = 0.02
+
+
+class Observer:
+    def __init__(self, runtime: Runtime, settings: Settings, staleness: StalenessGate) -> None:
+        self.gateways: dict[Key, Backends] = {}
+        self._runtime = runtime
+        self._settings = settings
+        self._staleness = staleness
+        self._wakers: dict[Prober, asyncio.Event] = {}
+        self._reporting_load: list[str] = []  # peers
+        self._observations: dict[Key, dict[str, Observation]] = defaultdict(dict)
+
+    def set_clusters(
+        self, gateway: Key, clusters: Mapping[ir.ClusterKey, ir.BackendCluster | None]
+    ) -> None:
+        """Call it before the routes are reported, so that none counts on an old observation."""
+        if not (clusters and self._settings.observe):
+            return
+        backends = self._backends(gateway)
+        if sum(itertools.starmap(backends.set_cluster, clusters.items())):
+            for prober in backends.probers:
+                self._wake(prober)
+        self._publish(gateway)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            for gateway, backends in list(self.gateways.items()):
+                backends.age(time.time())
+                self._publish(gateway)
+                if not (backends.clusters or backends.probers):
+                    del self.gateways[gateway]
+
+    async def serve_probes(
+        self, reports: AsyncIterator[HealthReport], peer: str, send: Send
+    ) -> None:
+        if (first := await anext(reports, None)) is None:
+            return
+        gateway = node_validation.key_of(first.node)
+        if not first.node.probe_socket:
+            raise ValueError("the node's metadata names no probe_socket; print a new bootstrap")
+        async with self._staleness.while_current():
+            backends = self._backends(gateway)
+            prober = Prober(backends.probes, first.node.probe_socket, peer)
+            backends.probers.append(prober)
+            self._wakers[prober] = asyncio.Event()
+            sending = asyncio.create_task(self._keep_sending(prober, send))
+            try:
+                await self._take_probes(gateway, prober, reports)
+            finally:
+                sending.cancel()
+                del self._wakers[prober]
+                loop = asyncio.get_running_loop()
+                loop.call_later(_LINGER_SECONDS, backends.remove_prober, prober)
+
+    async def serve_load(
+        self, reports: AsyncIterator[lrs.LoadReport], peer: str, send: Send
+    ) -> None:
+        if (first := await anext(reports, None)) is None:
+            return
+        gateway, reader = node_validation.key_of(first.node), lrs.LoadReader()
+        async with self._staleness.while_current():
+            self._reporting_load.append(peer)
+            try:
+                if self._settings.observe:
+                    await send(lrs.subscription())
+                async for report in reports:
+                    for name, tries in reader.read(report):
+                        self._take_load(gateway, peer, name, tries)
+                    self._publish(gateway)
+            finally:
+                self._reporting_load.remove(peer)
+
+    async def _take_probes(
+        self, gateway: Key, prober: Prober, reports: AsyncIterator[HealthReport]
+    ) -> None:
+        began = time.monotonic()
+        async for report in reports:
+            now, before = time.monotonic(), prober.demands()
+            self.gateways[gateway].take_probes(prober, report, now)
+            self._publish(gateway)
+            if prober.demands() != before:
+                self._wake(prober)
+            # Errors in traffic hasten probes, so both streams belong on one replica.
+            if now - began > _LOAD_STREAM_SECONDS and prober.peer not in self._reporting_load:
+                raise UnavailableError("this proxy reports its load to another xds")
+
+    def _take_load(self, gateway: Key, peer: str, name: str, tries: list[lrs.Tries]) -> None:
+        backends = self._backends(gateway)
+        backends.take_load(name, tries, time.time())
+        if suspects := [one.endpoint for one in tries if one.unconnected]:
+            for prober in (one for one in backends.probers if one.peer == peer):
+                before = prober.demands()
+                for endpoint in suspects:
+                    prober.suspect(endpoint, time.monotonic())
+                if prober.demands() != before:
+                    self._wake(prober)
+
+    async def _keep_sending(self, prober: Prober, send: Send) -> None:
+        woken = self._wakers[prober]
+        while True:
+            woken.clear()
+            await send(prober.specifier())
+            # A report gets its turn, as a list with a new interval restarts Envoy's timer.
+            await asyncio.sleep(prober.pause * 1.2)
+            await woken.wait()
+            await asyncio.sleep(_AFTER_A_PUSH_SECONDS)
+
+    def _wake(self, prober: Prober) -> None:
+        if prober in self._wakers:
+            self._wakers[prober].set()
+
+    def _backends(self, gateway: Key) -> Backends:
+        if gateway not in self.gateways:
+            self.gateways[gateway] = Backends(gateway, self._settings.failing)
+        return self.gateways[gateway]
+
+    def _publish(self, gateway: Key) -> None:
+        backends = self._backends(gateway)
+        touched, backends.touched = backends.touched, set()
+        for key in touched:
+            if observation := backends.observation(key):
+                self._observations[key.resource][observation.part] = observation
+            else:
+                self._observations[key.resource].pop(key.part(gateway), None)
+        for resource in {key.resource for key in touched}:
+            if parts := self._observations[resource]:
+                each = sorted(parts.values(), key=lambda one: (one.state is State.OK, one.part))
+                kept = tuple(each[:MAX_OBSERVATIONS])
+                report = Readiness(State.OK, observed=True, observations=kept)
+                self._runtime.set_readiness(resource, report)
+            else:
+                del self._observations[resource]
+                self._runtime.clear_readiness(resource)
