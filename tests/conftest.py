@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.envoy import echo_backend
 from tests.support.launcher import launcher
 from tests.support.stack import Stack
 from tests.support.user import User
@@ -74,6 +75,12 @@ async def cluster(tmp_path):
         yield cluster
     finally:
         cluster.close()
+
+
+@pytest.fixture
+async def backend():
+    async with echo_backend() as started:
+        yield started
 
 
 @pytest.fixture

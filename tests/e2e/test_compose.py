@@ -53,6 +53,15 @@ async def test_the_main_job(stand_ins, tmp_path):
         assert "overall" in await stack.compose("exec", "-T", "intake", "holdshort", "status")
 
 
+SCRAPES = """
+import http.client
+metrics = "/stats/prometheus"
+for path, headers in (metrics, {}), (metrics, {"holdshort-hops": "1"}), ("/config_dump", {}):
+    envoy = http.client.HTTPConnection("envoy", 19001)
+    envoy.request("GET", path, headers=headers)
+    print(envoy.getresponse().status)
+"""
+
 REACHES = """
 import socket, sys
 for place in sys.argv[1:]:
@@ -87,6 +96,8 @@ async def test_an_application_sees_its_own_bindings_and_not_the_control_plane(st
             "False",
             "False",
         ]
+
+        assert await in_the_application("python3", "-c", SCRAPES) == ["200", "404", "404"]
 
         user = await User.connect(stack.nats_url)
         for namespace in ("shop", "bank"):

@@ -57,7 +57,8 @@ async def test_a_publisher_protects_a_route(stand_ins, tmp_path):  # noqa: F811
 
 
 async def test_envoys_file_is_what_the_command_prints():
-    printed = await holdshort("bootstrap", "--xds", "xds:18000", "--credentials", "/etc/holdshort")
+    flags = "--xds xds:18000 --metrics 0.0.0.0:19001 --credentials /etc/holdshort"
+    printed = await holdshort("bootstrap", *flags.split())
     assert yaml.safe_load((ROOT / "deploy/hardened/envoy.yaml").read_text()) == printed.json()
 
 

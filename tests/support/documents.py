@@ -3,6 +3,8 @@
 import json
 
 GATEWAY_API = "gateway.networking.k8s.io/v1"
+# Envoy's resolver refuses this domain without asking a name server (RFC 7686).
+NO_SUCH_HOST = "nowhere.onion"
 
 
 def document(api_version, kind, name, namespace="shop", labels=None, **fields):
@@ -18,6 +20,17 @@ def service(name, namespace="shop", port=80):
     return document("v1", "Service", name, namespace, spec={"ports": [{"port": port}]})
 
 
+def external_service(name, host, namespace="shop"):
+    spec = {"type": "ExternalName", "externalName": host}
+    return document("v1", "Service", name, namespace, spec=spec)
+
+
+def annotated(made, **annotations):
+    """With annotations of ours, such as `wait_for_backends="true"`."""
+    ours = {f"holdshort.dev/{name.replace('_', '-')}": text for name, text in annotations.items()}
+    return made | {"metadata": made["metadata"] | {"annotations": ours}}
+
+
 def endpoints(name, port, namespace="shop", addresses=("127.0.0.1",)):
     """The EndpointSlice of `service(name)`."""
     return document(
@@ -30,6 +43,11 @@ def endpoints(name, port, namespace="shop", addresses=("127.0.0.1",)):
         ports=[{"port": port}],
         endpoints=[{"addresses": [address]} for address in addresses],
     )
+
+
+def slice_of(name, backends):
+    """The EndpointSlice of running backends that share a port."""
+    return endpoints(name, backends[0].port, addresses=[one.host for one in backends])
 
 
 def rule(path="/", backend="web", bundle=None, **fields):
@@ -69,6 +87,17 @@ def bundle(name, namespace="shop", **spec):
 
 def secret(name, namespace="shop", **values):
     return document("v1", "Secret", name, namespace, stringData=values)
+
+
+def tls_secret(name, issued, namespace="shop"):
+    """Of a certificate from trustme."""
+    chain = b"".join(pem.bytes() for pem in issued.cert_chain_pems).decode()
+    key = issued.private_key_pem.bytes().decode()
+    return secret(name, namespace, **{"tls.crt": chain, "tls.key": key})
+
+
+def https_listener(port, certificate, name="https", **fields):
+    return listener(port, name, "HTTPS", tls={"certificateRefs": [{"name": certificate}]}, **fields)
 
 
 def listener(port, name="http", protocol="HTTP", **fields):

@@ -111,6 +111,8 @@ class Backend:
         self._runner = None
 
     async def start(self):
+        if self._runner:
+            return
         app = web.Application(client_max_size=64 * 1024 * 1024)
         app.router.add_route("*", "/{path:.*}", self._answer)
         self._runner = web.AppRunner(
@@ -153,6 +155,17 @@ async def echo_backend(name="web", **where):
         yield backend
     finally:
         await backend.stop()
+
+
+@contextlib.asynccontextmanager
+async def replicas(count=3):
+    """Echo backends on one port, each at a loopback address of its own."""
+    port = free_port()
+    async with contextlib.AsyncExitStack() as running:
+        yield [
+            await running.enter_async_context(echo_backend(f"r{n}", host=f"127.0.0.{n}", port=port))
+            for n in range(1, count + 1)
+        ]
 
 
 @contextlib.asynccontextmanager

@@ -14,7 +14,7 @@ import psutil
 from holdshort.contracts.components import Component
 from holdshort.runtime.programs import ENVOY
 from tests.support.documents import endpoints, route, rule, service
-from tests.support.envoy import Envoy
+from tests.support.envoy import Envoy, unobserving
 from tests.support.ports import accepts, free_port
 from tests.support.stack import Stack
 from tests.support.user import User, key_of
@@ -90,7 +90,8 @@ class Client:
 
 
 class Site:
-    def __init__(self, stack, user, backend_port):
+    def __init__(self, stack, user, backend_port, observes):
+        self.observes = observes
         self.stack = stack
         self.user = user
         self.backend_port = backend_port
@@ -98,8 +99,8 @@ class Site:
 
     async def start(self):
         for component in Component:
-            self.stack.launch(component)
-        Envoy.launch(self.stack)
+            self.stack.launch(component, observe=self.observes)
+        Envoy.launch(self.stack, edit=None if self.observes else unobserving)
         await self.all_ok()
 
     async def stop(self):
@@ -140,12 +141,12 @@ class Site:
         await self.start()
         return time.perf_counter() - began
 
-    async def latencies(self, hosts, samples):
+    async def latencies(self, hosts, samples, backend="s0"):
         """Seconds from publishing a new route on one of the hosts to its first 200."""
         client, seconds = Client(self.stack.gateway_port), []
         for number in range(samples):
             host, path = hosts[number * 7 % len(hosts)], f"/new{number}"
-            document = route("new", rule(path, "s0"), hostnames=[host])
+            document = route("new", rule(path, backend), hostnames=[host])
             event = f"holdshort.apply.{key_of(document)}", json.dumps(document).encode()
             began = time.perf_counter()
             await self.user.nats.publish(*event)
@@ -163,12 +164,12 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def running_site():
+async def running_site(observes=True):
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Stack(Path(folder))) as stack:
         await stack.start_nats()
         answer = {"status": 200, "body": {"inline_string": "ok"}}
         backend_port = await static_envoy(stack, "backend", one_route(direct_response=answer))
-        site = Site(stack, await User.connect(stack.nats_url), backend_port)
+        site = Site(stack, await User.connect(stack.nats_url), backend_port, observes)
         try:
             await site.start()
             yield site

@@ -7,13 +7,14 @@ from tests.support.bundles import ALLOW, BundleServer
 from tests.support.documents import bundle, endpoints, route, rule, secret, service
 from tests.support.envoy import Envoy
 from tests.support.loader import Loader
-from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 AGGREGATOR = "health-aggregator"
 
 
-async def test_the_chain_runs_from_routes_through_their_bundle_to_its_missing_secret(stack, user):
+async def test_the_chain_runs_from_routes_through_their_bundle_to_its_missing_secret(
+    stack, user, backend
+):
     await stack.start("intake", "loader", "xds", AGGREGATOR)
     await Envoy.start(stack)
     routes = [route(name, rule(f"/{name}", bundle="orders")) for name in "abc"]
@@ -24,7 +25,7 @@ async def test_the_chain_runs_from_routes_through_their_bundle_to_its_missing_se
 
     async with BundleServer() as server:
         orders = bundle("orders", url=server.put("orders", ALLOW), secretRef={"name": "login"})
-        await user.apply(service("web"), endpoints("web", free_port()), orders, *routes)
+        await user.apply(service("web"), endpoints("web", backend.port), orders, *routes)
         await eventually(causes, lambda found: found == [("Secret", "login", 4)])
         cause = (await user.verdict(routes[0]))["cause"]
         assert (cause["kind"], cause["reason"]) == ("Secret", "NotFound")

@@ -1,16 +1,22 @@
 """The dashboard in a real Chromium. Set SCREENSHOTS to a folder to keep pictures of it."""
 
+import datetime
 import json
 import os
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
+import trustme
 from playwright.async_api import async_playwright, expect
 
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
+from tests.support import documents as make
+from tests.support.envoy import Envoy, replicas, traffic
+from tests.support.ports import free_port
 from tests.support.speaking import on, report, report_for, say
 from tests.support.waiting import PATIENCE, eventually
 
@@ -68,7 +74,7 @@ async def test_the_keyboard_finds_a_root_cause_among_ten_thousand_routes(stack, 
     await page.keyboard.press("/")
     await page.keyboard.type("route shop")
     await expect(page.locator("#range")).to_contain_text("of 1")
-    await expect(page.locator("#resources a")).to_have_text(["orders"])
+    await expect(page.locator("#resources a")).to_have_text(["shop/orders"])
     for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
         await page.keyboard.press(key)
 
@@ -84,6 +90,53 @@ async def test_the_keyboard_finds_a_root_cause_among_ten_thousand_routes(stack, 
     await page.get_by_label("Search").fill("")
     await page.get_by_label("State", exact=False).last.select_option("not ready")
     await expect(page.locator("#resources td:nth-child(2)")).to_have_text(["PolicyBundle"])
+
+
+async def test_a_route_shows_its_endpoints_and_traffic_beside_proxies_and_certificates(
+    stack, user, page
+):
+    for component in ("intake", "xds"):
+        await report(user, component, "gone")
+    await stack.start("intake", "xds")
+    envoy = await Envoy.start(stack)
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    issued = trustme.CA().issue_cert(
+        "pay.example", not_before=now - 85 * day, not_after=now + 5.5 * day
+    )
+    everyone = {"allowedRoutes": {"namespaces": {"from": "All"}}}
+    https = make.https_listener(free_port(), "tls", hostname="pay.example")
+    edge = make.gateway(
+        "gateway", make.listener(stack.gateway_port, **everyone), https, namespace="default"
+    )
+    orders = make.route(
+        "orders", make.rule("/orders"), make.rule("/cart"), hostnames=["shop.example"]
+    )
+    async with replicas() as three:
+        await user.apply(make.tls_secret("tls", issued, "default"), edge)
+        await user.apply(make.service("web"), make.slice_of("web", three), orders)
+        await user.verdict_becomes(orders, state="ok")
+        await three[2].stop()
+        async with traffic(partial(envoy.status, "/cart", host="shop.example"), 1) as statuses:
+            await user.verdict_becomes(orders, reason="BackendUnreachable")
+            three[0].status = 500
+            await eventually(lambda: 500 in statuses)
+
+        await expect(page.locator("#proxies")).to_contain_text("Gateway default/gateway")
+        await expect(page.locator("#certificates")).to_contain_text("default/tls expires in 5 days")
+        await expect(page.locator("#resources tbody th").first).to_have_text("Problems")
+        await page.locator("#resources").get_by_role("link", name="shop/orders").click()
+        await expect(page.locator("#route dd").first).to_have_text("shop.example")
+        await expect(page.locator("#route dd").last).to_contain_text("/cart")
+        await expect(page.locator("#route li").first).to_contain_text(
+            f"127.0.0.3:{three[2].port} refuses"
+        )
+        await expect(page.locator("figcaption .errors")).to_have_text(
+            f"{statuses.count(500)} errors"
+        )
+        await expect(page.locator("#route rect.errors").first).to_be_visible()
+        await expect(page.locator(".at-fault")).to_contain_text("Service shop/web")
+        await page.set_viewport_size({"width": 1360, "height": 1240})
+        await picture(page, "route")
 
 
 async def test_users_text_stays_text_and_a_lost_connection_shows(stack, user, page):

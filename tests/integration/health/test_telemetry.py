@@ -77,12 +77,12 @@ async def samples(stack, *services):
     return [s for text in texts for f in text_string_to_metric_families(text) for s in f.samples]
 
 
-async def test_a_change_is_traced_measured_and_described(stack, user, collector):
+async def test_a_change_is_traced_measured_and_described(stack, user, collector, backend):
     variables, spans = collector
     seen = {name: await user.record(f"holdshort.{subject}") for subject, name in MESSAGES.items()}
     await stack.start(*Component, env=variables | {"OTEL_BSP_SCHEDULE_DELAY": "50"})
     envoy = await Envoy.start(stack)
-    await user.apply(service("web"), endpoints("web", free_port()), deployment())
+    await user.apply(service("web"), endpoints("web", backend.port), deployment())
     await user.apply(secret("db", type="postgresql"))
     await user.publish("httproute.shop.bad", b"nonsense", TRACED)
 
@@ -113,7 +113,8 @@ async def test_a_change_is_traced_measured_and_described(stack, user, collector)
     ((ack_id, ack),) = [(i, span) for i, span in spans.items() if span["name"] == "acknowledged"]
     assert (ack["holdshort.resource"], ack["holdshort.revision"]) == (traced, str(revision))
     assert ancestry(spans, ack) == ["intake", "xds"]
-    assert [s["holdshort.state"] for s in spans.values() if s["parent"] == ack_id] == ["ok"]
+    after_the_ack = [s["holdshort.state"] for s in spans.values() if s["parent"] == ack_id]
+    assert after_the_ack in (["ok"], ["not_ready", "ok"])  # it may have awaited the first probe
     lines = map(json.loads, stack.log("intake").splitlines())
     assert [line["trace_id"] for line in lines if "rejected" in line["message"]] == [TRACE]
 

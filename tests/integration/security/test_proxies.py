@@ -19,7 +19,7 @@ from holdshort.xds.core.envoy.resources import Type
 from tests.support import documents as make
 from tests.support.bindings import binding, deployment
 from tests.support.bundles import only
-from tests.support.envoy import DEFAULT_GATEWAY, echo_backend, fetch
+from tests.support.envoy import DEFAULT_GATEWAY, fetch
 from tests.support.hardened import OPERATOR, Hardened, make_keyring
 from tests.support.kuma import MESH, timeout
 from tests.support.ports import free_port
@@ -48,23 +48,27 @@ def port_of(stack, service, setting="http"):
     return int(stack.address(service, setting).rpartition(":")[2])
 
 
-async def test_the_whole_job_is_done_with_nothing_denied(stack, user):
+async def test_the_whole_job_is_done_with_nothing_denied(stack, user, backend):
     await stack.start(*Component)
     envoy = await stack.envoy(DEFAULT)
     decisions = await user.record("holdshort.decision.>")
-    async with echo_backend() as backend:
-        shop = [
-            *(make.service("web"), make.endpoints("web", backend.port), ORDERS),
-            *(make.secret("db", type="postgresql"), deployment(), binding()),
-            timeout("slow", "kuma-system", MESH, "5s"),
-            make.route("orders", make.rule("/orders", bundle="orders")),
-        ]
-        applied = await stack.command(OPERATOR, "apply", "-f", "-", "--wait", stdin=shop)
-        assert applied.status == 0, applied
-        assert await envoy.status("/orders", headers={"x-user": "ada"}) == 200
-        assert await envoy.status("/orders", headers={"x-user": "eve"}) == 403
-        await eventually(lambda: len(decisions) == 2)
+    shop = [
+        *(make.service("web"), make.endpoints("web", backend.port), ORDERS),
+        *(make.secret("db", type="postgresql"), deployment(), binding()),
+        timeout("slow", "kuma-system", MESH, "5s"),
+        make.route("orders", make.rule("/orders", bundle="orders")),
+    ]
+    applied = await stack.command(OPERATOR, "apply", "-f", "-", "--wait", stdin=shop)
+    assert applied.status == 0, applied
+    assert await envoy.status("/orders", headers={"x-user": "ada"}) == 200
+    assert await envoy.status("/orders", headers={"x-user": "eve"}) == 403
+    await eventually(lambda: len(decisions) == 2)
     await eventually(user.overall, has(state="ok"))
+    await backend.stop()
+    await user.verdict_becomes(shop[-1], reason="BackendUnreachable")
+    await backend.start()
+    await user.verdict_becomes(shop[-1], state="ok")
+    assert await user.stored("output.worked.httproute.shop.orders")
     assert (await fetch(envoy.admin_port, "/ready")).status == 200
     assert (await fetch(envoy.admin_port, "/config_dump")).status == 403
 
@@ -187,7 +191,9 @@ async def test_a_proxy_takes_nobody_else_for_xds(stack):
     served, address = [], Address.parse(stack.address("xds", "grpc"))
     envoy = await stack.envoy(DEFAULT)
     # The loader's certificate is from the same authority, and is good for a server.
-    async with server.serving(address, serve, stack.keyring / "service-loader"):
+    async with server.serving(
+        address, server.Handlers(serve, serve, serve), stack.keyring / "service-loader"
+    ):
         await eventually(failures)
     assert served == []
 

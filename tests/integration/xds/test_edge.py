@@ -100,7 +100,7 @@ async def test_a_loop_ends_at_once(stack, envoy, user, settle):
     deeper = {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/deeper"}}
     await settle(route("web", rule(filters=[{"type": "URLRewrite", "urlRewrite": deeper}])))
     assert await envoy.status(headers={"holdshort-hops": "-9"}) == 508
-    assert await envoy.stat(r"^http\.port_.*downstream_cx_total") == 4
+    assert await envoy.stat(r"^http\.port_.*downstream_rq_total") == 4
 
 
 def first_request(**node):

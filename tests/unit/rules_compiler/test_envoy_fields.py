@@ -28,8 +28,8 @@ def test_kumas_defaults_apply_only_where_there_is_a_policy():
     assert action["retry_policy"]["retry_on"] == "gateway-error,connect-failure,refused-stream"
 
 
-def test_zero_retries_or_another_protocols_block_give_no_retry_policy():
-    assert policies.route_action({"MeshRetry": {"http": {"numRetries": 0}}}) == {}
+def test_zero_retries_turn_the_default_off_and_another_protocols_block_leaves_it():
+    assert policies.route_action({"MeshRetry": {"http": {"numRetries": 0}}}) == {"retry_policy": {}}
     assert policies.route_action({"MeshRetry": {"http": {}}}, Protocol.GRPC) == {}
 
 

@@ -174,7 +174,8 @@ class Progress:
         report = readiness(found, track.newest, track.active, plan.resolved.dependencies)
         report = replace(report, targets=targets_of(plan.resolved, self._is_probed))
         seen = [self._deliveries[one] for one in track.gateways if one in self._deliveries]
-        if report.targets and not (found or all(one.observes for one in seen)):
+        has_backends = any(target.part for group in report.targets for target in group)
+        if has_backends and not (found or all(one.observes for one in seen)):
             return replace(report, reason=XdsReason.NOT_OBSERVED, message=NOT_OBSERVED)
         return report
 
