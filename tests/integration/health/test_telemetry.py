@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+import trustme
 import yaml
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -17,7 +18,17 @@ from holdshort.contracts.components import Component
 from holdshort.runtime.settings import loopback
 from holdshort.runtime.web import serving
 from tests.support.bindings import binding, deployment
-from tests.support.documents import bundle, endpoints, route, rule, secret, service
+from tests.support.documents import (
+    bundle,
+    endpoints,
+    gateway,
+    https_listener,
+    route,
+    rule,
+    secret,
+    service,
+    tls_secret,
+)
 from tests.support.envoy import Envoy
 from tests.support.kuma import MESH, timeout
 from tests.support.loader import Loader
@@ -83,7 +94,10 @@ async def test_a_change_is_traced_measured_and_described(stack, user, collector,
     await stack.start(*Component, env=variables | {"OTEL_BSP_SCHEDULE_DELAY": "50"})
     envoy = await Envoy.start(stack)
     await user.apply(service("web"), endpoints("web", backend.port), deployment())
-    await user.apply(secret("db", type="postgresql"))
+    await user.apply(
+        secret("db", type="postgresql"), tls_secret("tls", trustme.CA().issue_cert("a"))
+    )
+    await user.apply(gateway("edge", https_listener(free_port(), "tls")))
     await user.publish("httproute.shop.bad", b"nonsense", TRACED)
 
     policy = {"policy.rego": "package envoy.authz\nallow := true\n"}

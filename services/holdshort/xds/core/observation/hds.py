@@ -11,7 +11,7 @@ from holdshort.xds.core.envoy import protos, tunnel
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.ir import Endpoint
 
-CONNECT_SECONDS = 1.5  # long enough for one lost packet
+CONNECT_SECONDS = 1.2  # long enough for one lost packet
 TUNNEL_SECONDS = tunnel.TRIES * tunnel.CONNECT_SECONDS + 0.5
 
 _PACKAGE = "service.health.v3"

@@ -14,7 +14,7 @@ from holdshort.xds.core.observation import hds
 Probe = ir.Endpoint | str
 
 SHARD = "probes/shard/"
-_SHARDS = 64
+_SHARDS = 16
 # Beyond this many endpoints, probes come less often, so that their cost to a proxy is bounded.
 _AT_FULL_RATE = 4000
 _TUNNEL_COST = 8  # in endpoints
@@ -84,7 +84,7 @@ class ProbeList:
         for number, endpoints in self._shards.items():
             if endpoints and number not in self._encoded:
                 # Shards drift apart. Jitter for each endpoint would cost Envoy half as much again.
-                schedule = hds.Schedule((4.5 + 0.5 * number / _SHARDS) * slowdown, slowdown)
+                schedule = hds.Schedule((5 + 0.5 * number / _SHARDS) * slowdown, slowdown)
                 self._encoded[number] = hds.of_endpoints(f"{SHARD}{number}", endpoints, schedule)
             if endpoints:
                 yield self._encoded[number]
