@@ -111,6 +111,7 @@ static_resources:
                         regex: (probe|service|servicebinding)/.*
                 route:
                   cluster_header: holdshort-cluster
+                  priority: HIGH
                   upgrade_configs:
                   - upgrade_type: CONNECT
                     connect_config: {}

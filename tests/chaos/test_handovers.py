@@ -17,8 +17,14 @@ from tests.support.relay import Relay
 from tests.support.waiting import eventually, has
 
 
-def xds_address(stack):
-    return loopback(int(stack.address("xds", "grpc").rpartition(":")[2]))
+def stand_in(stack, ads):
+    """Serves ADS at xds's address."""
+
+    async def hang_up(requests, peer, send):
+        pass
+
+    address = loopback(int(stack.address("xds", "grpc").rpartition(":")[2]))
+    return server.serving(address, server.Handlers(ads, hang_up, hang_up))
 
 
 async def send_a_cluster_and_no_endpoints(stack, envoy, name):
@@ -31,7 +37,7 @@ async def send_a_cluster_and_no_endpoints(stack, envoy, name):
         await send(next(stream.responses()))
         await asyncio.Future()
 
-    async with server.serving(xds_address(stack), dying_xds):
+    async with stand_in(stack, dying_xds):
         await eventually(lambda: envoy.stat("^cluster_manager.warming_clusters$"))
 
 
@@ -77,7 +83,7 @@ async def test_a_cluster_that_changed_while_xds_was_away_gets_its_endpoints_agai
             if stream.settled(Type.CLUSTER, changed):
                 settled.set()
 
-    async with server.serving(xds_address(stack), quick_xds):
+    async with stand_in(stack, quick_xds):
         await eventually(settled.is_set)
     assert await envoy.stat("^cluster_manager.cluster_modified$") == 1
     assert await envoy.stat("^cluster_manager.warming_clusters$") == 0

@@ -143,7 +143,8 @@ async def test_the_cluster_loses_a_node_and_is_partitioned(stand_ins, tmp_path):
             return await ask(), await ask("/orders", ALICE), await ask("/orders")
 
         async def goes_live(name):
-            await user.apply(added := route(name, rule(f"/{name}", bundle="orders")))
+            web = {"name": "web", "port": 9001}
+            await user.apply(added := route(name, rule(f"/{name}", web, bundle="orders")))
             await eventually(lambda: ask(f"/{name}"), lambda status: status == 403, seconds=120)
             await user.verdict_becomes(added, seconds=120, ready=True)
 

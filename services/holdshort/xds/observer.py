@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from holdshort.contracts.health import MAX_OBSERVATIONS, Observation, Readiness, State
 from holdshort.contracts.keys import Key
@@ -15,7 +15,7 @@ from holdshort.xds.core.observation import lrs
 from holdshort.xds.core.observation.backends import Backends
 from holdshort.xds.core.observation.hds import HealthReport
 from holdshort.xds.core.observation.prober import Prober
-from holdshort.xds.server import Send, UnavailableError
+from holdshort.xds.server import Send
 from holdshort.xds.settings import Settings
 from holdshort.xds.staleness import StalenessGate
 
@@ -71,11 +71,12 @@ class Observer:
             prober = Prober(backends.probes, first.node.probe_socket, peer)
             backends.probers.append(prober)
             self._wakers[prober] = asyncio.Event()
-            sending = asyncio.create_task(self._keep_sending(prober, send))
             try:
-                await self._take_probes(gateway, prober, reports)
+                async with asyncio.TaskGroup() as tasks:
+                    sending = tasks.create_task(self._keep_sending(prober, send))
+                    await self._take_probes(gateway, prober, reports)
+                    sending.cancel()
             finally:
-                sending.cancel()
                 del self._wakers[prober]
                 loop = asyncio.get_running_loop()
                 loop.call_later(_LINGER_SECONDS, backends.remove_prober, prober)
@@ -110,7 +111,7 @@ class Observer:
                 self._wake(prober)
             # Errors in traffic hasten probes, so both streams belong on one replica.
             if now - began > _LOAD_STREAM_SECONDS and prober.peer not in self._reporting_load:
-                raise UnavailableError("this proxy reports its load to another xds")
+                return  # the proxy tries the next one
 
     def _take_load(self, gateway: Key, peer: str, name: str, tries: list[lrs.Tries]) -> None:
         backends = self._backends(gateway)
@@ -146,16 +147,20 @@ class Observer:
         backends = self._backends(gateway)
         touched, backends.touched = backends.touched, set()
         for key in touched:
-            if observation := backends.observation(key):
+            if observation := backends.assess(key):
                 self._observations[key.resource][observation.part] = observation
             else:
                 self._observations[key.resource].pop(key.part(gateway), None)
         for resource in {key.resource for key in touched}:
             if parts := self._observations[resource]:
-                each = sorted(parts.values(), key=lambda one: (one.state is State.OK, one.part))
-                kept = tuple(each[:MAX_OBSERVATIONS])
-                report = Readiness(State.OK, observed=True, observations=kept)
-                self._runtime.set_readiness(resource, report)
+                self._runtime.set_readiness(resource, _report(parts.values()))
             else:
                 del self._observations[resource]
                 self._runtime.clear_readiness(resource)
+
+
+def _report(observations: Iterable[Observation]) -> Readiness:
+    each = sorted(observations, key=lambda one: (one.state is State.OK, one.part))
+    if len(each) > MAX_OBSERVATIONS:  # one of the whole stands for the rest, or they were awaited
+        each[MAX_OBSERVATIONS - 1 :] = [Observation(State.OK)]
+    return Readiness(State.OK, observed=True, observations=tuple(each))

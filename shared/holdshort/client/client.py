@@ -155,7 +155,7 @@ class Client:
                         raise NotReadyError({keys[topic]: verdict})
                     progress(wait.waiting)
         if wait.waiting:
-            raise NotReadyError(wait.stuck if wait.is_hopeless else wait.waiting)
+            raise NotReadyError({**wait.stuck, **wait.waiting})
         return wait.done
 
     async def verdict(self, topic: str | Key = OVERALL) -> Verdict | None:

@@ -50,9 +50,14 @@ class Wait:
         self.waiting[key] = verdict
         if (verdict.revision or 0) < revision or verdict.reason in _UNDER_WAY or self._gone:
             self._under_way.add(key)
-        elif (verdict.cause or verdict).reason in _LASTING:
+        elif (verdict.cause or verdict).reason in _LASTING and not _is_observed(verdict):
             self.stuck[key] = verdict
         return self._gone or not _is_lost(verdict, revision)
+
+
+def _is_observed(verdict: ResourceVerdict) -> bool:
+    """An observation names no revision, so it may be that of the one before."""
+    return any(one.observer for one in verdict.conditions[:1])
 
 
 def _is_in_effect(verdict: ResourceVerdict, revision: int) -> bool:

@@ -166,12 +166,12 @@ class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
 class Target(Struct, frozen=True, omit_defaults=True, gc=False):
     """A resource, or a part of one, that another sends requests to.
 
-    While an `awaited` one has not been observed, a new revision of the sender is not ready.
+    A new revision of the sender is not ready until the component that it `awaits` has observed it.
     """
 
     key: Key
     part: str = ""
-    awaited: bool = False
+    awaits: str | None = None
 
 
 # The targets that share one stream of requests, which fails only if all of them do.

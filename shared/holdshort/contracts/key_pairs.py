@@ -1,6 +1,5 @@
 """Whether a Secret's certificate and key can serve TLS. No message quotes either."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Mapping
 
@@ -10,6 +9,7 @@ from holdshort.contracts.problems import Problem
 
 _CURVES = ("secp256r1", "secp384r1", "secp521r1")
 _LEAST_RSA_BITS = 2048
+_LONGEST_HOST = 253
 _BLOCK = re.compile(
     rb"(?m)^-----BEGIN ([A-Z0-9 ]+)-----[ \t\r]*\n[A-Za-z0-9+/=\s]+^-----END \1-----"
 )
@@ -28,21 +28,16 @@ def validity(chain: bytes) -> Validity:
     from cryptography import x509
 
     leaf, *rest = x509.load_pem_x509_certificates(chain)
-    names = []
-    with contextlib.suppress(ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
-        rest = [one for one in rest if one.subject == leaf.issuer]
-        try:
-            given = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-            names = given.get_values_for_type(x509.DNSName)
-        except x509.ExtensionNotFound:  # some clients then go by the common name
-            common = leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
-            names = [str(one.value) for one in common]
-    issuer_ends = max(one.not_valid_after_utc for one in rest or [leaf])
-    return Validity(
-        tuple(name.lower() for name in names),
-        leaf.not_valid_before_utc.timestamp(),
-        min(leaf.not_valid_after_utc, issuer_ends).timestamp(),
-    )
+    issuers = [one for one in rest if one.subject == leaf.issuer] or [leaf]
+    ends = min(leaf.not_valid_after_utc, max(one.not_valid_after_utc for one in issuers))
+    try:
+        given = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        names = given.get_values_for_type(x509.DNSName)
+    except x509.ExtensionNotFound:  # some clients then go by the common name
+        common = leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+        names = [str(one.value) for one in common]
+    hosts = tuple(name.lower() for name in names if len(name) <= _LONGEST_HOST)
+    return Validity(hosts, leaf.not_valid_before_utc.timestamp(), ends.timestamp())
 
 
 def lacking(values: Mapping[str, bytes]) -> Iterator[Problem]:
@@ -75,7 +70,8 @@ def _flaw(chain: bytes, key: bytes) -> tuple[str, str] | None:
 
     try:
         public = x509.load_pem_x509_certificates(chain)[0].public_key()
-    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        validity(chain)
+    except Exception:  # the library parses each field as it is read, with errors of many types
         return "tls.crt", "holds a certificate that cannot be read"
     try:
         # We never compute with the key, and the full check takes a large one a second.

@@ -136,6 +136,16 @@ async def test_an_edit_can_wait_for_its_backends(user, envoy, web):
         assert (await envoy.get()).echo["backend"] == "next"
 
 
+async def test_an_edit_does_not_wait_for_a_backend_that_was_down_before(user, web):
+    rules = [rule(), rule("/idle", "idle")]
+    await user.apply(service("idle"), route("web", *rules))
+    await user.verdict_becomes(web, reason="NoEndpoints")
+    revision = await user.apply(
+        annotated(route("web", *rules, rule("/new")), wait_for_backends="true")
+    )
+    await user.verdict_becomes(web, reason="NoEndpoints", active_revision=revision)
+
+
 async def test_rollback_skips_the_revisions_that_were_only_accepted(stack, user, envoy, web):
     def command(*arguments):
         return holdshort(arguments[0], "httproute", "shop/web", *arguments[1:], bus=stack.nats_url)

@@ -13,7 +13,7 @@ WEB, CANARY = "service.shop.web", "service.shop.canary"
 def target(key, part="80", awaited=False):
     kind, namespace, name = key.split(".")
     key = {"kind": kind, "namespace": namespace, "name": name}
-    return {"key": key, "part": part, "awaited": awaited}
+    return {"key": key, "part": part, "awaits": "xds" if awaited else None}
 
 
 def sees(world, key, reporter="xds", **states):
@@ -42,6 +42,8 @@ def world():
         ([[target(WEB, "81")]], "ok"),
         ([[target(WEB), target(CANARY)]], "warn"),
         ([[target(CANARY)], [target(WEB)]], "not_ready"),
+        ([[target(WEB), target(WEB, "81")]], "warn"),
+        ([[target(WEB), target(WEB, "80 from a Gateway without proxies")]], "not_ready"),
     ],
 )
 def test_a_route_is_not_ready_when_one_group_has_nothing_that_works(world, groups, state):
@@ -64,6 +66,7 @@ def test_what_fails_from_only_some_instances_is_a_warning(world):
 
 def test_a_new_revision_waits_until_its_targets_were_seen_and_an_old_one_does_not(world):
     serve(world, 2, [target(WEB, awaited=True)])
+    sees(world, WEB, "checks", p80="ok")
     assert world.brief() == ("not_ready", "AwaitingProbe", 2, 2)
     sees(world, WEB, p80="ok")
     assert world.brief() == ("ok", None, 2, 2)

@@ -66,3 +66,19 @@ def test_only_configured_detectors_are_enforced():
     assert enforced(disabled=True) == {}
     some = enforced(detectors={"totalFailures": {}})
     assert (some.pop("enforcing_consecutive_5xx"), list(some.values())) == (100, [0] * 6)
+
+
+@pytest.mark.parametrize(
+    ("confs", "ejects"),
+    [
+        ({}, True),
+        ({"MeshHealthCheck": {"http": {}}}, True),
+        ({"MeshHealthCheck": {"http": {}, "failTrafficOnPanic": True}}, False),
+        ({"MeshHealthCheck": {"http": {}, "healthyPanicThreshold": 0}}, False),
+        ({"MeshCircuitBreaker": {"outlierDetection": {"disabled": True}}}, False),
+    ],
+)
+def test_endpoints_are_ejected_by_default_only_where_the_last_one_would_still_be_used(
+    confs, ejects
+):
+    assert ("outlier_detection" in policies.cluster(confs, Protocol.HTTP, "web")) == ejects

@@ -43,7 +43,7 @@ class Proxy:
                 "service.health.v3.HealthCheckRequestOrEndpointHealthResponse", fields
             )
             self.backends.take_probes(self.prober, HealthReport.decode(data), self.now)
-            found = self.backends.observation(WEB)
+            found = self.backends.assess(WEB)
             if states[-1:] != [state := found and found.state]:
                 states.append(state)
         return states
@@ -95,7 +95,7 @@ def test_a_replaced_endpoint_makes_no_blip(proxy):
     proxy.dead = {B}
     assert proxy.run(3)[-1] == "warn"
     with_endpoints(proxy.backends, B, C)
-    assert proxy.backends.observation(WEB).state == "warn"
+    assert proxy.backends.assess(WEB).state == "warn"
     assert proxy.run(1) == ["warn"]
 
 
@@ -104,7 +104,7 @@ def test_what_only_one_proxy_cannot_reach_is_a_warning_that_names_it(proxy):
     cut_off.dead = {A, B}
     proxy.run(1)
     assert cut_off.run(3) == ["ok", "warn"]
-    assert "the proxy at far" in proxy.backends.observation(WEB).message
+    assert "the proxy at far" in proxy.backends.assess(WEB).message
 
 
 def test_any_spelling_of_an_address_is_probed_once(proxy):

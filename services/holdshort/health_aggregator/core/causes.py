@@ -5,6 +5,7 @@ cannot keep itself broken. What is observed of a resource and of its targets com
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -79,13 +80,22 @@ def evaluate(key: Key, find: Lookup) -> Evaluation:
 def _of_targets(finding: Finding, find: Lookup) -> Iterator[_Problem]:
     for group in finding.targets:
         seen = [find(target.key).observed.problem_of(target.part) for target in group]
-        all_fail = all(one and not one.state.ready for one in seen)
+        if not any(seen):
+            continue
+        failing = {t for t, one in zip(group, seen, strict=True) if one and not one.state.ready}
+        all_fail = all(one in failing or _is_unreached(one, find) for one in group) and failing
         for target, one in zip(group, seen, strict=True):
             if one:
                 message = clip(f"{_name(target, find)}: {one.message}", MAX_MESSAGE_LENGTH)
                 state = State.NOT_READY if all_fail else State.WARN
                 own = replace(one, state=state, message=message, cause=target.key, part="")
                 yield _Problem(own, describe(target.key, find(target.key), one))
+
+
+def _is_unreached(target: Target, find: Lookup) -> bool:
+    """Whether only other parts of it are observed, as when one Gateway of two has no proxy."""
+    parts = {part for _, part in find(target.key).observed.seen}
+    return target.awaits is None and bool(parts - {""}) and target.part not in parts
 
 
 def _lowered(evaluation: Evaluation, problems: list[_Problem]) -> Evaluation:
@@ -104,9 +114,12 @@ def _lowered(evaluation: Evaluation, problems: list[_Problem]) -> Evaluation:
 
 def _awaiting_targets(evaluation: Evaluation, finding: Finding, find: Lookup) -> Evaluation:
     """A revision is not ready until its targets were seen. An edit keeps the last one's verdict."""
-    awaited = (one for group in finding.targets for one in group if one.awaited)
-    unseen = next((one for one in awaited if one.part not in find(one.key).observed.parts), None)
-    if unseen is None:
+
+    def is_awaited(target: Target) -> bool:
+        observed = find(target.key).observed
+        return target.awaits is not None and not observed.has_seen(target.awaits, target.part)
+
+    if (unseen := next(filter(is_awaited, chain(*finding.targets)), None)) is None:
         return evaluation
     message = f"no proxy has tried to connect to the {_name(unseen, find)} yet"
     state = State.NOT_READY if finding.last_ready is None else State.WARN

@@ -25,8 +25,11 @@ from holdshort.health_aggregator.core.status import Status
 class Observed(Struct, frozen=True, gc=False):
     """What all observers make of one resource."""
 
-    parts: frozenset[str] = frozenset()  # those that anyone has seen, working or not
+    seen: frozenset[tuple[str, str]] = frozenset()  # each component with a part, working or not
     problems: tuple[Condition, ...] = ()  # worst first
+
+    def has_seen(self, component: str, part: str) -> bool:
+        return (component, part) in self.seen or (component, "") in self.seen
 
     def problem_of(self, part: str) -> Condition | None:
         """The worst that concerns the part, which any problem of the whole does."""
@@ -62,7 +65,7 @@ def pool(seen: Iterable[tuple[Instance, Observation]]) -> Observed:
         condition = Condition(ConditionType.HEALTHY, "False", state, reason, message)
         problems.append(replace(condition, observer=component, part=part))
     problems.sort(key=lambda one: -SEVERITY[one.state])
-    return Observed(frozenset(part for _, part in views), tuple(problems))
+    return Observed(frozenset(views), tuple(problems))
 
 
 def _clipped(one: Observation) -> Observation:

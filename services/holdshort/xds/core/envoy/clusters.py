@@ -21,6 +21,9 @@ def encode(cluster: ir.Cluster) -> list[Resource]:
             tls = {"transport_socket": mtls.to_loaders()} if cluster.mtls else {}
             return eds_cluster(name, cluster.endpoints, ext_authz.CLUSTER | tls)
     fields = policies.cluster(cluster.confs, cluster.protocol, cluster.host)
+    if tunnel.checks_balancer(cluster):
+        given = fields.get("circuit_breakers", {}).get("thresholds", [])
+        fields["circuit_breakers"] = {"thresholds": [*given, tunnel.NO_CONNECTIONS]}
     tls = {"transport_socket": _tls_to(cluster)} if cluster.tls else {}
     build = _by_dns if cluster.by_dns else eds_cluster
     encoded = build(name, cluster.endpoints, fields | tls)

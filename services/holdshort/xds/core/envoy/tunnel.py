@@ -8,16 +8,20 @@ import hashlib
 
 from holdshort.contracts.durations import SECOND
 from holdshort.xds.core import ir
-from holdshort.xds.core.envoy import protos, static
+from holdshort.xds.core.envoy import policies, protos, static
 from holdshort.xds.core.envoy.protos import Fields
 
 CONNECT_SECONDS = 2
 TRIES = 2
-CONNECTED = b"HTTP/1.1 200"
 
 # Fields of a cluster that only probes use.
 CLUSTER: Fields = {"connect_timeout": protos.duration(CONNECT_SECONDS * SECOND)}
 
+# A circuit breaker for the probes' priority, which no route has. It stops a probe of a cluster that
+# carries traffic once an endpoint is chosen, so that no error rate or ejection counts the probe.
+NO_CONNECTIONS: Fields = {"priority": "HIGH", "max_pending_requests": {"value": 0}}
+
+_COPY = "probe/"
 _HEADER = "holdshort-cluster"
 _DROP_BODY = """
 function envoy_on_request(handle)
@@ -34,7 +38,17 @@ def cluster_for(cluster: ir.BackendCluster) -> str | None:
     if not (cluster.is_probed and (cluster.by_dns or cluster.tls)):
         return None
     digest = hashlib.sha256(repr((cluster.endpoints, cluster.tls)).encode()).hexdigest()[:8]
-    return f"probe/{cluster.key.name}/{digest}"
+    return f"{_COPY}{cluster.key.name}/{digest}"
+
+
+def checks_balancer(cluster: ir.BackendCluster) -> bool:
+    """Whether the cluster itself is probed, as a policy may leave it no endpoint to choose."""
+    return cluster.is_probed and policies.may_refuse_all(cluster.confs)
+
+
+def success(cluster: str) -> bytes:
+    """What the answer holds if all is well."""
+    return b"HTTP/1.1 200" if cluster.startswith(_COPY) else b"<UO>"
 
 
 def request(cluster: str) -> bytes:
@@ -53,6 +67,7 @@ def listener(socket: str) -> Fields:
         "match": {"connect_matcher": {}, "headers": [{"name": _HEADER, "string_match": backends}]},
         "route": {
             "cluster_header": _HEADER,
+            "priority": "HIGH",
             "upgrade_configs": [{"upgrade_type": "CONNECT", "connect_config": {}}],
             "retry_policy": {
                 "retry_on": "connect-failure",

@@ -81,8 +81,8 @@ class Backends:
             if not load.steps and load.rate.is_idle:
                 del self.loads[key]
 
-    def observation(self, key: ir.ClusterKey) -> Observation | None:
-        """None while nothing has been seen of it."""
+    def assess(self, key: ir.ClusterKey) -> Observation | None:
+        """None while nothing has been seen of it. A problem stands until probes can tell again."""
         last, cluster = self._last.pop(key, None), self.clusters.get(key)
         if cluster is None:
             return None

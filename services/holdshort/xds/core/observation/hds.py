@@ -1,5 +1,6 @@
 """The messages of HDS, Envoy's health discovery service: what to probe, and how it went."""
 
+import functools
 import ipaddress
 from collections.abc import Iterable
 from enum import Enum, auto
@@ -93,6 +94,7 @@ def of_endpoints(name: str, endpoints: Iterable[Endpoint], schedule: Schedule) -
     return _group(name, check, [protos.socket_address(*one) for one in sorted(endpoints)])
 
 
+@functools.lru_cache(4096)
 def of_tunnel(name: str, socket: str, cluster: str, answer: bytes, schedule: Schedule) -> bytes:
     """A group of one probe, which succeeds if the tunnel's answer holds that text."""
     exchange = {"send": {"text": tunnel.request(cluster).hex()}, "receive": [{"binary": answer}]}

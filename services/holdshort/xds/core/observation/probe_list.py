@@ -4,10 +4,10 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from holdshort.xds.core import ir
-from holdshort.xds.core.envoy import policies, tunnel
+from holdshort.xds.core.envoy import tunnel
 from holdshort.xds.core.observation import hds
 
 # An address that Envoy connects to, or the name of a cluster that it tries through the tunnel.
@@ -33,7 +33,7 @@ class Probes(NamedTuple):
             return cls(())
         copy = tunnel.cluster_for(cluster)
         endpoints = (copy,) if copy else tuple(map(hds.canonical, cluster.endpoints))
-        return cls(endpoints, cluster.key.name if policies.may_refuse_all(cluster.confs) else None)
+        return cls(endpoints, cluster.key.name if tunnel.checks_balancer(cluster) else None)
 
     def every(self) -> set[Probe]:
         return {*self.endpoints, *filter(None, [self.balancer])}
@@ -60,23 +60,26 @@ class ProbeList:
 
     def replace(self, user: ir.ClusterKey, old: set[Probe], new: set[Probe]) -> set[Probe]:
         """Returns the probes that came or went."""
-        changed = set()
-        for probe in old ^ new:
-            users = self.users.setdefault(probe, set())
-            was_used = bool(users)
-            users ^= {user}
-            if not users:
-                del self.users[probe]
-            if was_used == bool(users):
-                continue
-            changed.add(probe)
-            if isinstance(probe, str):
-                self.tunnels ^= {probe}
-            else:
-                number = zlib.crc32(repr(probe).encode()) % _SHARDS
-                self._shards[number] ^= {probe}
-                self._encoded.pop(number, None)
-        return changed
+        came = {probe for probe in new if probe not in self.users}
+        for probe in new - old:
+            self.users.setdefault(probe, set()).add(user)
+        for probe in old - new:
+            self.users[probe].remove(user)
+        went = {probe for probe in old if not self.users[probe]}
+        for probe in came:
+            self._group_of(probe).add(probe)
+        for probe in went:
+            self._group_of(probe).remove(probe)
+            del self.users[probe]
+        return came | went
+
+    def _group_of(self, probe: Probe) -> set[Any]:
+        """For a change. A shard is then to be encoded again."""
+        if isinstance(probe, str):
+            return self.tunnels
+        number = zlib.crc32(repr(probe).encode()) % _SHARDS
+        self._encoded.pop(number, None)
+        return self._shards[number]
 
     def shards(self) -> Iterator[bytes]:
         if (slowdown := self.slowdown) != self._encoded_slowdown:

@@ -83,8 +83,7 @@ class Prober:
 
     def _settle(self, probe: Probe, now: float) -> bool:
         known, seen = self.outcomes.get(probe), self._seen(probe)
-        is_vaguer = isinstance(probe, str) and known in hds.DIAGNOSES and seen in _VAGUE
-        if seen is None or seen is known or is_vaguer:
+        if seen is None or seen is known:
             self._differs_since.pop(probe, None)
             return False
         if known and seen is Outcome.CONNECTED and not isinstance(probe, str):
@@ -112,7 +111,7 @@ class Prober:
         if seen is Outcome.CONNECTED:
             return _RECOVERY_SECONDS if known else 0
         if isinstance(probe, str):
-            is_clear = known or seen in hds.DIAGNOSES
+            is_clear = known is Outcome.CONNECTED or seen in hds.DIAGNOSES
             return _CONFIRMATION_SECONDS if is_clear else hds.TUNNEL_SECONDS + 1
         if known is None:
             return hds.CONNECT_SECONDS + 0.5
@@ -146,7 +145,7 @@ class Prober:
 
         slowdown = self._probes.slowdown
         for cluster in self._probes.tunnels:
-            yield probe(Outcome.CONNECTED, cluster, tunnel.CONNECTED, failing=0.5)
+            yield probe(Outcome.CONNECTED, cluster, tunnel.success(cluster), failing=0.5)
         for cluster in self._undiagnosed():
             yield from (probe(why, cluster, text, failing=2) for why, text in hds.DIAGNOSES.items())
 

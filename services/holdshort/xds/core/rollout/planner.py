@@ -235,5 +235,6 @@ class Planner:
 
 
 def _newly_awaited(old: RoutePlan, new: RoutePlan) -> Condition | None:
-    already = {one.cause for one in old.resolved.awaited}
+    broken = (one for one in old.resolved.conditions if not one.state.ready)
+    already = {one.cause for one in (*old.resolved.awaited, *broken)}
     return next((one for one in new.resolved.awaited if one.cause not in already), None)

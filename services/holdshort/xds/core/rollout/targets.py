@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+from holdshort.contracts.components import Component
 from holdshort.contracts.health import Target, TargetGroup
 from holdshort.contracts.keys import Key
 from holdshort.xds.core import ir
@@ -36,4 +37,4 @@ def targets_of(
 
 @functools.lru_cache(1024)
 def _target(gateway: Key, cluster: ir.ClusterKey, awaited: bool) -> Target:
-    return Target(cluster.resource, cluster.part(gateway), awaited)
+    return Target(cluster.resource, cluster.part(gateway), Component.XDS if awaited else None)

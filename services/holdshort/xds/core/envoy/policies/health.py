@@ -28,9 +28,11 @@ def cluster(
 ) -> Fields:
     fields: Fields = {}
     balancing: Fields = {}
-    if (outliers := breaker.outlier_detection if breaker else None) is None:
+    outliers = breaker.outlier_detection if breaker else None
+    # Only panic mode keeps the default from taking a Service's last endpoint away.
+    if outliers is None and not may_refuse_all(breaker, check):
         fields["outlier_detection"] = failover.OUTLIER_DETECTION
-    elif not outliers.disabled:
+    if outliers and not outliers.disabled:
         fields["outlier_detection"] = _outlier_detection(outliers)
         balancing |= _panic(outliers.healthy_panic_threshold)
     if check and (probe := _probe(check, protocol, host)):
