@@ -101,7 +101,8 @@ static_resources:
                     connect_config: {}
                   retry_policy:
                     retry_on: connect-failure
-                    num_retries: 1
+                    num_retries: 4
+                    host_selection_retry_max_attempts: 5
                     retry_host_predicate:
                     - name: envoy.retry_host_predicates.previous_hosts
                       typed_config:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import time
 
 import msgspec
 
@@ -24,13 +25,13 @@ _PRUNE_EVERY = 1000  # new resources
 class WorkedStore:
     def __init__(self, resources: Resources) -> None:
         self._records = resources.records
-        self._unsaved: dict[Key, tuple[int, ...]] = {}
+        self._unsaved: dict[Key, dict[int, bool]] = {}
         self._wanted = asyncio.Event()
 
     def note(self, key: Key) -> None:
         """Call it when a resource's verdict has changed."""
-        if revision := worked.working_revision(self._records.get(key)):
-            self._unsaved[key] = worked.merged(self._unsaved.get(key, ()), (revision,))
+        if outcome := worked.outcome(self._records.get(key)):
+            self._unsaved[key] = self._unsaved.get(key, {}) | dict([outcome])
             self._wanted.set()
 
     async def run(self, connection: Connection) -> None:
@@ -49,33 +50,31 @@ class WorkedStore:
     async def _keep_storing(self, connection: Connection) -> None:
         table = tables.WORKED
         stored = consumer.decode(table, await consumer.scan(connection, table.stream, table.prefix))
-        prune_at = 0
+        marks, prune_at = worked.Marks(stored), 0
         while True:
             self._wanted.clear()
             while self._unsaved:
-                await self._store_batch(connection, stored)
-            if len(stored) >= prune_at:
-                for key in worked.surplus(stored, self._records):
+                await self._store_batch(connection, marks)
+            if len(marks.stored) >= prune_at:
+                for key in marks.surplus(self._records):
                     if entry := await jetstream.last(connection, table.stream, table.subject(key)):
                         await jetstream.remove(connection, table.stream, [entry.sequence])
-                    del stored[key]
-                prune_at = len(stored) + _PRUNE_EVERY
+                    del marks.stored[key]
+                prune_at = len(marks.stored) + _PRUNE_EVERY
             await self._wanted.wait()
 
-    async def _store_batch(
-        self, connection: Connection, stored: dict[Key, tuple[int, ...]]
-    ) -> None:
+    async def _store_batch(self, connection: Connection, marks: worked.Marks) -> None:
         batch = dict(itertools.islice(self._unsaved.items(), _BATCH_SIZE))
-        merged = {key: worked.merged(stored.get(key, ()), new) for key, new in batch.items()}
-        changed = {key: new for key, new in merged.items() if new != stored.get(key)}
+        wanted = {key: marks.after(key, new, time.monotonic()) for key, new in batch.items()}
+        changed = {key: new for key, new in wanted.items() if new != marks.stored.get(key, ())}
         messages = [
             (tables.WORKED.subject(k), msgspec.json.encode(v), None) for k, v in changed.items()
         ]
         for outcome in await jetstream.store(connection, messages):
             if isinstance(outcome, RefusedError):
                 raise outcome
-        stored |= changed
-        for key, revisions in batch.items():
-            if self._unsaved[key] == revisions:
+        marks.stored |= changed
+        for key, outcomes in batch.items():
+            if self._unsaved[key] is outcomes:
                 del self._unsaved[key]
         await asyncio.sleep(0)

@@ -171,6 +171,16 @@ async def test_a_canary_that_answers_500_is_the_cause(user, envoy, web):
             await user.verdict_becomes(web, state="ok")
 
 
+async def test_a_backend_that_hangs_is_seen_although_clients_give_up_first(user, envoy, web):
+    async def give_up():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(envoy.get("/?delay=30"), 0.5)
+
+    async with traffic(give_up):
+        verdict = await user.verdict_becomes(web, state="warn", reason="BackendFailing")
+    assert "no answer" in verdict["message"]
+
+
 async def test_a_service_can_decline_probes_and_is_still_judged_by_its_traffic(user, envoy, web):
     connections = []
     server = await asyncio.start_server(lambda _, to: connections.append(to.close()), "127.0.0.1")

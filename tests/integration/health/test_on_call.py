@@ -53,8 +53,12 @@ async def test_failing_decisions_are_a_cause_and_are_logged(
     explained = await holdshort("explain", f"a:{stack.gateway_port}/orders", bus=stack.nats_url)
     assert "DecisionsFailing" in explained.out.splitlines()[-1]
 
-    await user.apply(orders(ALLOW))
+    revision = await user.apply(orders(ALLOW))
     await user.verdict_becomes(protected, state="ok")
+    await eventually(
+        lambda: user.stored("output.worked.policybundle.shop.orders"),
+        lambda worked: worked == [revision],
+    )
 
 
 async def test_a_wait_ends_at_once_on_rego_that_does_not_compile(stack, user, envoy, web):

@@ -133,10 +133,14 @@ async def test_a_change_is_traced_measured_and_described(stack, user, collector,
     assert [line["trace_id"] for line in lines if "rejected" in line["message"]] == [TRACE]
 
     await user.request("holdshort.report.cache.a", b"nonsense")
+    await user.apply(route("other"))
     wanted = set(re.findall(r"holdshort_\w+", _alert_expressions())) | {"holdshort_watch_open"}
-    found = await eventually(
-        lambda: samples(stack, *Component), lambda found: wanted <= {one.name for one in found}
-    )
+
+    async def missing():
+        return wanted - {one.name for one in await samples(stack, *Component)}
+
+    await eventually(missing, lambda names: not names)
+    found = await samples(stack, *Component)
     timed = {s.labels["owner"] for s in found if s.name == "holdshort_propagation_seconds_count"}
     assert "xds" in timed
     assert not [one for one in found if "traced" in str(one.labels)]

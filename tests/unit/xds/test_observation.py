@@ -11,6 +11,7 @@ from holdshort.xds.core.envoy import protos
 from holdshort.xds.core.observation import lrs
 from holdshort.xds.core.observation.backends import Backends
 from holdshort.xds.core.observation.hds import HealthReport
+from holdshort.xds.core.observation.load import Load
 from holdshort.xds.core.observation.prober import Prober
 from holdshort.xds.core.resolve import certificates
 
@@ -125,6 +126,21 @@ def test_a_proxy_is_asked_for_no_more_probes_a_second_however_many_endpoints_the
     assert rate(50_000) <= rate(4000)
 
 
+def test_a_namespace_with_many_endpoints_slows_only_its_own_probes(proxy):
+    crowd = ir.ClusterKey(Key("service", "crowd", "web"), 80)
+    many = tuple(("127.0.0.2", port + 1) for port in range(20_000))
+    proxy.backends.set_cluster(
+        crowd, ir.BackendCluster(crowd, Protocol.HTTP, "", many, is_probed=True)
+    )
+    intervals = {
+        group.locality_endpoints[0]
+        .endpoints[0]
+        .address.socket_address.address: group.health_checks[0].interval.seconds
+        for group in proxy.asked().cluster_health_checks
+    }
+    assert intervals["127.0.0.1"] == 5 < intervals["127.0.0.2"]
+
+
 def read_load(reader, succeeded=0, errors=0, issued=0, still_open=0):
     counts = {
         "address": protos.socket_address(*A),
@@ -144,9 +160,40 @@ def read_load(reader, succeeded=0, errors=0, issued=0, still_open=0):
 
 def test_failed_connections_are_told_from_failed_requests():
     reader = lrs.LoadReader()
-    assert read_load(reader, succeeded=5, errors=3, issued=6) == (5, 1, 2)
-    assert read_load(reader, issued=10, still_open=10) == (0, 0, 0)
-    assert read_load(reader, errors=10) == (0, 10, 0)
+    assert read_load(reader, succeeded=5, errors=3, issued=6) == (5, 1, 2, 0)
+    assert read_load(reader, issued=10, still_open=10) == (0, 0, 0, 0)
+    assert read_load(reader, errors=10) == (0, 10, 0, 0)
+
+
+def test_an_abandoned_request_is_told_from_a_stream_that_ends():
+    reader = lrs.LoadReader()
+    assert read_load(reader, succeeded=3, issued=5, still_open=5) == (3, 0, 0, 0)
+    assert read_load(reader, still_open=2) == (0, 0, 0, 0)
+    assert read_load(reader) == (0, 0, 0, 2)
+
+
+@pytest.mark.parametrize(
+    ("every", "tries", "expected"),
+    [
+        (1, lrs.Tries(A, 0, 0, 0, 3), "requests get no answer before the client gives up"),
+        (1, lrs.Tries(A, 1, 0, 9, 9), None),
+        (1, lrs.Tries(A, 0, 0, 15, 0), "requests get no connection"),
+        (30, lrs.Tries(A, 0, 1, 0, 0), "requests end in a 5xx"),
+        (30, lrs.Tries(A, 1, 1, 0, 0), None),
+    ],
+)
+def test_traffic_fails_steadily_however_it_fails_and_however_seldom_it_comes(
+    every, tries, expected
+):
+    load, found = Load(THRESHOLD), []
+    for now in range(12 * every):
+        if now % every == 0:
+            load.add([tries], now)
+        if load.update(now):
+            found.append(load.failure[: len(expected)])
+    assert found == ([expected] if expected else [])
+    load.update(12 * every + 60)
+    assert load.failure is None
 
 
 @pytest.mark.parametrize(

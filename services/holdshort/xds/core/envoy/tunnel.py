@@ -7,15 +7,18 @@ CONNECT to this listener, and the answer says how the connection went. No byte g
 import hashlib
 
 from holdshort.contracts.durations import SECOND
+from holdshort.contracts.routes import Protocol
 from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import policies, protos, static
+from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.envoy.protos import Fields
 
 CONNECT_SECONDS = 2
-TRIES = 2
 
-# Fields of a cluster that only probes use.
-CLUSTER: Fields = {"connect_timeout": protos.duration(CONNECT_SECONDS * SECOND)}
+# Fields of a cluster that only probes use. It picks among a name's addresses as the real one does.
+CLUSTER: Fields = policies.cluster({}, Protocol.TCP, "") | {
+    "connect_timeout": protos.duration(CONNECT_SECONDS * SECOND)
+}
 
 # A circuit breaker for the probes' priority, which no route has. It stops a probe of a cluster that
 # carries traffic once an endpoint is chosen, so that no error rate or ejection counts the probe.
@@ -71,7 +74,8 @@ def listener(socket: str) -> Fields:
             "upgrade_configs": [{"upgrade_type": "CONNECT", "connect_config": {}}],
             "retry_policy": {
                 "retry_on": "connect-failure",
-                "num_retries": TRIES - 1,
+                "num_retries": failover.TRIES - 1,
+                "host_selection_retry_max_attempts": failover.TRIES,
                 "retry_host_predicate": [other_hosts],
             },
         },

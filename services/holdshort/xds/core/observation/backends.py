@@ -50,7 +50,7 @@ class Backends:
             self._by_name.pop(key.name, None)
             self.loads.pop(key, None)
         if old and cluster and key in self.loads and {*old.endpoints}.isdisjoint(cluster.endpoints):
-            self.loads[key].rate.clear()
+            self.loads[key].start_afresh()
         changed = self.probes.replace(key, Probes.of(old).every(), Probes.of(cluster).every())
         for prober in self.probers:
             prober.forget(changed)
@@ -78,7 +78,7 @@ class Backends:
         for key, load in list(self.loads.items()):
             if load.update(now):
                 self.touched.add(key)
-            if not load.steps and load.rate.is_idle:
+            if load.is_idle:
                 del self.loads[key]
 
     def assess(self, key: ir.ClusterKey) -> Observation | None:
@@ -89,13 +89,8 @@ class Backends:
         found = self._probed(cluster, last)
         if found and found is not _WORKING:
             self._last[key] = found
-        elif (load := self.loads.get(key)) and load.rate.is_failing and load.blamed:
-            share, _, seconds = self._threshold
-            message = (
-                f"at least {share:.0%} of its requests in {seconds:g} s ended in a 5xx or a reset, "
-                f"most of them at {ir.address(load.blamed)}; see its log"
-            )
-            found = Observation(State.WARN, XdsReason.BACKEND_FAILING, message)
+        elif (load := self.loads.get(key)) and load.failure:
+            found = Observation(State.WARN, XdsReason.BACKEND_FAILING, load.failure)
         return found and replace(found, part=key.part(self._gateway))
 
     def error_at(self, probe: Probe) -> str | None:
@@ -134,7 +129,7 @@ def _as_seen_by(
             return Observation(State.NOT_READY, XdsReason.BACKEND_UNREACHABLE, message)
         if not failures:
             return _WORKING if balancer else None
-        message = f"{_listed(failures)}; requests go to its other endpoints"
+        message = f"{_listed(failures)}; that is {len(failures)} of its {len(outcomes)} endpoints"
         return Observation(State.WARN, XdsReason.BACKEND_UNREACHABLE, message)
     if not failures or None in outcomes:  # the rest have yet to be tried
         return last if failures else None

@@ -13,7 +13,7 @@ from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.ir import Endpoint
 
 CONNECT_SECONDS = 1.2  # long enough for one lost packet
-TUNNEL_SECONDS = tunnel.TRIES * tunnel.CONNECT_SECONDS + 0.5
+TUNNEL_SECONDS = 2 * tunnel.CONNECT_SECONDS + 0.5  # past two addresses that do not answer
 
 _PACKAGE = "service.health.v3"
 _HEALTHY, _TIMEOUT = 1, 4
@@ -33,9 +33,9 @@ class Outcome(Enum):
 # A probe only says whether the answer held a text, so there is one for each failure of interest.
 DIAGNOSES = {
     Outcome.NO_ENDPOINT: b"<UH>",
-    Outcome.REFUSED: b"Connection_refused",
     Outcome.UNTRUSTED: b"CERTIFICATE_VERIFY_FAILED",
     Outcome.NO_HANDSHAKE: b"TLS_error",
+    Outcome.REFUSED: b"Connection_refused",
 }
 
 

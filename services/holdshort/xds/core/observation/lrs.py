@@ -18,6 +18,7 @@ class Tries(NamedTuple):
     succeeded: int
     failed: int  # with a 5xx, a reset or a time-out
     unconnected: int
+    abandoned: int  # by the client, before any answer
 
 
 class LoadReport(NamedTuple):
@@ -42,21 +43,26 @@ def subscription() -> bytes:
 
 class LoadReader:
     """Reads one proxy's reports. Envoy counts a failed connection as an error, but not as an issued
-    request, so those are the ends that no issued request accounts for."""
+    request, and an abandoned request the other way round. Both show as what does not add up."""
 
     def __init__(self) -> None:
-        self._in_progress: dict[tuple[str, Endpoint], int] = {}
+        # The requests in progress, and how many of those have been answered, as streams are.
+        self._open: dict[tuple[str, Endpoint], tuple[int, int]] = {}
 
     def read(self, report: LoadReport) -> Iterator[tuple[str, list[Tries]]]:
-        before, self._in_progress = self._in_progress, {}
+        before, self._open = self._open, {}
         for cluster in report.clusters:
             name, localities = cluster.cluster_name, cluster.upstream_locality_stats
             tries = []
             for one in (one for group in localities for one in group.upstream_endpoint_stats):
                 at = name, endpoint_at(one.address)
-                still_open = self._in_progress[at] = one.total_requests_in_progress
-                ended = before.get(at, 0) + one.total_issued_requests - still_open
+                were_open, answered = before.get(at, (0, 0))
+                are_open = one.total_requests_in_progress
+                ended = were_open + one.total_issued_requests - are_open
                 succeeded, errors = one.total_successful_requests, one.total_error_requests
                 unconnected = min(max(succeeded + errors - ended, 0), errors)
-                tries.append(Tries(at[1], succeeded, errors - unconnected, unconnected))
+                failed = errors - unconnected
+                answered += succeeded + failed - ended
+                self._open[at] = are_open, min(max(answered, 0), are_open)
+                tries.append(Tries(at[1], succeeded, failed, unconnected, max(-answered, 0)))
             yield name, tries

@@ -1,10 +1,11 @@
 """What a Gateway's proxies probe. An address that many clusters share is probed once."""
 
+import itertools
 import math
-import zlib
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import tunnel
@@ -14,10 +15,10 @@ from holdshort.xds.core.observation import hds
 Probe = ir.Endpoint | str
 
 SHARD = "probes/shard/"
-_SHARDS = 16
+_SHARD_SIZE = 200
 # Beyond this many endpoints, probes come less often, so that their cost to a proxy is bounded.
 _AT_FULL_RATE = 4000
-_TUNNEL_COST = 8  # in endpoints
+_TUNNEL_COST = 9  # in endpoints
 
 
 class Probes(NamedTuple):
@@ -39,23 +40,40 @@ class Probes(NamedTuple):
         return {*self.endpoints, *filter(None, [self.balancer])}
 
 
-class ProbeList:
-    """Endpoints are probed in shards, as each of HDS's groups costs Envoy a whole cluster."""
+@dataclass(slots=True)
+class _Shard:
+    """Endpoints of one namespace that are probed together, as each group costs Envoy a cluster."""
 
+    number: int
+    endpoints: set[ir.Endpoint] = field(default_factory=set)
+    encoded: dict[int, bytes] = field(default_factory=dict)  # by slowdown
+
+    def encode(self, slowdown: int) -> bytes:
+        if slowdown not in self.encoded:
+            # Shards drift apart. Jitter for each endpoint would cost Envoy half as much again.
+            schedule = hds.Schedule((5 + self.number % 16 / 32) * slowdown, slowdown)
+            name = f"{SHARD}{self.number}"
+            self.encoded = {slowdown: hds.of_endpoints(name, self.endpoints, schedule)}
+        return self.encoded[slowdown]
+
+
+class ProbeList:
     def __init__(self) -> None:
         self.users: dict[Probe, set[ir.ClusterKey]] = {}
-        self.tunnels: set[str] = set()
-        self._shards: dict[int, set[ir.Endpoint]] = defaultdict(set)
-        self._encoded: dict[int, bytes] = {}
-        self._encoded_slowdown = 1
+        self.tunnels: dict[str, str] = {}  # with the namespace of each
+        self._costs: Counter[str] = Counter()  # by the namespace that first named each probe
+        self._shards: dict[str, list[_Shard]] = {}
+        self._places: dict[ir.Endpoint, tuple[str, _Shard]] = {}
+        self._numbers = itertools.count()
 
     @property
     def cost(self) -> int:
-        return len(self.users) + _TUNNEL_COST * len(self.tunnels)
+        return len(self._places) + _TUNNEL_COST * len(self.tunnels)
 
-    @property
-    def slowdown(self) -> int:
-        """A power of two, because a change of it restarts every probe."""
+    def slowdown(self, namespace: str) -> int:
+        """Only for one with more than its share. A power of two, as a change restarts probes."""
+        if self._costs[namespace] * len(self._costs) <= _AT_FULL_RATE:
+            return 1
         return 1 << math.ceil(math.log2(max(self.cost / _AT_FULL_RATE, 1)))
 
     def replace(self, user: ir.ClusterKey, old: set[Probe], new: set[Probe]) -> set[Probe]:
@@ -67,27 +85,40 @@ class ProbeList:
             self.users[probe].remove(user)
         went = {probe for probe in old if not self.users[probe]}
         for probe in came:
-            self._group_of(probe).add(probe)
+            self._add(probe, user.resource.namespace)
         for probe in went:
-            self._group_of(probe).remove(probe)
-            del self.users[probe]
+            self._remove(probe)
         return came | went
 
-    def _group_of(self, probe: Probe) -> set[Any]:
-        """For a change. A shard is then to be encoded again."""
-        if isinstance(probe, str):
-            return self.tunnels
-        number = zlib.crc32(repr(probe).encode()) % _SHARDS
-        self._encoded.pop(number, None)
-        return self._shards[number]
-
     def shards(self) -> Iterator[bytes]:
-        if (slowdown := self.slowdown) != self._encoded_slowdown:
-            self._encoded, self._encoded_slowdown = {}, slowdown
-        for number, endpoints in self._shards.items():
-            if endpoints and number not in self._encoded:
-                # Shards drift apart. Jitter for each endpoint would cost Envoy half as much again.
-                schedule = hds.Schedule((5 + 0.5 * number / _SHARDS) * slowdown, slowdown)
-                self._encoded[number] = hds.of_endpoints(f"{SHARD}{number}", endpoints, schedule)
-            if endpoints:
-                yield self._encoded[number]
+        for namespace, shards in self._shards.items():
+            slowdown = self.slowdown(namespace)
+            yield from (shard.encode(slowdown) for shard in shards if shard.endpoints)
+
+    def _add(self, probe: Probe, namespace: str) -> None:
+        if isinstance(probe, str):
+            self.tunnels[probe] = namespace
+            self._costs[namespace] += _TUNNEL_COST
+            return
+        shards = self._shards.setdefault(namespace, [])
+        shard = next((one for one in reversed(shards) if len(one.endpoints) < _SHARD_SIZE), None)
+        if shard is None:
+            shards.append(shard := _Shard(next(self._numbers)))
+        shard.endpoints.add(probe)
+        shard.encoded = {}
+        self._places[probe] = namespace, shard
+        self._costs[namespace] += 1
+
+    def _remove(self, probe: Probe) -> None:
+        del self.users[probe]
+        if isinstance(probe, str):
+            namespace = self.tunnels.pop(probe)
+            self._costs[namespace] -= _TUNNEL_COST
+        else:
+            namespace, shard = self._places.pop(probe)
+            shard.endpoints.remove(probe)
+            shard.encoded = {}
+            self._costs[namespace] -= 1
+        if not self._costs[namespace]:
+            del self._costs[namespace]
+            self._shards.pop(namespace, None)

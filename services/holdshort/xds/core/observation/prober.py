@@ -137,13 +137,13 @@ class Prober:
 
     def _tunnels(self) -> Iterator[bytes]:
         def probe(sought: Outcome, cluster: str, answer: bytes, failing: float) -> bytes:
+            slowdown = self._probes.slowdown(self._probes.tunnels[cluster])
             name, schedule = (
                 _tunnel_name(sought, cluster),
                 Schedule(2 * slowdown, failing * slowdown),
             )
             return hds.of_tunnel(name, self._socket, cluster, answer, schedule)
 
-        slowdown = self._probes.slowdown
         for cluster in self._probes.tunnels:
             yield probe(Outcome.CONNECTED, cluster, tunnel.success(cluster), failing=0.5)
         for cluster in self._undiagnosed():
@@ -151,9 +151,8 @@ class Prober:
 
     def _report_seconds(self) -> float:
         is_unknown = len(self.outcomes) < len(self._probes.users)
-        at_rest = float(self._probes.slowdown)
         is_hurried = is_unknown or self._differs_since or self._suspect_until
-        return min(self.pause, at_rest) if is_hurried else at_rest
+        return self.pause if is_hurried else max(self.pause, 1)
 
 
 def _tunnel_name(sought: Outcome, cluster: str) -> str:

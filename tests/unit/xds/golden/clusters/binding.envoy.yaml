@@ -21,6 +21,9 @@ cluster servicebinding/default/api:
           '@type': type.googleapis.com/envoy.extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig
           query_timeout_seconds: '1'
           query_tries: 1
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 20.0
   connect_timeout: 5s
   load_assignment:
     cluster_name: servicebinding/default/api

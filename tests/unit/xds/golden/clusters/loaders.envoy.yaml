@@ -25,6 +25,9 @@ cluster service/default/web/80:
   circuit_breakers:
     thresholds:
     - max_retries: 1024
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 20.0
   connect_timeout: 5s
   eds_cluster_config:
     eds_config:

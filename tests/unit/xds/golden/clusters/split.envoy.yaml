@@ -21,6 +21,9 @@ cluster service/default/outside/80:
           '@type': type.googleapis.com/envoy.extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig
           query_timeout_seconds: '1'
           query_tries: 1
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 20.0
   connect_timeout: 5s
   load_assignment:
     cluster_name: service/default/outside/80
@@ -46,6 +49,9 @@ cluster service/default/web/80:
   circuit_breakers:
     thresholds:
     - max_retries: 1024
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 20.0
   connect_timeout: 5s
   eds_cluster_config:
     eds_config:

@@ -11,7 +11,10 @@ TRIES = _FAILURES_TO_EJECT + 2
 # Envoy's own limit is three retries at once, which the death of one endpoint exceeds.
 CONCURRENT_RETRIES = 1024
 
-# Envoy's panic mode stays on: when over half are ejected, it uses them all.
+# With a smaller share left, Envoy uses them all again. Without such a floor, a client that can
+# provoke errors could have all traffic sent to one endpoint.
+PANIC_PERCENT = 20
+
 OUTLIER_DETECTION: Fields = {
     "split_external_local_origin_errors": True,
     "consecutive_local_origin_failure": {"value": _FAILURES_TO_EJECT},
@@ -40,6 +43,6 @@ def retry_policy() -> Fields:
         "retry_on": "connect-failure,refused-stream,reset-before-request",
         "num_retries": {"value": TRIES - 1},
         "retry_host_predicate": [other_hosts()],
-        "host_selection_retry_max_attempts": 5,
+        "host_selection_retry_max_attempts": TRIES,
         "retry_back_off": {"base_interval": protos.duration(SECOND // 100)},
     }

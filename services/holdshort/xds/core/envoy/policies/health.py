@@ -32,6 +32,7 @@ def cluster(
     # Only panic mode keeps the default from taking a Service's last endpoint away.
     if outliers is None and not may_refuse_all(breaker, check):
         fields["outlier_detection"] = failover.OUTLIER_DETECTION
+        balancing |= _panic(None if check else failover.PANIC_PERCENT)
     if outliers and not outliers.disabled:
         fields["outlier_detection"] = _outlier_detection(outliers)
         balancing |= _panic(outliers.healthy_panic_threshold)
