@@ -3,35 +3,42 @@
 import asyncio
 import itertools
 import logging
-import time
 
 import msgspec
 
-from holdshort.contracts import tables
 from holdshort.contracts.keys import Key
+from holdshort.contracts.tables import WORKED
 from holdshort.health_aggregator.core import worked
 from holdshort.health_aggregator.core.resources import Resources
 from holdshort.runtime import consumer, jetstream
-from holdshort.runtime.connection import Connection
+from holdshort.runtime.bus import first_error
+from holdshort.runtime.connection import Connection, Headers
 from holdshort.runtime.errors import BusError, RefusedError
 
 log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 256
 _RETRY_SECONDS = 10
-_PRUNE_EVERY = 1000  # new resources
+_PRUNE_SECONDS = 600
+
+_decode = WORKED.decoder()
 
 
 class WorkedStore:
+    """It keeps no copy of the table. A write expects no record, and reads one only on conflict."""
+
     def __init__(self, resources: Resources) -> None:
         self._records = resources.records
         self._unsaved: dict[Key, dict[int, bool]] = {}
         self._wanted = asyncio.Event()
+        self._deletions = False  # since the table was last pruned
 
     def note(self, key: Key) -> None:
         """Call it when a resource's verdict has changed."""
-        if outcome := worked.outcome(self._records.get(key)):
-            self._unsaved[key] = self._unsaved.get(key, {}) | dict([outcome])
+        if (record := self._records.get(key)) is None:
+            self._deletions = True
+        elif mark := worked.next_mark(record):
+            self._unsaved[key] = self._unsaved.get(key, {}) | dict([mark])
             self._wanted.set()
 
     async def run(self, connection: Connection) -> None:
@@ -40,41 +47,83 @@ class WorkedStore:
         complaint = None
         while True:
             try:
-                await self._keep_storing(connection)
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._keep_storing(connection))
+                    tasks.create_task(self._keep_pruning(connection))
             except* BusError as errors:
-                if complaint != (complaint := str(errors.exceptions[0])):
+                if complaint != (complaint := str(first_error(errors))):
                     log.warning("cannot store which revisions worked: %s", complaint)
                 self._unsaved = {k: v for k, v in self._unsaved.items() if k in self._records}
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _keep_storing(self, connection: Connection) -> None:
-        table = tables.WORKED
-        stored = consumer.decode(table, await consumer.scan(connection, table.stream, table.prefix))
-        marks, prune_at = worked.Marks(stored), 0
+        # After a restart, this spares a conflict and a read for each resource.
+        earlier = {
+            subject: entry.data
+            for subject, entry in (
+                await consumer.scan(connection, WORKED.stream, WORKED.prefix)
+            ).items()
+        }
         while True:
             self._wanted.clear()
-            while self._unsaved:
-                await self._store_batch(connection, marks)
-            if len(marks.stored) >= prune_at:
-                for key in marks.surplus(self._records):
-                    if entry := await jetstream.last(connection, table.stream, table.subject(key)):
-                        await jetstream.remove(connection, table.stream, [entry.sequence])
-                    del marks.stored[key]
-                prune_at = len(marks.stored) + _PRUNE_EVERY
+            while batch := dict(itertools.islice(self._unsaved.items(), _BATCH_SIZE)):
+                new = {k: v for k, v in batch.items() if not self._is_known(k, v, earlier)}
+                await self._store(connection, new)
+                for key in (key for key, marks in batch.items() if self._unsaved[key] is marks):
+                    del self._unsaved[key]
+                await asyncio.sleep(0)
             await self._wanted.wait()
 
-    async def _store_batch(self, connection: Connection, marks: worked.Marks) -> None:
-        batch = dict(itertools.islice(self._unsaved.items(), _BATCH_SIZE))
-        wanted = {key: marks.after(key, new, time.monotonic()) for key, new in batch.items()}
-        changed = {key: new for key, new in wanted.items() if new != marks.stored.get(key, ())}
-        messages = [
-            (tables.WORKED.subject(k), msgspec.json.encode(v), None) for k, v in changed.items()
+    def _is_known(self, key: Key, marks: dict[int, bool], earlier: dict[str, bytes]) -> bool:
+        stored = _decode(earlier.pop(WORKED.subject(key), b"[]"))
+        if not (stored and worked.with_marks(stored, marks) == stored):
+            return False
+        if record := self._records.get(key):
+            record.worked_since = 0  # its first minute is long past
+        return True
+
+    async def _store(self, connection: Connection, batch: dict[Key, dict[int, bool]]) -> None:
+        first = (_message(key, (), marks, expected=0) for key, marks in batch.items())
+        outcomes = await jetstream.store(connection, first)
+        conflicts = [key for key, one in zip(batch, outcomes, strict=True) if not _is_stored(one)]
+        reads = (jetstream.last(connection, WORKED.stream, WORKED.subject(k)) for k in conflicts)
+        again = [
+            _message(
+                key,
+                _decode(entry.data) if entry else (),
+                batch[key],
+                entry.sequence if entry else 0,
+            )
+            for key, entry in zip(conflicts, await asyncio.gather(*reads), strict=True)
         ]
-        for outcome in await jetstream.store(connection, messages):
-            if isinstance(outcome, RefusedError):
-                raise outcome
-        marks.stored |= changed
-        for key, outcomes in batch.items():
-            if self._unsaved[key] is outcomes:
-                del self._unsaved[key]
-        await asyncio.sleep(0)
+        if not all(map(_is_stored, await jetstream.store(connection, again))):
+            raise BusError("another aggregator writes them too")
+
+    async def _keep_pruning(self, connection: Connection) -> None:
+        while True:
+            # Not at once, since after a restart of the bus every resource looks deleted.
+            await asyncio.sleep(_PRUNE_SECONDS)
+            if self._deletions:
+                self._deletions = False
+                await self._prune(connection)
+
+    async def _prune(self, connection: Connection) -> None:
+        entries = await consumer.scan(connection, WORKED.stream, WORKED.prefix)
+        sequences = {WORKED.key(subject): one.sequence for subject, one in entries.items()}
+        surplus = worked.surplus(sequences, self._records)
+        for start in range(0, len(surplus), _BATCH_SIZE):
+            await jetstream.remove(connection, WORKED.stream, surplus[start : start + _BATCH_SIZE])
+
+
+def _message(
+    key: Key, stored: tuple[int, ...], marks: dict[int, bool], expected: int
+) -> tuple[str, bytes, Headers]:
+    data = msgspec.json.encode(worked.with_marks(stored, marks))
+    return WORKED.subject(key), data, {jetstream.EXPECTED_HEADER: str(expected)}
+
+
+def _is_stored(outcome: int | RefusedError) -> bool:
+    """False for a conflict. Any other refusal is raised."""
+    if isinstance(outcome, RefusedError) and outcome.code not in jetstream.CONFLICTS:
+        raise outcome
+    return isinstance(outcome, int)

@@ -5,6 +5,8 @@ import random
 import pytest
 
 from holdshort.contracts.health import SEVERITY
+from holdshort.contracts.keys import Key
+from holdshort.health_aggregator.core import worked
 from tests.support.health_view import ROUTE, World
 
 WEB, CANARY = "service.shop.web", "service.shop.canary"
@@ -123,3 +125,21 @@ def test_no_observation_raises_a_verdict(world, seed):
         assert SEVERITY[verdict.state] >= SEVERITY[declared]
         assert (verdict.revision, verdict.active_revision) == (2, 2)
         assert [one.state for one in verdict.conditions[:1]] in ([], [verdict.state])
+
+
+def test_a_revision_worked_unless_its_requests_failed_in_its_first_minute(world):
+    def mark(state, after):
+        world.wait(after)
+        failing = [{"state": state, "reason": "BackendFailing", "part": "80"}]
+        world.set_readiness("xds", WEB, observed=True, observations=failing)
+        world.reconcile()
+        return worked.next_mark(world.view.resources.records[Key.parse(ROUTE)])
+
+    serve(world, 2, [target(WEB)])
+    steps = [("not_ready", 0), ("ok", 1), ("warn", 59), ("ok", 1), ("warn", 61), ("ok", 1)]
+    assert [mark(*step) for step in steps] == [None, (2, True), (2, False), (2, True), None, None]
+
+
+def test_only_the_oldest_marks_of_deleted_resources_are_dropped():
+    keys = [Key("httproute", "shop", str(n)) for n in range(worked.MAX_DELETED + 3)]
+    assert worked.surplus({key: n for n, key in enumerate(keys)}, {keys[0]}) == [1, 2]

@@ -50,6 +50,8 @@ class ResourceRecord(Struct, gc=False):
     reports: tuple[ReadinessReport, ...] = ()
     evaluation: Evaluation | None = None  # None until it is first reconciled, and while it is gone
     since: float = 0
+    worked: int = 0  # the last revision that was marked as working, and when
+    worked_since: float = 0
 
 
 class Transition(NamedTuple):
