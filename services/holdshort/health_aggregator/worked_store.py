@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from collections import defaultdict, deque
 
 import msgspec
 
@@ -18,6 +19,7 @@ from holdshort.runtime.errors import BusError, RefusedError
 log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 256
+_MAX_UNSAVED = 200_000
 _RETRY_SECONDS = 10
 _PRUNE_SECONDS = 600
 
@@ -29,7 +31,7 @@ class WorkedStore:
 
     def __init__(self, resources: Resources) -> None:
         self._records = resources.records
-        self._unsaved: dict[Key, dict[int, bool]] = {}
+        self._unsaved: deque[worked.Mark] = deque()
         self._wanted = asyncio.Event()
         self._deletions = False  # since the table was last pruned
 
@@ -37,8 +39,8 @@ class WorkedStore:
         """Call it when a resource's verdict has changed."""
         if (record := self._records.get(key)) is None:
             self._deletions = True
-        elif mark := worked.next_mark(record):
-            self._unsaved[key] = self._unsaved.get(key, {}) | dict([mark])
+        elif len(self._unsaved) < _MAX_UNSAVED and (mark := worked.next_mark(record)):
+            self._unsaved.append(mark)
             self._wanted.set()
 
     async def run(self, connection: Connection) -> None:
@@ -53,7 +55,6 @@ class WorkedStore:
             except* BusError as errors:
                 if complaint != (complaint := str(first_error(errors))):
                     log.warning("cannot store which revisions worked: %s", complaint)
-                self._unsaved = {k: v for k, v in self._unsaved.items() if k in self._records}
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _keep_storing(self, connection: Connection) -> None:
@@ -66,11 +67,14 @@ class WorkedStore:
         }
         while True:
             self._wanted.clear()
-            while batch := dict(itertools.islice(self._unsaved.items(), _BATCH_SIZE)):
+            while marks := list(itertools.islice(self._unsaved, _BATCH_SIZE)):
+                batch: dict[Key, dict[int, bool]] = defaultdict(dict)
+                for mark in marks:
+                    batch[mark.key][mark.revision] = mark.worked
                 new = {k: v for k, v in batch.items() if not self._is_known(k, v, earlier)}
                 await self._store(connection, new)
-                for key in (key for key, marks in batch.items() if self._unsaved[key] is marks):
-                    del self._unsaved[key]
+                for _ in marks:
+                    self._unsaved.popleft()
                 await asyncio.sleep(0)
             await self._wanted.wait()
 

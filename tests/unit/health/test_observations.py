@@ -133,7 +133,8 @@ def test_a_revision_worked_unless_its_requests_failed_in_its_first_minute(world)
         failing = [{"state": state, "reason": "BackendFailing", "part": "80"}]
         world.set_readiness("xds", WEB, observed=True, observations=failing)
         world.reconcile()
-        return worked.next_mark(world.view.resources.records[Key.parse(ROUTE)])
+        found = worked.next_mark(world.view.resources.records[Key.parse(ROUTE)])
+        return found and (found.revision, found.worked)
 
     serve(world, 2, [target(WEB)])
     steps = [("not_ready", 0), ("ok", 1), ("warn", 59), ("ok", 1), ("warn", 61), ("ok", 1)]

@@ -3,6 +3,8 @@
 import heapq
 from collections.abc import Container, Mapping
 
+from msgspec import Struct
+
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.loader import LoaderReason
 from holdshort.contracts.reasons.xds import XdsReason
@@ -16,8 +18,14 @@ _FAILING = {XdsReason.BACKEND_FAILING, LoaderReason.DECISIONS_FAILING}
 _PROBATION_SECONDS = 60
 
 
-def next_mark(record: ResourceRecord) -> tuple[int, bool] | None:
-    """A revision, and whether it worked, if a new verdict changes that.
+class Mark(Struct, frozen=True, gc=False):
+    key: Key
+    revision: int
+    worked: bool
+
+
+def next_mark(record: ResourceRecord) -> Mark | None:
+    """What a new verdict changes about which revisions worked.
 
     One whose requests fail in its first minute did not work.
     """
@@ -26,11 +34,11 @@ def next_mark(record: ResourceRecord) -> tuple[int, bool] | None:
     works = not any(one.reason in _FAILING for one in record.evaluation.conditions)
     if works and record.worked != revision:
         record.worked, record.worked_since = revision, record.since
-        return revision, True
+        return Mark(record.key, revision, True)
     is_new = record.worked == revision and record.since - record.worked_since < _PROBATION_SECONDS
     if is_new and not works:
         record.worked = 0
-        return revision, False
+        return Mark(record.key, revision, False)
     return None
 
 
