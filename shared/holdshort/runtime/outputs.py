@@ -33,7 +33,8 @@ class Outputs(Generic[K, V]):
     def put(self, key: K, value: V) -> None:
         subject, data = self.table.subject(key), msgspec.json.encode(value)
         if self._wanted.get(subject) != data:
-            self._wanted[subject] = data
+            # A copy, as the encoder leaves up to half as much again unused in its own.
+            self._wanted[subject] = data = bytes(memoryview(data))
             if self._open.is_set():
                 self._writer.write(subject, data)
 

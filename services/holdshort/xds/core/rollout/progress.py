@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -48,7 +48,7 @@ class _Stage(Struct, frozen=True, gc=False):
 
 @dataclass(slots=True)
 class _Track:
-    generations: dict[Key, int] = field(default_factory=dict)  # what each Gateway must reach
+    generations: Mapping[Key, int] = field(default_factory=dict)  # what each Gateway must reach
     gateways: frozenset[Key] = frozenset()  # of those, the ones that it has not left
     stage: _Stage | None = None  # what those generations deliver
     newest: int = 0
@@ -124,8 +124,9 @@ class Progress:
         track = self._tracks[key]
         if stage != track.stage:
             track.gateways = _interned(frozenset(gateways))
-            for gateway in {*track.gateways, *track.generations} & self._planner.gateways.keys():
-                track.generations[gateway] = self._planner.gateways[gateway].snapshot.generation
+            configs, concerned = self._planner.gateways, {*track.gateways, *track.generations}
+            now = {one: configs[one].snapshot.generation for one in concerned & configs.keys()}
+            track.generations = _shared(*{**track.generations, **now}.items())
         track.stage = stage  # even if equal, so that the parts of an old plan can be freed
 
     def _awaiting(self, key: Key, track: _Track) -> Condition | None:
@@ -136,8 +137,8 @@ class Progress:
         ]
         for gateway in behind:
             self._unacknowledged[gateway].add(key)
-        for left in track.generations.keys() - track.gateways - {*behind}:
-            del track.generations[left]
+        if left := track.generations.keys() - track.gateways - {*behind}:
+            track.generations = _shared(*(g for g in track.generations.items() if g[0] not in left))
         if not behind:
             return None
         message = (
@@ -263,6 +264,12 @@ def _as_alternatives(faults: list[Condition | None]) -> Iterator[Condition]:
 @functools.lru_cache(maxsize=256)
 def _interned(gateways: frozenset[Key]) -> frozenset[Key]:
     return gateways
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(*generations: tuple[Key, int]) -> Mapping[Key, int]:
+    """One copy for all the routes of a push."""
+    return dict(generations)
 
 
 def _no_proxy(gateway: Key) -> Condition:
