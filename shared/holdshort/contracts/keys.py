@@ -1,6 +1,7 @@
 """The identities that subjects spell out. `str(key)` is a key's subject tokens."""
 
 import re
+import sys
 from typing import Self
 
 from msgspec import Struct
@@ -31,7 +32,8 @@ class Key(Struct, frozen=True, order=True, gc=False, cache_hash=True):
         found = _RESOURCE.fullmatch(tokens) if len(tokens) <= MAX_KEY_LENGTH else None
         if found is None:
             raise ValueError(f"{tokens[:100]!r} is not <kind>.<namespace>.<name>")
-        return cls(*found.groups())
+        kind, namespace, name = found.groups()
+        return cls(sys.intern(kind), sys.intern(namespace), name)  # many keys share these two
 
     def __str__(self) -> str:
         return f"{self.kind}.{self.namespace}.{self.name}"

@@ -86,8 +86,7 @@ class Resources:
             return
         record = self.records.get(report_key.resource)
         if record is None:
-            key = _shared_key(report_key.resource)
-            record = self.records[key] = ResourceRecord(key)
+            record = self.records[report_key.resource] = ResourceRecord(report_key.resource)
         reporter = self._reporters.setdefault(report_key.instance, report_key.instance)
         tombstone = self._tombstones.get(record.key)
         if (
@@ -270,10 +269,6 @@ def _inputs(reports: Iterable[ReadinessReport]) -> set[Key]:
 
 
 # The same few kinds, namespaces and reasons come with every event; one copy of each is enough.
-
-
-def _shared_key(key: Key) -> Key:
-    return Key(sys.intern(key.kind), sys.intern(key.namespace), key.name)
 
 
 def _shared(evaluation: Evaluation) -> Evaluation:

@@ -13,6 +13,7 @@ cluster service/default/web/80/grpc:
   common_lb_config:
     healthy_panic_threshold:
       value: 20.0
+    update_merge_window: 0s
   connect_timeout: 5s
   eds_cluster_config:
     eds_config:
@@ -59,8 +60,6 @@ table 8080/common:
     retry_policy:
       host_selection_retry_max_attempts: '5'
       num_retries: 4
-      retry_back_off:
-        base_interval: 0.010s
       retry_host_predicate:
       - name: envoy.retry_host_predicates.previous_hosts
         typed_config:

@@ -24,6 +24,7 @@ cluster service/default/outside/80:
   common_lb_config:
     healthy_panic_threshold:
       value: 20.0
+    update_merge_window: 0s
   connect_timeout: 5s
   load_assignment:
     cluster_name: service/default/outside/80
@@ -52,6 +53,7 @@ cluster service/default/web/80:
   common_lb_config:
     healthy_panic_threshold:
       value: 20.0
+    update_merge_window: 0s
   connect_timeout: 5s
   eds_cluster_config:
     eds_config:
@@ -108,8 +110,6 @@ table 8080/common:
     retry_policy:
       host_selection_retry_max_attempts: '5'
       num_retries: 4
-      retry_back_off:
-        base_interval: 0.010s
       retry_host_predicate:
       - name: envoy.retry_host_predicates.previous_hosts
         typed_config:

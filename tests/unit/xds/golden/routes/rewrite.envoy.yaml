@@ -10,8 +10,6 @@ table 8080/common:
     retry_policy:
       host_selection_retry_max_attempts: '5'
       num_retries: 4
-      retry_back_off:
-        base_interval: 0.010s
       retry_host_predicate:
       - name: envoy.retry_host_predicates.previous_hosts
         typed_config:

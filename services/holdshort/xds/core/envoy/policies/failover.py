@@ -44,5 +44,4 @@ def retry_policy() -> Fields:
         "num_retries": {"value": TRIES - 1},
         "retry_host_predicate": [other_hosts()],
         "host_selection_retry_max_attempts": TRIES,
-        "retry_back_off": {"base_interval": protos.duration(SECOND // 100)},
     }

@@ -33,6 +33,7 @@ def cluster(
     if outliers is None and not may_refuse_all(breaker, check):
         fields["outlier_detection"] = failover.OUTLIER_DETECTION
         balancing |= _panic(None if check else failover.PANIC_PERCENT)
+        balancing["update_merge_window"] = {}  # or an ejection could take a second to count
     if outliers and not outliers.disabled:
         fields["outlier_detection"] = _outlier_detection(outliers)
         balancing |= _panic(outliers.healthy_panic_threshold)
