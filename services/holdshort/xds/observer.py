@@ -115,12 +115,11 @@ class Observer:
 
     def _take_load(self, gateway: Key, peer: str, name: str, tries: list[lrs.Tries]) -> None:
         backends = self._backends(gateway)
-        backends.take_load(name, tries, time.time())
-        if suspects := [one.endpoint for one in tries if one.unconnected]:
+        if suspects := backends.take_load(name, tries, time.time()):
             for prober in (one for one in backends.probers if one.peer == peer):
                 before = prober.demands()
-                for endpoint in suspects:
-                    prober.suspect(endpoint, time.monotonic())
+                for probe in suspects:
+                    prober.suspect(probe, time.monotonic())
                 if prober.demands() != before:
                     self._wake(prober)
 

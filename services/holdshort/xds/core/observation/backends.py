@@ -9,6 +9,7 @@ from holdshort.contracts.health import SEVERITY, Observation, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.xds.core import ir
+from holdshort.xds.core.envoy import tunnel
 from holdshort.xds.core.observation.hds import CONNECT_SECONDS, HealthReport, Outcome
 from holdshort.xds.core.observation.load import Load
 from holdshort.xds.core.observation.lrs import Tries
@@ -65,14 +66,17 @@ class Backends:
         for probe in prober.take(report, now):
             self.touched |= self.probes.users[probe]
 
-    def take_load(self, name: str, tries: Sequence[Tries], now: float) -> None:
+    def take_load(self, name: str, tries: Sequence[Tries], now: float) -> list[Probe]:
+        """Returns the probes of what requests failed to connect to."""
         if (key := self._by_name.get(name)) is None:
-            return
+            return []
         if key not in self.loads:
             self.loads[key] = Load(self._threshold)
         self.loads[key].add(tries, now)
         if self.loads[key].update(now):
             self.touched.add(key)
+        copy = tunnel.cluster_for(self.clusters[key])
+        return [copy or one.endpoint for one in tries if one.unconnected]
 
     def age(self, now: float) -> None:
         for key, load in list(self.loads.items()):

@@ -15,6 +15,7 @@ _MAX_SUSPECTS = 256
 _RECOVERY_SECONDS = 2
 _CONFIRMATION_SECONDS = 0.75
 _ENDPOINTS_REPORTED_A_SECOND = 10_000
+_CLOSELY = Schedule(0.5, 0.5)
 _VAGUE = (Outcome.FAILED, Outcome.TIMED_OUT)
 
 
@@ -30,7 +31,7 @@ class Prober:
         self._groups: dict[str, tuple[bytes, dict[ir.Endpoint, Outcome]]] = {}
         self._in_shard: dict[Probe, Outcome] = {}
         self._differs_since: dict[Probe, float] = {}
-        self._suspect_until: dict[ir.Endpoint, float] = {}
+        self._suspect_until: dict[Probe, float] = {}
 
     @property
     def pause(self) -> float:
@@ -43,8 +44,8 @@ class Prober:
 
     def specifier(self) -> bytes:
         groups = [*self._probes.shards(), *self._tunnels()]
-        if self._suspect_until:
-            groups.append(hds.of_endpoints(_SUSPECTS, self._suspect_until, Schedule(0.5, 0.5)))
+        if endpoints := [one for one in self._suspect_until if not isinstance(one, str)]:
+            groups.append(hds.of_endpoints(_SUSPECTS, endpoints, _CLOSELY))
         return hds.specifier(groups, self._report_seconds())
 
     def forget(self, probes: Iterable[Probe]) -> None:
@@ -53,13 +54,12 @@ class Prober:
             self.outcomes.pop(probe, None)
             self._in_shard.pop(probe, None)
             self._differs_since.pop(probe, None)
-            if not isinstance(probe, str):
-                self._suspect_until.pop(probe, None)
+            self._suspect_until.pop(probe, None)
             self._groups.clear()  # or an unchanged report would be skipped
 
-    def suspect(self, endpoint: ir.Endpoint, now: float) -> None:
-        if self.outcomes.get(endpoint) is Outcome.CONNECTED:
-            self._watch(endpoint, now)
+    def suspect(self, probe: Probe, now: float) -> None:
+        if self.outcomes.get(probe) is Outcome.CONNECTED:
+            self._watch(probe, now)
 
     def take(self, report: HealthReport, now: float) -> set[Probe]:
         """Returns the probes whose outcome has changed."""
@@ -86,7 +86,7 @@ class Prober:
         if seen is None or seen is known:
             self._differs_since.pop(probe, None)
             return False
-        if known and seen is Outcome.CONNECTED and not isinstance(probe, str):
+        if known and seen is Outcome.CONNECTED:
             self._watch(probe, now)
         if now - self._differs_since.setdefault(probe, now) < self._hold(probe, known, seen):
             return False
@@ -117,9 +117,9 @@ class Prober:
             return hds.CONNECT_SECONDS + 0.5
         return _CONFIRMATION_SECONDS if probe in self._suspect_until else 0
 
-    def _watch(self, endpoint: ir.Endpoint, now: float) -> None:
+    def _watch(self, probe: Probe, now: float) -> None:
         if len(self._suspect_until) < _MAX_SUSPECTS:
-            self._suspect_until.setdefault(endpoint, now + _SUSPECT_SECONDS)
+            self._suspect_until.setdefault(probe, now + _SUSPECT_SECONDS)
 
     def _group(self, name: str) -> dict[ir.Endpoint, Outcome]:
         return self._groups[name][1] if name in self._groups else {}
@@ -136,18 +136,19 @@ class Prober:
         }
 
     def _tunnels(self) -> Iterator[bytes]:
-        def probe(sought: Outcome, cluster: str, answer: bytes, failing: float) -> bytes:
-            slowdown = self._probes.slowdown(self._probes.tunnels[cluster])
-            name, schedule = (
-                _tunnel_name(sought, cluster),
-                Schedule(2 * slowdown, failing * slowdown),
-            )
-            return hds.of_tunnel(name, self._socket, cluster, answer, schedule)
-
-        for cluster in self._probes.tunnels:
-            yield probe(Outcome.CONNECTED, cluster, tunnel.success(cluster), failing=0.5)
-        for cluster in self._undiagnosed():
-            yield from (probe(why, cluster, text, failing=2) for why, text in hds.DIAGNOSES.items())
+        undiagnosed = self._undiagnosed()
+        for cluster, namespace in self._probes.tunnels.items():
+            slowdown = self._probes.slowdown(namespace)
+            usual = Schedule(2 * slowdown, 0.5 * slowdown)
+            schedule = _CLOSELY if cluster in self._suspect_until else usual
+            sought = [(Outcome.CONNECTED, tunnel.success(cluster), schedule)]
+            if cluster in undiagnosed:
+                seldom = usual._replace(failing=usual.working)
+                sought += ((why, text, seldom) for why, text in hds.DIAGNOSES.items())
+            for outcome, text, its in sought:
+                yield hds.of_tunnel(
+                    _tunnel_name(outcome, cluster), self._socket, cluster, text, its
+                )
 
     def _report_seconds(self) -> float:
         is_unknown = len(self.outcomes) < len(self._probes.users)
