@@ -152,9 +152,11 @@ async def test_a_health_check_that_refuses_all_traffic_is_seen(stack, user, envo
     backend.status = 500
     verdict = await user.verdict_becomes(web, state="not_ready", reason="BackendUnreachable")
     assert "MeshHealthCheck" in verdict["message"]
-    backend.status = 200
+    # A first probe may have met the cluster as it was before the policy. No later one connects.
+    connections = partial(envoy.stat, r"^cluster\.service/.*upstream_cx_total")
+    before, backend.status = await connections(), 200
     await user.verdict_becomes(web, state="ok")
-    assert await envoy.stat(r"^cluster\.service/.*upstream_cx_total") == 0  # by the probe
+    assert await connections() == before
 
 
 async def test_a_canary_that_answers_500_is_the_cause(user, envoy, web):
