@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from holdshort.contracts import subjects
 from holdshort.contracts.components import Component
-from holdshort.contracts.inspection import BackendStatus, Inspection, RouteStatus
+from holdshort.contracts.inspection import BackendStatus, Inspection, RouteStatus, summed
 from holdshort.contracts.keys import Key
 from holdshort.health_aggregator.core.view import View
 from holdshort.runtime.bus import Bus
@@ -43,11 +43,7 @@ class Inspections:
 
 def _joined(routes: list[RouteStatus]) -> RouteStatus:
     """Each copy has the traffic and the probes of its own proxies."""
-    traffic: dict[int, tuple[int, int]] = {}
-    for route in routes:
-        for step, (requests, errors) in route.traffic.items():
-            more, more_errors = traffic.get(step, (0, 0))
-            traffic[step] = requests + more, errors + more_errors
+    traffic = summed(route.traffic for route in routes)
     every = [backend for route in routes for backend in route.backends]
     backends = [
         max((one for one in every if one.name == first.name), key=_knowledge)

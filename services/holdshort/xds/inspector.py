@@ -1,7 +1,7 @@
 """Answers `query.inspect` for the dashboard: proxies, certificates, and a route at work."""
 
 import time
-from collections import defaultdict
+from itertools import chain
 
 from holdshort.contracts.health import State
 from holdshort.contracts.inspection import (
@@ -10,6 +10,7 @@ from holdshort.contracts.inspection import (
     EndpointStatus,
     Inspection,
     RouteStatus,
+    summed,
 )
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
@@ -50,26 +51,15 @@ class Inspector:
         if state is None or state.plan is None:
             return None
         route = state.plan.resolved
-        rules = next(iter(route.rules.values()), ())
-        forwards = [rule.action for rule in rules if isinstance(rule.action, ir.Forward)]
-        used = dict.fromkeys(
-            (at.gateway, backend.cluster)
-            for at in route.rules
-            for forward in forwards
-            for backend in forward.backends
-            if backend.cluster
-        )
-        traffic: dict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))
-        for gateway, cluster in used:
-            seen = self._engine.observer.gateways.get(gateway)
-            load = seen.loads.get(cluster) if seen else None
-            for step, (requests, errors) in load.steps.items() if load else ():
-                traffic[step] = traffic[step][0] + requests, traffic[step][1] + errors
+        rules, groups = route.rules_of_any_port(), route.forwarded_clusters()
+        used = dict.fromkeys((at.gateway, one) for at in route.rules for one in chain(*groups))
+        seen = self._engine.observer.gateways
+        loads = (seen[gateway].loads.get(cluster) for gateway, cluster in used if gateway in seen)
         return RouteStatus(
             list(dict.fromkeys(one.binding.host for one in route.attachments))[:_MAX_ROWS],
             [describe(match)[:_MAX_ROWS] for rule in rules for match in rule.matches],
             [self._backend(*one) for one in list(used)[:_MAX_BACKENDS]],
-            dict(traffic),
+            summed(load.steps for load in loads if load),
         )
 
     def _backend(self, gateway: Key, key: ir.ClusterKey) -> BackendStatus:

@@ -3,6 +3,8 @@
 The request's body is a route's `<kind>.<namespace>.<name>`, or empty for proxies and certificates.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from holdshort.contracts.health import State
@@ -10,6 +12,18 @@ from holdshort.contracts.records import ProxyStatus
 
 TRAFFIC_SECONDS = 300
 TRAFFIC_STEP_SECONDS = 5
+
+# Requests and errors, by the second at which each step began.
+Traffic = dict[int, tuple[int, int]]
+
+
+def summed(each: Iterable[Traffic]) -> Traffic:
+    total: Traffic = {}
+    for traffic in each:
+        for step, (requests, errors) in traffic.items():
+            more, more_errors = total.get(step, (0, 0))
+            total[step] = requests + more, errors + more_errors
+    return total
 
 
 class EndpointStatus(Struct, frozen=True):
@@ -28,8 +42,7 @@ class RouteStatus(Struct, frozen=True):
     hosts: list[str]
     matches: list[str]
     backends: list[BackendStatus]
-    # Its backends' requests and errors, by the second at which each step began.
-    traffic: dict[int, tuple[int, int]]
+    traffic: Traffic  # its backends'
 
 
 class CertificateStatus(Struct, frozen=True):

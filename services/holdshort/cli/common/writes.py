@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from holdshort.admission.documents import Admitted
 from holdshort.cli.common import preconditions, pruning, snapshot, stored, warnings
 from holdshort.cli.common.options import Format
+from holdshort.cli.common.revisions import is_put_into_effect
 from holdshort.cli.common.terminal import (
     complain,
     plural,
@@ -22,7 +23,6 @@ from holdshort.cli.common.terminal import (
 )
 from holdshort.client.client import DELETION, Client, NotReadyError, Verdicts
 from holdshort.client.verdicts import SILENCE
-from holdshort.contracts.components import Component
 from holdshort.contracts.health import ResourceVerdict
 from holdshort.contracts.identities import Role
 from holdshort.contracts.keys import Key
@@ -108,7 +108,7 @@ def _rank(key: Key) -> int:
     """What others refer to comes before them, so that no route goes live half supplied."""
     if key.kind in BATCHED_TOKENS:
         return 2 + BATCHED.index(KINDS[key.kind])
-    return int(key.kind in KINDS and KINDS[key.kind].owner is not Component.INTAKE)
+    return int(is_put_into_effect(key))
 
 
 async def _publish(

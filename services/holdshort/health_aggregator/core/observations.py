@@ -52,8 +52,6 @@ def pool(seen: Iterable[tuple[Instance, Observation]]) -> Observed:
     views: dict[tuple[str, str], list[tuple[Instance, Observation]]] = defaultdict(list)
     for reporter, observation in seen:
         views[reporter.component, observation.part].append((reporter, observation))
-    if not views:
-        return NOTHING_OBSERVED
     problems = []
     for (component, part), each in views.items():
         reporter, worst = max(each, key=lambda view: SEVERITY[view[1].state])

@@ -175,6 +175,20 @@ class Route(Struct, frozen=True, kw_only=True):
     dependencies: tuple[Dependency, ...] = ()
     reads: tuple[Key, ...] = ()  # a change of any of these calls for resolving it again
 
+    def rules_of_any_port(self) -> tuple[Rule, ...]:
+        """On each port they have the same matches, and lead to the same places."""
+        return next(iter(self.rules.values()), ())
+
+    def forwarded_clusters(self) -> list[tuple[ClusterKey, ...]]:
+        """Those of each rule that forwards, without repeats. Mirrors are not among them."""
+        actions = (rule.action for rule in self.rules_of_any_port())
+        groups = (
+            tuple(backend.cluster for backend in action.backends if backend.cluster)
+            for action in actions
+            if isinstance(action, Forward)
+        )
+        return list(dict.fromkeys(filter(None, groups)))
+
 
 class Certificate(Struct, frozen=True):
     name: str

@@ -61,11 +61,6 @@ def request(cluster: str) -> bytes:
 def listener(socket: str) -> Fields:
     """In JSON, for the bootstrap. No route can lead to a Unix socket."""
     backends = {"safe_regex": {"regex": "(probe|service|servicebinding)/.*"}}
-    other_hosts = static.extension(
-        "envoy.retry_host_predicates.previous_hosts",
-        "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
-        {},
-    )
     route = {
         "match": {"connect_matcher": {}, "headers": [{"name": _HEADER, "string_match": backends}]},
         "route": {
@@ -76,7 +71,7 @@ def listener(socket: str) -> Fields:
                 "retry_on": "connect-failure",
                 "num_retries": failover.TRIES - 1,
                 "host_selection_retry_max_attempts": failover.TRIES,
-                "retry_host_predicate": [other_hosts],
+                "retry_host_predicate": [failover.other_hosts(static.extension)],
             },
         },
     }

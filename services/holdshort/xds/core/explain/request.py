@@ -1,7 +1,5 @@
 """Follows one request through the IR that proxies are given, for `holdshort explain`."""
 
-import contextlib
-import ipaddress
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -35,7 +33,7 @@ from holdshort.xds.core.explain.incoming import Incoming
 from holdshort.xds.core.explain.observed import ObservedLinks
 from holdshort.xds.core.matching import ANY_HOST
 from holdshort.xds.core.resolve import certificates
-from holdshort.xds.core.resolve.clusters import resolve_cluster
+from holdshort.xds.core.resolve.clusters import is_ip_address, resolve_cluster
 from holdshort.xds.core.resolve.conditions import RULES_COMPILER, rules_not_ready
 from holdshort.xds.core.rollout import overlap
 from holdshort.xds.core.rollout.planner import Planner
@@ -288,10 +286,8 @@ def _guarded(
 
 def _name_asked(incoming: Incoming) -> str:
     """A client that is given an address checks the certificate for that, which we do not."""
-    with contextlib.suppress(ValueError):
-        ipaddress.ip_address(incoming.server_name.strip("[]"))
-        return ANY_HOST
-    return incoming.server_name or ANY_HOST
+    name = incoming.server_name
+    return name if name and not is_ip_address(name.strip("[]")) else ANY_HOST
 
 
 def _modified(headers: Mapping[str, str], filters: Iterable[ir.Filter]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from holdshort.contracts.error_rate import ErrorRate, Threshold
-from holdshort.contracts.inspection import TRAFFIC_SECONDS, TRAFFIC_STEP_SECONDS
+from holdshort.contracts.inspection import TRAFFIC_SECONDS, TRAFFIC_STEP_SECONDS, Traffic
 from holdshort.xds.core import ir
 from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.observation.lrs import Tries
@@ -16,7 +16,7 @@ _QUIET_SECONDS = 60
 class Load:
     def __init__(self, threshold: Threshold) -> None:
         self.failure: str | None = None  # how it began to fail, while it does
-        self.steps: dict[int, tuple[int, int]] = {}  # requests and errors, by when each step began
+        self.steps: Traffic = {}
         self._threshold = threshold
         self._rate = ErrorRate(threshold)
         self._last_failure = ""

@@ -36,7 +36,7 @@ def resolve_cluster(key: ir.ClusterKey, gateway: Key, inputs: Inputs) -> ir.Clus
         Protocol.GRPC if key.for_grpc else Protocol.HTTP,
         address.host,
         ((address.host, address.port),),
-        by_dns=not _is_ip_address(address.host),
+        by_dns=not is_ip_address(address.host),
         tls=address.tls,
         confs=inputs.policies.confs(gateway),
         is_probed=inputs.observes,
@@ -65,7 +65,7 @@ def service_cluster(
 ) -> ir.BackendCluster:
     spec = service.spec
     host = spec.external_name or f"{key.resource.name}.{key.resource.namespace}"
-    by_dns = spec.type == "ExternalName" and not _is_ip_address(spec.external_name)
+    by_dns = spec.type == "ExternalName" and not is_ip_address(spec.external_name)
     return ir.BackendCluster(key, protocol, host, tuple(endpoints), by_dns, confs=confs)
 
 
@@ -90,7 +90,7 @@ def protocol_of(
     return Protocol.GRPC if key.for_grpc else _APP_PROTOCOLS.get(port.app_protocol or "", otherwise)
 
 
-def _is_ip_address(host: str) -> bool:
+def is_ip_address(host: str) -> bool:
     try:
         ipaddress.ip_address(host)
     except ValueError:

@@ -18,18 +18,12 @@ def targets_of(
 
     A mirror or a dry run fails no request, and is left out.
     """
-    rules = next(iter(route.rules.values()), ())  # on each port they lead to the same places
-    forwards = (rule.action for rule in rules if isinstance(rule.action, ir.Forward))
-    groups = dict.fromkeys(
-        tuple(backend.cluster for backend in forward.backends if backend.cluster)
-        for forward in forwards
-    )
+    rules, groups = route.rules_of_any_port(), route.forwarded_clusters()
     most = _MAX_TARGETS // max(sum(map(len, groups)), 1)
     gateways = list(dict.fromkeys(at.gateway for at in route.rules))[:most]
     backends = (
         tuple(_target(at, cluster, is_awaited(at, cluster)) for at in gateways for cluster in group)
         for group in groups
-        if group
     )
     checks = (check for rule in rules for check in rule.access if not check.options.dry_run)
     return *backends, *dict.fromkeys((Target(check.bundle),) for check in checks)

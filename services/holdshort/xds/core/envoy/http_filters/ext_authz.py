@@ -11,6 +11,7 @@ from holdshort.contracts.durations import SECOND
 from holdshort.contracts.keys import Key
 from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import protos, shards
+from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.envoy.protos import Fields
 
 BLACKHOLE_CLUSTER = "authz/nobody"
@@ -74,13 +75,7 @@ def _retry_policy() -> Fields:
             "base_interval": protos.duration(SECOND // 200),
             "max_interval": protos.duration(_ONE_TRY),
         },
-        "retry_host_predicate": [
-            protos.extension(
-                "envoy.retry_host_predicates.previous_hosts",
-                "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
-                {},
-            )
-        ],
+        "retry_host_predicate": [failover.other_hosts()],
         "host_selection_retry_max_attempts": 5,
     }
 

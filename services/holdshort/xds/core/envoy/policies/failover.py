@@ -1,5 +1,7 @@
 """The defaults that keep requests from a failing endpoint, where no policy of Kuma's says more."""
 
+from collections.abc import Callable
+
 from holdshort.contracts.durations import SECOND
 from holdshort.xds.core.envoy import protos
 from holdshort.xds.core.envoy.protos import Fields
@@ -28,9 +30,9 @@ OUTLIER_DETECTION: Fields = {
 }
 
 
-def other_hosts() -> Fields:
-    """A retry host predicate."""
-    return protos.extension(
+def other_hosts(extension: Callable[[str, str, Fields], Fields] = protos.extension) -> Fields:
+    """A retry host predicate. A bootstrap needs its own form of `extension`."""
+    return extension(
         "envoy.retry_host_predicates.previous_hosts",
         "extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate",
         {},
