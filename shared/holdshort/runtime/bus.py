@@ -109,6 +109,6 @@ class Bus:
 
 async def _watch_for_minority(connection: Connection) -> None:
     """A server that is cut off from its cluster keeps its clients, and shows them no change."""
-    while (await jetstream.info(connection, REPORTS)).cluster.leader:  # noqa: ASYNC110
+    while True:
+        await jetstream.info(connection, REPORTS)  # which raises if no leader answers
         await asyncio.sleep(HEARTBEAT_SECONDS)
-    raise BusError("the NATS cluster has no leader")

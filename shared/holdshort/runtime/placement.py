@@ -6,7 +6,6 @@ whole, and for minutes a dead one is still given its share, so that the request 
 
 import asyncio
 
-from holdshort.contracts.durations import SECOND
 from holdshort.contracts.streams import Stream
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
@@ -19,7 +18,6 @@ _Attempt = asyncio.Task[Placed | None]
 _ATTEMPTS = 40
 _FIRST_TIMEOUT_SECONDS = 0.25
 _TIMEOUT_GROWTH = 1.5
-_TWO_HEARTBEATS = 2 * SECOND
 
 
 async def create_on_leader(
@@ -69,4 +67,4 @@ async def _until_answered_or_lost(
 
 
 def _has_a_silent_server(info: StreamInfo) -> bool:
-    return any(not 0 < follower.active < _TWO_HEARTBEATS for follower in info.cluster.replicas)
+    return any(follower.is_silent for follower in info.cluster.replicas)

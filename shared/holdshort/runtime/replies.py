@@ -5,6 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from holdshort.contracts.durations import SECOND
+
+_TWO_HEARTBEATS = 2 * SECOND
+
 
 class ApiError(Struct, frozen=True):
     err_code: int = 0
@@ -24,10 +28,19 @@ class PubAck(Struct, frozen=True):
 class PeerInfo(Struct, frozen=True):
     active: int = 0  # nanoseconds since the leader heard from it, or 0 for never
 
+    @property
+    def is_silent(self) -> bool:
+        return not 0 < self.active < _TWO_HEARTBEATS
+
 
 class ClusterInfo(Struct, frozen=True):
     leader: str | None = None  # None during an election
     replicas: tuple[PeerInfo, ...] = ()
+
+    @property
+    def has_quorum(self) -> bool:
+        """A leader that is cut off keeps its title for some seconds, while another is elected."""
+        return 2 * sum(follower.is_silent for follower in self.replicas) <= len(self.replicas)
 
 
 class StreamConfig(Struct, frozen=True):

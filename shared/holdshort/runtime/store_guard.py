@@ -64,7 +64,10 @@ async def has_reached(connection: Connection, position: Position) -> bool:
 
 
 async def _holds(connection: Connection, position: Position) -> bool:
-    if (await jetstream.info(connection, ACCEPTED)).state.last_seq < position.sequence:
+    accepted = await jetstream.info(connection, ACCEPTED)
+    if accepted.state.last_seq < position.sequence:
+        if not accepted.cluster.has_quorum:
+            raise BusError("the leader of the NATS cluster has lost its majority")
         return False
     known = await timelines(connection)
     ids = [timeline.id for timeline in known]
