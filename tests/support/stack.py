@@ -8,7 +8,6 @@ import msgspec
 
 from holdshort.cli.common.components import settings_type
 from holdshort.cli.up.plan import nats_settings
-from holdshort.contracts.components import Component
 from holdshort.runtime.processes import ProcessGroup
 from holdshort.runtime.programs import NATS
 from holdshort.runtime.settings import Address, loopback, variable
@@ -68,7 +67,7 @@ class Stack:
         name = name or component
         chosen = {
             field.name: self.address(name, field.name)
-            for field in msgspec.structs.fields(settings_type(Component(component)))
+            for field in msgspec.structs.fields(settings_type(component))
             if isinstance(field.default, Address)
         }
         chosen |= {"nats_url": self.nats_url, "gateway_port": self.gateway_port}

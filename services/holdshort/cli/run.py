@@ -1,17 +1,25 @@
 """`holdshort run`"""
 
+from typing import Annotated
+
 import typer
 
 from holdshort.cli.common import components
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import SERVICES
+from holdshort.runtime.errors import UsageError
 
 app = typer.Typer()
+
+_BY_NAME = {service.value: service for service in SERVICES}
+_NAMES = ", ".join(_BY_NAME)
 
 
 @app.command(
     add_help_option=False,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )
-def run(component: Component, context: typer.Context) -> None:
+def run(component: Annotated[str, typer.Argument(help=_NAMES)], context: typer.Context) -> None:
     """Run one service. `holdshort run COMPONENT --help` lists its settings."""
-    components.run(component, context.args)
+    if component not in _BY_NAME:
+        raise UsageError(f"{component[:80]!r} is not one of {_NAMES}")
+    components.run(_BY_NAME[component], context.args)

@@ -5,12 +5,15 @@ import logging
 import time
 
 from holdshort.admission.batches import Batches, Due, is_commit
-from holdshort.admission.events import admit_event
+from holdshort.admission.events import admit_event, is_plain_deletion
+from holdshort.admission.ownership import USER, Author, OwnedElsewhereError, author_of
 from holdshort.contracts import streams
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.problems import InvalidError
-from holdshort.contracts.records import Recovery
+from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.contracts.records import Origin, Recovery
+from holdshort.intake.core.ledger import Refusal
 from holdshort.intake.settings import Settings
 from holdshort.intake.store import Store
 from holdshort.intake.trimming import LogTrimmer
@@ -66,6 +69,7 @@ class Intake:
     async def _take(self, events: list[Entry]) -> None:
         for event in events:
             key = _resource_of(event)
+            self._store.ledger.now = event.stored_at
             if event.sequence > self._store.checkpoint.revision:
                 self._trimmer.note(event, key)
                 await self._give_up_batches(now=event.stored_at)
@@ -136,33 +140,54 @@ class Intake:
 
     async def _apply(self, due: Due, committed_at: int) -> Readiness:
         (key, event, refusal, _), ledger = due, self._store.ledger
-        if refusal:
-            return self._reject(due, refusal)
+        author, site = USER, self._settings.admission
         try:
+            author = author_of(event.headers)
+            if refusal:  # its content was not judged, so a source is to publish that again
+                unread = Author(Origin(author.source)) if author.source else USER
+                return self._reject(due, Refusal(refusal, expires=due.abandoned), unread)
             admitted = admit_event(
-                key, event.data, event.headers, ledger.active(key), self._settings.admission
+                key, event.data, event.headers, ledger.active(key), site, ledger.owner(key)
             )
+            if not admitted and key not in ledger.accepted:
+                ledger.require_author(key, author)
+        except OwnedElsewhereError as error:
+            return self._refuse_stranger(due, author, str(error))
         except InvalidError as error:
-            return self._reject(due, str(error), event.data)
+            return self._reject(due, Refusal(str(error), event.data), author)
         except Exception:
             log.exception("could not process revision %d of %s", event.sequence, key)
-            return self._reject(due, "intake could not process this event; see its log", event.data)
+            message = "intake could not process this event; see its log"
+            return self._reject(due, Refusal(message, event.data), author)
         _events.add(1, {"outcome": "accepted" if admitted else "deleted"})
         if admitted:
-            await self._store.accept(admitted, event.sequence, committed_at)
+            await self._store.accept(admitted, event.sequence, committed_at, author)
             return ledger.readiness(key)
         tombstone = await self._store.delete(key, event.sequence, committed_at)
         return ledger.readiness(key) if key in ledger.rejections else tombstone
 
-    def _reject(self, due: Due, message: str, document: bytes = b"") -> Readiness:
-        key, revision, message = due.key, due.event.sequence, message[:_MAX_MESSAGE_LENGTH]
-        log.info("rejected revision %d of %s: %s", revision, key, message)
+    def _refuse_stranger(self, due: Due, author: Author, message: str) -> Readiness:
+        """A source's rejection stands until it deletes its own copy. A user's is only a notice."""
+        (key, event, *_), ledger = due, self._store.ledger
+        is_deletion = is_plain_deletion(event.data, event.headers)
+        if is_deletion and author.source:
+            if key in ledger.rejections and ledger.rejections[key].source == author.source:
+                self._expiring.pop(key, None)
+                return self._store.expire_rejection(key)
+            return ledger.readiness(key)
+        reason = IntakeReason.OWNED_ELSEWHERE
+        return self._reject(due, Refusal(message, event.data, reason, not author.source), author)
+
+    def _reject(self, due: Due, refusal: Refusal, author: Author) -> Readiness:
+        key, revision = due.key, due.event.sequence
+        refusal = refusal._replace(message=refusal.message[:_MAX_MESSAGE_LENGTH])
+        log.info("rejected revision %d of %s: %s", revision, key, refusal.message)
         _events.add(1, {"outcome": "rejected"})
         try:
-            self._store.reject(key, revision, message, document, due.abandoned)
+            self._store.reject(key, revision, refusal, author)
         except Exception:  # or one event would stop intake for good
             log.exception("could not read what revision %d of %s names", revision, key)
-            self._store.reject(key, revision, message)
+            self._store.reject(key, revision, refusal._replace(body=b""), author)
         self._expiring.pop(key, None)
         if self._store.ledger.expires(key):
             self._expiring[key] = time.time()

@@ -9,13 +9,14 @@ from msgspec import Raw
 
 from holdshort.admission.documents import Admitted
 from holdshort.admission.enforcement import unenforced
+from holdshort.admission.ownership import Author
 from holdshort.contracts import tables
 from holdshort.contracts.health import Readiness
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import SECRET
-from holdshort.contracts.records import Accepted, Checkpoint, Timeline, Unread, Watermark
+from holdshort.contracts.records import Accepted, Checkpoint, Timeline, Watermark
 from holdshort.contracts.streams import Table
-from holdshort.intake.core.ledger import Ledger
+from holdshort.intake.core.ledger import Ledger, Refusal, without_document
 from holdshort.runtime import provisioning, store_guard
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.writer import Writer
@@ -51,7 +52,7 @@ class Store:
         rejections = await writer.load(connection, tables.REJECTIONS)
         notices = {key: unenforced(key, bytes(one.document)) for key, one in records.items()}
         self.ledger = Ledger(
-            {key: _without_document(record) for key, record in records.items()},
+            {key: without_document(record) for key, record in records.items()},
             rejections,
             self._rules_mark,
             {key: notice for key, notice in notices.items() if notice},
@@ -63,9 +64,12 @@ class Store:
             self._mirror(tables.UNENFORCED, key, stored.get(key), self.ledger.unenforced)
         self._mark_rules()
 
-    async def accept(self, admitted: Admitted, revision: int, committed_at: int) -> None:
+    async def accept(
+        self, admitted: Admitted, revision: int, committed_at: int, author: Author
+    ) -> None:
         with self._following(admitted.key):
-            await self._write(admitted.key, self.ledger.accept(admitted, revision, committed_at))
+            record = self.ledger.accept(admitted, revision, committed_at, author)
+            await self._write(admitted.key, record)
 
     async def delete(self, key: Key, revision: int, committed_at: int = 0) -> Readiness:
         with self._following(key):
@@ -76,11 +80,9 @@ class Store:
                 await self._write(key, None)
         return tombstone
 
-    def reject(
-        self, key: Key, revision: int, message: str, body: bytes = b"", expires: bool = False
-    ) -> None:
+    def reject(self, key: Key, revision: int, refusal: Refusal, author: Author) -> None:
         with self._following(key):
-            self.ledger.reject(key, revision, message, body, expires)
+            self.ledger.reject(key, revision, refusal, author)
 
     def expire_rejection(self, key: Key) -> Readiness:
         with self._following(key):
@@ -141,7 +143,3 @@ class Store:
 
     async def _latest(self, table: Table[str, V]) -> V | None:
         return (await self._writer.load(self._connection, table)).get(tables.LATEST)
-
-
-def _without_document(record: Accepted[Raw]) -> Accepted[Unread]:
-    return Accepted(record.kind, record.revision, record.created, record.rules_revision, Unread())

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from holdshort.admission.events import header, is_plain_deletion
+from holdshort.admission.events import is_plain_deletion
+from holdshort.admission.headers import header
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import BATCHED, BATCHED_TOKENS
 from holdshort.contracts.records import Checkpoint
-from holdshort.contracts.subjects import BATCH_HEADER, COMMIT_HEADER
+from holdshort.contracts.subjects import BATCH_HEADER, COMMIT_HEADER, SOURCE_HEADER
 
 # The checkpoint names each open batch, and has to fit in a message.
 MAX_OPEN = 4096
@@ -47,6 +48,10 @@ class _Batch:
 
 def batch_of(event: Event) -> str | None:
     return header(event.headers, BATCH_HEADER)
+
+
+def _source(event: Event) -> str | None:
+    return header(event.headers, SOURCE_HEADER)
 
 
 def is_commit(event: Event) -> bool:
@@ -124,7 +129,8 @@ class Batches:
         """A deletion leaves no revision that would keep an earlier event from undoing it."""
         if key in self._waiting and is_plain_deletion(event.data, event.headers):
             for revision, batch in self._waiting[key].items():
-                if revision < event.sequence:
+                # Nobody may take a member out of the batch of a source that they are not.
+                if revision < event.sequence and _source(event) == _source(batch.members[0].event):
                     batch.overtaken.add(revision)
 
     def _commit(self, name: str, event: Event) -> list[Due]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 
 from holdshort.admission.documents import Admitted, admit, is_deletion
+from holdshort.admission.headers import header
+from holdshort.admission.ownership import OwnedElsewhereError, author_of
 from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.base import AdmissionConfig
@@ -13,24 +15,29 @@ from holdshort.contracts.subjects import IF_REVISION_HEADER
 
 
 def admit_event(
-    key: Key, body: bytes, headers: Mapping[str, str], accepted: int, site: AdmissionConfig
+    key: Key,
+    body: bytes,
+    headers: Mapping[str, str],
+    accepted: int,
+    site: AdmissionConfig,
+    owner: str | None = None,
 ) -> Admitted | None:
-    """None for a deletion. `accepted` is the resource's revision, or 0. Raises InvalidError.
+    """None for a deletion. Raises InvalidError.
 
+    `accepted` is the resource's revision, or 0, and `owner` the source that published that.
     The condition is checked here, as JetStream's own compare-and-set sees only the trimmed log.
     """
+    author = author_of(headers)
+    if accepted and author.source != owner:
+        raise OwnedElsewhereError(owner)
+    if author.error:
+        raise InvalidError(Problem((), author.error))
     source, expected = read_event(body), condition(headers)
     if is_deletion(source) and not accepted:
         return None
     if expected is not None and expected != accepted:
         raise _refusal(conflict(expected, accepted))
     return None if is_deletion(source) else admit(source, site, key)
-
-
-def header(headers: Mapping[str, str], name: str) -> str | None:
-    """Clients differ in the letter case that they give a header's name."""
-    found = (value for given, value in headers.items() if given.lower() == name.lower())
-    return next((value.strip() for value in found), None)
 
 
 def condition(headers: Mapping[str, str]) -> int | None:

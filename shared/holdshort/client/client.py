@@ -108,8 +108,9 @@ class Client:
         stored = 0
         async with self._connector.open() as connection:
             await prepare_streams(connection)
-            for some in batching.rounds(events, telemetry.trace_headers() | condition):
-                messages = ((subjects.apply(key), body, headers) for key, body, headers in some)
+            shared = telemetry.trace_headers() | condition
+            for some in batching.rounds((key, body, shared) for key, body in events):
+                messages = ((subjects.apply(key), body, own or None) for key, body, own in some)
                 try:
                     outcomes = await jetstream.store(connection, messages)
                 except DeniedError as denial:

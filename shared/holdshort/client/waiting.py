@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from holdshort.contracts.health import ResourceVerdict, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.health import HealthReason
-from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.contracts.reasons.intake import REJECTED
 from holdshort.contracts.reasons.loader import CONTENT_ERRORS, LoaderReason
 from holdshort.contracts.reasons.xds import XdsReason
 
@@ -77,4 +77,4 @@ def _is_lost(verdict: ResourceVerdict, revision: int) -> bool:
     if verdict.state is State.GONE:
         return (verdict.revision or 0) > revision
     reasons = {verdict.reason, *(one.reason for one in verdict.conditions)}
-    return IntakeReason.INVALID in reasons and verdict.revision == revision
+    return not reasons.isdisjoint(REJECTED) and verdict.revision == revision

@@ -10,3 +10,13 @@ class Component(StrEnum):
     RULES_COMPILER = "rules-compiler"
     XDS = "xds"
     HEALTH_AGGREGATOR = "health-aggregator"
+
+
+class SourceComponent(StrEnum):
+    """The services that follow another system. They run only where they are wanted."""
+
+    KUBERNETES = "kubernetes-source"
+    DOCKER = "docker-source"
+
+
+SERVICES: tuple[Component | SourceComponent, ...] = (*Component, *SourceComponent)

@@ -202,6 +202,7 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     depends_on: tuple[Dependency, ...] = ()
     kind: str | None = None
     owner: str | None = None
+    source: str | None = None  # the one that the resource belongs to, as its registrar says
     tags: tuple[str, ...] = ()
     abstains: bool = False
     unseen: tuple[str, ...] = ()

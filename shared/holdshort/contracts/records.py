@@ -7,20 +7,40 @@ from msgspec import Struct
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
+from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.routes import ParentRef
 from holdshort.contracts.routes.matches import Match
 
 D = TypeVar("D")
 
 
-class Accepted(Struct, Generic[D], frozen=True):
+class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The source that published a revision. An event of a user's own has none."""
+
+    source: str
+    version: str = ""  # the source's name for the content, by which it finds its differences
+
+
+class Accepted(Struct, Generic[D], frozen=True, omit_defaults=True):
     """The last good revision of a resource. Readers choose how much of `document` to decode."""
 
     kind: str
     revision: int
-    created: int  # its first revision, which orders resources by age
+    created: int  # its first revision, which tells it from an earlier resource of its name
     rules_revision: int  # it may serve once the rules watermark has reached this
     document: D
+    origin: Origin | None = None
+    created_at: int = 0  # of a route, in microseconds since the epoch
+
+    @property
+    def source(self) -> str | None:
+        """Its owner. Only that source may change it, or only users if there is none."""
+        return self.origin.source if self.origin else None
+
+    @property
+    def age(self) -> int:
+        """Lower is older. A route of format 1 or 2 has no time, and is older than all that do."""
+        return self.created_at or self.created
 
 
 class Unread(Struct, frozen=True):
@@ -30,7 +50,7 @@ class Unread(Struct, frozen=True):
 class Closure(Struct, frozen=True):
     """The requests that a rejected route was to protect. They fail, and go to no other route."""
 
-    since: int  # the first revision that closed any, which orders it among routes by age
+    since: int  # its place among routes, as their `age`
     parents: tuple[ParentRef, ...]
     hostnames: tuple[str, ...]
     matches: tuple[Match, ...]
@@ -44,6 +64,12 @@ class Rejection(Struct, frozen=True, omit_defaults=True):
     message: str
     closure: Closure | None = None
     expires: bool = False  # it says nothing of the resource, so nobody need mend or delete that
+    origin: Origin | None = None
+    reason: IntakeReason = IntakeReason.INVALID
+
+    @property
+    def source(self) -> str | None:
+        return self.origin.source if self.origin else None
 
 
 class PolicyTarget(Struct, frozen=True, omit_defaults=True):

@@ -21,6 +21,12 @@ IF_REVISION_HEADER = "Holdshort-If-Revision"
 # Events that give one id take effect together. The last also gives their number, and commits them.
 BATCH_HEADER = "Holdshort-Batch"
 COMMIT_HEADER = "Holdshort-Batch-Commit"
+# A source names itself in each event, and then owns the resource. The other three are optional:
+# its own name for this content, when the original was made, and why the event is to be rejected.
+SOURCE_HEADER = "Holdshort-Source"
+SOURCE_VERSION_HEADER = "Holdshort-Source-Version"
+SOURCE_CREATED_HEADER = "Holdshort-Source-Created"
+SOURCE_ERROR_HEADER = "Holdshort-Source-Error"
 
 
 def apply(key: Key) -> str:

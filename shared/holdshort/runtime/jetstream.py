@@ -60,7 +60,7 @@ def _decode(answer: bytes, reply: type[R]) -> R:
 
 
 async def info(connection: Connection, stream: Stream) -> StreamInfo:
-    """What the stream's leader has. A server that knows no leader answers too, with a stale copy."""
+    """What the stream's leader has. A server that knows no leader answers too, from its copy."""
     found = await call(connection, f"STREAM.INFO.{stream_name(connection, stream)}", StreamInfo)
     if connection.is_cluster and not found.cluster.leader:
         raise BusError("the NATS cluster has no leader")

@@ -72,11 +72,11 @@ def test_going_on_from_any_checkpoint_gives_the_same():
 
 def test_the_client_commits_after_all_else_and_batches_only_what_needs_it():
     kinds = ["service", "gateway", "httproute", "httproute", "secret"]
-    sent = list(rounds([(Key(kind, "shop", "a"), b"") for kind in kinds], {}))
+    sent = list(rounds([(Key(kind, "shop", "a"), b"", {}) for kind in kinds]))
     assert [[sorted(headers or ()) for _, _, headers in some] for some in sent] == [
         [[], [BATCH_HEADER], [BATCH_HEADER]],
         [[BATCH_HEADER, COMMIT_HEADER]],
         [[]],
     ]
     assert sent[1][0][2][COMMIT_HEADER] == "3"
-    assert list(rounds([alone := (Key("httproute", "shop", "a"), b"")], {})) == [[(*alone, None)]]
+    assert list(rounds([alone := (Key("httproute", "shop", "a"), b"", {})])) == [[alone]]

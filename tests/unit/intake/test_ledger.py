@@ -4,7 +4,7 @@ from holdshort.admission.documents import admit
 from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
-from holdshort.intake.core.ledger import Ledger
+from holdshort.intake.core.ledger import Ledger, Refusal
 from tests.support.documents import route, service
 from tests.support.kuma import MESH, timeout
 
@@ -25,10 +25,10 @@ def said(ledger):
 
 def test_a_rejection_stands_beside_the_last_good_revision_until_the_next():
     ledger = Ledger()
-    ledger.reject(ROUTE, 1, "no")
+    ledger.reject(ROUTE, 1, Refusal("no"))
     assert said(ledger) == ("error", 1, None)
     accept(ledger, route("web"), 2)
-    ledger.reject(ROUTE, 3, "no")
+    ledger.reject(ROUTE, 3, Refusal("no"))
     assert (said(ledger), ledger.newest(ROUTE)) == (("warn", 3, 2), 3)
     accept(ledger, route("web"), 4)
     assert said(ledger) == ("ok", 4, 4)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from holdshort.cli.common.options import Prefix, common, examples
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import SERVICES
 from holdshort.contracts.identities import GUESTS, INSIDERS, PROXIES, Identity, Role
 from holdshort.contracts.kinds.base import DNS_NAME
 from holdshort.runtime.errors import UsageError
@@ -112,7 +112,7 @@ def _identity(word: str, name: str) -> Identity:
         pattern, form = _LABEL, "at most 63 lower-case letters, digits and '-'"
     if not re.fullmatch(pattern, name):
         raise UsageError(f"the name of a {role} must be {form}, not {name[:100]!r}")
-    if role is Role.PLUGIN and name in list(Component):
+    if role is Role.PLUGIN and name in SERVICES:
         raise UsageError(f"{name} is one of Holdshort's own components")
     return Identity(role, name.replace("/", "."))
 

@@ -14,7 +14,7 @@ import msgspec
 
 from holdshort.cli.credentials.authority import BUS, Authority, new_key
 from holdshort.cli.credentials.permissions import Accounts
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import SERVICES, Component
 from holdshort.contracts.identities import Identity, Role
 from holdshort.contracts.keys import Key
 from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
@@ -59,7 +59,7 @@ def create(path: Path, installation: Installation, gateway: Key, days: int) -> N
 
             keyring = Keyring(draft)
             proxy = Identity(Role.GATEWAY, f"{gateway.namespace}.{gateway.name}")
-            services = (Identity(Role.SERVICE, component.value) for component in Component)
+            services = (Identity(Role.SERVICE, component.value) for component in SERVICES)
             for identity in (BUS, *services, Identity(Role.OPERATOR, "admin"), proxy):
                 keyring.add(identity, days)
             store_key = f'key: "{secrets.token_hex(32)}"\n'

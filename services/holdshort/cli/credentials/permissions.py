@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from holdshort.contracts import streams, subjects, tables
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import SERVICES, Component, SourceComponent
 from holdshort.contracts.identities import GUESTS, INSIDERS, Identity, Role
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.streams import ACCEPTED, LOG, READINESS, REPORTS, SERVING, Stream
@@ -43,7 +43,7 @@ def _all(*parts: streams.Table[Any, Any] | Stream) -> tuple[str, ...]:
     return tuple(f"{p.root}.>" if isinstance(p, Stream) else f"{p.prefix}>" for p in parts)
 
 
-_SERVICES = {
+_SERVICES: dict[str, Rights] = {
     Component.INTAKE: Rights(_all(ACCEPTED), reads=(LOG,)),
     Component.LOADER: Rights(
         _all(tables.SERVING_BUNDLES, tables.COVERAGE),
@@ -75,6 +75,13 @@ _SERVICES = {
         _all(REPORTS, READINESS, tables.WORKED),
         sends=(_VERDICTS, subjects.INSPECT_QUERY),
         hears=(_HEALTH_QUERIES,),
+    ),
+    SourceComponent.KUBERNETES: Rights(
+        reads=(ACCEPTED, SERVING), sends=(*_all(LOG), _HEALTH_QUERIES), hears=(_VERDICTS,)
+    ),
+    SourceComponent.DOCKER: Rights(
+        reads=(ACCEPTED,),
+        sends=tuple(f"{LOG.root}.{kind}.>" for kind in ("service", "endpointslice", "httproute")),
     ),
 }
 
@@ -149,7 +156,7 @@ class Accounts:
             sends += self._api(["STREAM.INFO"], streams.STREAMS)
             return _user(identity, sends, [inbox, *self._absolute(_OPERATOR.hears)])
 
-        component = Component(identity.name)
+        component = identity.name
         rights = _SERVICES[component]
         stores = (*rights.stores, *_own_words(component))
         written = [s for s in streams.STREAMS if any(w.startswith(f"{s.root}.") for w in stores)]
@@ -161,13 +168,13 @@ class Accounts:
             *self._api(["STREAM.MSG.DELETE"], written),
             *(_REPLIES if rights.hears else ()),
         ]
-        if component is Component.INTAKE:
+        if component == Component.INTAKE:
             sends += self._api(["STREAM.MSG.DELETE", "STREAM.PURGE"], [LOG])
             names, delete = self._api(["CONSUMER.NAMES", "CONSUMER.DELETE"], [ACCEPTED])
             sends += [names, f"{delete}.>"]
         hears = [inbox, _ELECTIONS, *self._absolute([*stores, *rights.hears])]
         user = _user(identity, sends, hears)
-        others = (words for other in Component if other != component for words in _own_words(other))
+        others = (words for other in SERVICES if other != component for words in _own_words(other))
         user["permissions"]["publish"]["deny"] = self._absolute(others)
         return user
 

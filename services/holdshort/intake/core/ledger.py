@@ -1,6 +1,7 @@
 """What intake remembers of each resource, and the revisions that it stamps on them."""
 
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from holdshort.admission.documents import Admitted
 from holdshort.admission.enforcement import unenforced
 from holdshort.admission.events import is_malformed
+from holdshort.admission.ownership import USER, Author, OwnedElsewhereError
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import Condition, ConditionType, Readiness, State
 from holdshort.contracts.keys import Key
@@ -22,6 +24,15 @@ SUBJECT = "Subject"
 _BEFORE_A_CLOSURE = 550  # characters, so that a verdict does not cut off what is closed
 
 
+class Refusal(NamedTuple):
+    """Why an event is rejected."""
+
+    message: str
+    body: bytes = b""  # the event, if what it was to protect can be read from it
+    reason: IntakeReason = IntakeReason.INVALID
+    expires: bool = False
+
+
 @dataclass
 class Ledger:
     """A batch is admitted at its commit, so a revision can come after a later one's rejection."""
@@ -30,6 +41,7 @@ class Ledger:
     rejections: dict[Key, Rejection] = field(default_factory=dict)
     rules_mark: int = 0  # the newest revision that the rules-compiler has to take in
     unenforced: dict[Key, Unenforced] = field(default_factory=dict)
+    now: float = 0  # when the newest event was stored
 
     def __post_init__(self) -> None:
         self._policies = {key for key in self.accepted if _is_policy(key)}
@@ -37,6 +49,8 @@ class Ledger:
         revisions = (record.revision for key, record in self.accepted.items() if _feeds_rules(key))
         self.rules_mark = max(self.rules_mark, max(revisions, default=0))
         self.rejections = {k: r for k, r in self.rejections.items() if r.revision > self.active(k)}
+        own = (record.age for record in self.accepted.values() if not record.origin)
+        self._youngest = max(own, default=0)
 
     def resources(self) -> set[Key]:
         return self.accepted.keys() | self.rejections.keys()
@@ -48,7 +62,17 @@ class Ledger:
     def newest(self, key: Key) -> int:
         return rejection.revision if (rejection := self.rejections.get(key)) else self.active(key)
 
-    def accept(self, admitted: Admitted, revision: int, committed_at: int = 0) -> Accepted[Raw]:
+    def owner(self, key: Key) -> str | None:
+        return record.source if (record := self.accepted.get(key)) else None
+
+    def require_author(self, key: Key, author: Author) -> None:
+        """For a deletion. A rejection may close requests, and only its author may open them."""
+        if key in self.rejections and self.rejections[key].source != author.source:
+            raise OwnedElsewhereError(self.rejections[key].source)
+
+    def accept(
+        self, admitted: Admitted, revision: int, committed_at: int = 0, author: Author = USER
+    ) -> Accepted[Raw]:
         key, kind = admitted.key, admitted.kind
         earlier = self.accepted.get(key)
         self._note_change(key, revision, committed_at)
@@ -61,19 +85,25 @@ class Ledger:
         if earlier and kind.feeds_rules:
             stamp = earlier.rules_revision  # a Service waits for its rules once, when it is new
         created = earlier.created if earlier else revision
-        self.accepted[key] = Accepted(kind.name, revision, created, stamp, Unread())
-        return Accepted(kind.name, revision, created, stamp, Raw(admitted.document))
+        created_at = 0
+        if key.kind in ROUTE_KINDS:
+            created_at = author.created_at or (earlier.created_at if earlier else self._next_age())
+        record = Accepted(
+            kind.name, revision, created, stamp, Raw(admitted.document), author.origin, created_at
+        )
+        self.accepted[key] = without_document(record)
+        return record
 
-    def reject(
-        self, key: Key, revision: int, message: str, body: bytes = b"", expires: bool = False
-    ) -> None:
-        """What is closed stays so, unless `body` names other requests to close."""
+    def reject(self, key: Key, revision: int, refusal: Refusal, author: Author = USER) -> None:
+        """What is closed stays so, unless the event names other requests to close."""
         if revision > self.newest(key):
             known = self.accepted.get(key)
             kind = known.kind if known else display_name(key.kind)
-            closure = self._closure(key, revision, body)
-            expires = expires and (key not in self.rejections or self.expires(key))
-            self.rejections[key] = Rejection(kind, revision, message, closure, expires)
+            closure = self._closure(key, refusal, author)
+            expires = refusal.expires and (key not in self.rejections or self.expires(key))
+            self.rejections[key] = Rejection(
+                kind, revision, refusal.message, closure, expires, author.origin, refusal.reason
+            )
 
     def expires(self, key: Key) -> bool:
         """Whether it has a rejection that time alone ends."""
@@ -106,6 +136,7 @@ class Ledger:
             revision=newest.revision,
             active_revision=record.revision if record else None,
             kind=newest.kind,
+            source=(record or newest).source,
             owner=_owner(key),
         )
         if rejection and is_malformed(key):
@@ -125,7 +156,7 @@ class Ledger:
                 status = ROUTE_KINDS[key.kind].protocol.failure_status
                 meanwhile = f"{closed} answers {status}, where no other route outranks it"
                 message = f"{message[:_BEFORE_A_CLOSURE]}; meanwhile {meanwhile}"
-            why = Condition(ConditionType.ACCEPTED, "False", state, IntakeReason.INVALID, message)
+            why = Condition(ConditionType.ACCEPTED, "False", state, rejection.reason, message)
             return replace(
                 readiness, state=state, reason=why.reason, message=message, conditions=(why,)
             )
@@ -141,13 +172,23 @@ class Ledger:
         if _feeds_rules(key):
             self.rules_mark = max(self.rules_mark, revision, committed_at)
 
-    def _closure(self, key: Key, revision: int, body: bytes) -> Closure | None:
+    def _next_age(self) -> int:
+        """Routes age in the order of their admission, even if the server's clock is set back."""
+        self._youngest = max(self._youngest + 1, round(self.now * 10**6))
+        return self._youngest
+
+    def _closure(self, key: Key, refusal: Refusal, author: Author) -> Closure | None:
         earlier = rejection.closure if (rejection := self.rejections.get(key)) else None
         if (kind := ROUTE_KINDS.get(key.kind)) is None or is_malformed(key):
             return None
-        if known := self.accepted.get(key):
-            return closures.of_edit(kind, body, known.created) or earlier
-        return closures.of_new_route(kind, body, earlier.since if earlier else revision) or earlier
+        if (known := self.accepted.get(key)) and known.source == author.source:
+            return closures.of_edit(kind, refusal.body, known.age) or earlier
+        since = author.created_at or (earlier.since if earlier else self._next_age())
+        return closures.of_new_route(kind, refusal.body, since) or earlier
+
+
+def without_document(record: Accepted[Any]) -> Accepted[Unread]:
+    return replace(record, document=Unread())
 
 
 def _feeds_rules(key: Key) -> bool:

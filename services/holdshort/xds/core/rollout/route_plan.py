@@ -78,7 +78,7 @@ def plan_route(
     record: Accepted[Route], inputs: Inputs, exposure: Exposure, joining: tuple[int, ...]
 ) -> RoutePlan:
     resolved = resolve_route(record, inputs, joining)
-    encoder = _Encoder(record.document.key, record.revision, record.created, exposure, joining)
+    encoder = _Encoder(record.document.key, record.revision, record.age, exposure, joining)
     return encoder.plan(resolved)
 
 

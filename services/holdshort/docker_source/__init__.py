@@ -1,0 +1,1 @@
+"""The docker-source: publishes labelled containers as Services, endpoints and routes."""

@@ -1,0 +1,1 @@
+"""The kubernetes-source's decisions, without I/O."""

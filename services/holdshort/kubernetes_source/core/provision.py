@@ -1,0 +1,20 @@
+"""What provisioning has come to for one Gateway, as its status needs it."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    reason: str  # one of Gateway API's
+    message: str
+
+
+class Address(NamedTuple):
+    type: str  # IPAddress or Hostname
+    value: str
+
+
+class Provision(NamedTuple):
+    generation: int  # of the Gateway that this is about
+    addresses: tuple[Address, ...] = ()
+    not_accepted: Fault | None = None
+    not_programmed: Fault | None = None

@@ -1,0 +1,1 @@
+"""Gives each Gateway its proxies: a Deployment, a Service and a certificate."""
