@@ -136,7 +136,7 @@ class Differences:
         if want.error:
             error = want.error[:_MAX_ERROR_LENGTH]
             headers[subjects.SOURCE_ERROR_HEADER] = quote(error, errors="replace")
-        return Event(key, want.body, headers, version)
+        return Event(key, want.body, headers, want.version)
 
 
 def _order(event: Event) -> tuple[int, Key]:
