@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
-from holdshort.cli.credentials.authority import BUS, Authority, new_key
 from holdshort.cli.credentials.permissions import Accounts
 from holdshort.contracts.components import SERVICES, Component
 from holdshort.contracts.identities import Identity, Role
 from holdshort.contracts.keys import Key
+from holdshort.runtime.authority import BUS, Authority, new_key
 from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
 from holdshort.runtime.errors import StartupError
 
