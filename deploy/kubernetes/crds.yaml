@@ -1,5 +1,5 @@
-# The two kinds of the Service Binding specification (servicebinding.io).
-# Skip this file if the cluster has them already: the binder works with the specification's own.
+# Holdshort's own kind, and the two of the Service Binding specification (servicebinding.io).
+# The binder works as well with the specification's own definitions of those.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -168,3 +168,52 @@ spec:
       served: true
       storage: false
       schema: *mapping
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: policybundles.holdshort.dev
+spec:
+  group: holdshort.dev
+  scope: Namespaced
+  names: {kind: PolicyBundle, listKind: PolicyBundleList, plural: policybundles, singular: policybundle}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Healthy, type: string, jsonPath: '.status.conditions[?(@.type=="holdshort.dev/Healthy")].status'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="holdshort.dev/Healthy")].reason'}
+        - {name: URL, type: string, jsonPath: .spec.url, priority: 1}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        # The API server drops the fields that a schema does not know, so a misspelt `verification`
+        # would leave a bundle unverified. Here every field is kept, and intake rejects the unknown.
+        openAPIV3Schema:
+          description: An OPA bundle, by which routes in the same namespace are protected.
+          type: object
+          required: [spec]
+          x-kubernetes-preserve-unknown-fields: true
+          properties:
+            spec:
+              description: Exactly one of url, files and path, and how the bundle is fetched, verified and asked.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            status:
+              type: object
+              properties:
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {type: string, maxLength: 316}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string, minLength: 1, maxLength: 1024}
+                      message: {type: string, maxLength: 32768}
+                      observedGeneration: {type: integer, format: int64, minimum: 0}
+                      lastTransitionTime: {type: string, format: date-time}

@@ -66,3 +66,75 @@ rules:
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get, list, watch, patch]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubernetes-source
+  namespace: holdshort
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: holdshort-kubernetes-source
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holdshort-kubernetes-source}
+subjects:
+  - {kind: ServiceAccount, name: kubernetes-source, namespace: holdshort}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdshort-kubernetes-source
+rules:
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, grpcroutes, httproutes, referencegrants]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, grpcroutes/status, httproutes/status]
+    verbs: [patch]
+  - apiGroups: [holdshort.dev]
+    resources: [policybundles]
+    verbs: [list, watch]
+  - apiGroups: [holdshort.dev]
+    resources: [policybundles/status]
+    verbs: [patch]
+  - apiGroups: [kuma.io]
+    resources:
+      - meshes
+      - meshcircuitbreakers
+      - meshhealthchecks
+      - meshloadbalancingstrategies
+      - meshretries
+      - meshtimeouts
+    verbs: [list, watch]
+  # Only those that something above names are read, but RBAC cannot say so.
+  - apiGroups: [""]
+    resources: [configmaps, namespaces, secrets, services]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch]
+---
+# To run proxies in each Gateway's namespace. Not needed where the source has no --proxy-image.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: holdshort-proxies
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holdshort-proxies}
+subjects:
+  - {kind: ServiceAccount, name: kubernetes-source, namespace: holdshort}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdshort-proxies
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets, services]
+    verbs: [create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
