@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from typing import Any
 
@@ -19,7 +20,8 @@ METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 _CONNECT_SECONDS = 10
 _RESPONSE_SECONDS = 35  # an admission webhook may take 30
-_IDLE_SECONDS = 150  # a quiet watch may get no bookmarks, so it is replaced after this
+# The API promises no bookmarks, so silence says nothing. TCP finds a dead peer, in about 25 s.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 def error_for(code: int, status: object = None, retry_after: str = "") -> Exception:
@@ -44,7 +46,8 @@ class KubeClient:
             metric, description="Requests to the Kubernetes API server, by verb"
         )
         self._requests = _session(aiohttp.TCPConnector(limit=max_requests), user_agent)
-        self._watches = _session(aiohttp.TCPConnector(limit=0, force_close=True), user_agent)
+        watches = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_kept_alive)
+        self._watches = _session(watches, user_agent)
 
     async def close(self) -> None:
         await self._requests.close()
@@ -80,9 +83,8 @@ class KubeClient:
         """Yields one event a line, until the server ends the watch after about `seconds`."""
         query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         self._counter.add(1, {"verb": "watch"})
-        read_timeout = min(seconds + 3, _IDLE_SECONDS)
         async with self._open(
-            self._watches, "GET", path, {"Accept": accept}, read_timeout, params=query
+            self._watches, "GET", path, {"Accept": accept}, seconds + 3, params=query
         ) as response:
             yield _lines(response.content)
 
@@ -152,6 +154,15 @@ async def _shielded(request: Awaitable[aiohttp.ClientResponse]) -> aiohttp.Clien
     except asyncio.CancelledError:
         opening.add_done_callback(discard)
         raise
+
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        if option := getattr(socket, name, None):  # macOS lacks the first
+            made.setsockopt(socket.IPPROTO_TCP, option, value)
+    return made
 
 
 def _session(connector: aiohttp.TCPConnector, user_agent: str) -> aiohttp.ClientSession:

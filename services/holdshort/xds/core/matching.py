@@ -1,36 +1,15 @@
-"""Gateway API's matching: which hosts and requests a match selects, and which match wins."""
+"""Gateway API's matching: which requests a match selects, and which match wins."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from holdshort.contracts import regex
 from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 
-ANY_HOST = "*"
-
 _PATH_ORDER = {"Exact": 0, "RegularExpression": 1, "PathPrefix": 2}
 # No match can spell this, so a request that holds it is taken by as few matches as can be.
 _UNSPELLABLE = "\x7f"
-
-
-def patterns_covering(host: str) -> Iterator[str]:
-    """The host, or host pattern, and each pattern that covers it: the most specific first."""
-    if host != ANY_HOST:
-        yield host
-        labels = host.removeprefix("*.").split(".")
-        for start in range(1, len(labels)):
-            yield ".".join(["*", *labels[start:]])
-    yield ANY_HOST
-
-
-def covers_host(pattern: str, host: str) -> bool:
-    return pattern == host or (pattern.startswith("*") and host.endswith(pattern[1:]))
-
-
-def narrower_host(first: str, second: str) -> str | None:
-    """The intersection of two patterns, or None if they have no host in common."""
-    return second if covers_host(first, second) else first if covers_host(second, first) else None
 
 
 def prefix_of(path: PathMatch) -> str:

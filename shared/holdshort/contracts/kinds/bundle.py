@@ -9,7 +9,9 @@ from msgspec import Meta
 
 from holdshort.contracts import durations
 from holdshort.contracts.components import Component
+from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig, Kind, Name, Strict, StrictDocument
+from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import Problem, check_duration, within
 
 _SHORTEST_INTERVAL = "100ms"
@@ -60,6 +62,10 @@ class PolicyBundleSpec(Strict, frozen=True):
 
 class PolicyBundle(StrictDocument, frozen=True):
     spec: PolicyBundleSpec
+
+    def secrets(self) -> set[Key]:
+        refs = self.spec.secret_ref, self.spec.verification and self.spec.verification.secret_ref
+        return {SECRET.key(self.metadata.namespace, ref.name) for ref in refs if ref}
 
 
 def check_url(url: str) -> Iterator[Problem]:

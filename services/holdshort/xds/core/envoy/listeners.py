@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from holdshort.contracts.routes.hostnames import ANY_HOST
 from holdshort.xds.core import edge_headers, ir
 from holdshort.xds.core.envoy import policies, protos, resources, shards
 from holdshort.xds.core.envoy.http_filters import HTTP_FILTERS
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.envoy.resources import Resource, ResourceId, Type
 from holdshort.xds.core.ir import Confs
-from holdshort.xds.core.matching import ANY_HOST
 
 _MANAGER = "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager"
 _ACCESS_LOG = {

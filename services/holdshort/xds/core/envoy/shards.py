@@ -11,11 +11,11 @@ from collections.abc import Collection, Iterable
 from string import Template
 
 from holdshort.contracts.authz import HOPS_HEADER
+from holdshort.contracts.routes.hostnames import ANY_HOST, covers_host
 from holdshort.xds.core.envoy import protos, resources
 from holdshort.xds.core.envoy.policies import failover
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.envoy.resources import PushPhase, Resource, ResourceId, Type
-from holdshort.xds.core.matching import ANY_HOST, covers_host
 
 SHARDS = 64
 HEADER = "x-holdshort-shard"

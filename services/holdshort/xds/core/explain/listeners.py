@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from holdshort.contracts.attachment import on_tcp
 from holdshort.contracts.routes.filters import DEFAULT_PORTS
-from holdshort.xds.core import ir, matching
+from holdshort.contracts.routes.hostnames import patterns_covering
+from holdshort.xds.core import ir
 from holdshort.xds.core.explain.incoming import Incoming
-from holdshort.xds.core.resolve.gateways import on_tcp
 
 
 def choose(listeners: Sequence[ir.Listener], incoming: Incoming) -> ir.Listener | None:
     """Without a port, the scheme's usual one comes first, and then the lowest."""
-    patterns = list(matching.patterns_covering(incoming.host))
+    patterns = list(patterns_covering(incoming.host))
     ports = {
         listener.port
         for listener in listeners
@@ -27,7 +28,7 @@ def choose(listeners: Sequence[ir.Listener], incoming: Incoming) -> ir.Listener 
 
 def owner(listeners: Sequence[ir.Listener], port: int, host: str) -> ir.Listener | None:
     """The most specific listener for a host on a port, open or not."""
-    patterns = list(matching.patterns_covering(host))
+    patterns = list(patterns_covering(host))
     fitting = (
         one
         for one in listeners

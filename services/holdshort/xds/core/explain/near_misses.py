@@ -7,11 +7,12 @@ from holdshort.contracts.explanation import Rival
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.routes import Route
+from holdshort.contracts.routes.hostnames import ANY_HOST, covers_host
 from holdshort.contracts.routes.matches import Match
 from holdshort.xds.core import matching
 from holdshort.xds.core.explain.incoming import Incoming
 from holdshort.xds.core.ir import REJECTED
-from holdshort.xds.core.matching import ANY_HOST, Request
+from holdshort.xds.core.matching import Request
 from holdshort.xds.core.rollout.planner import Planner
 from holdshort.xds.core.rollout.route_plan import RouteEntry
 from holdshort.xds.core.rollout.route_state import RouteState
@@ -113,7 +114,7 @@ def _absent(
             continue
         why = _kept_out(state)
         hostnames = record.document.hostnames or (ANY_HOST,)
-        if not any(matching.covers_host(pattern, incoming.host) for pattern in hostnames):
+        if not any(covers_host(pattern, incoming.host) for pattern in hostnames):
             why = None if winner else f"its hostnames are {', '.join(hostnames)}"
         elif not (why or winner):
             why = "it is attached to another Gateway or listener"

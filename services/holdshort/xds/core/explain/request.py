@@ -26,12 +26,12 @@ from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.routes import Timeouts
 from holdshort.contracts.routes.filters import HeaderFilter
+from holdshort.contracts.routes.hostnames import ANY_HOST
 from holdshort.xds.core import bypass, ir
 from holdshort.xds.core.envoy.resources import Type
 from holdshort.xds.core.explain import listeners, near_misses
 from holdshort.xds.core.explain.incoming import Incoming
 from holdshort.xds.core.explain.observed import ObservedLinks
-from holdshort.xds.core.matching import ANY_HOST
 from holdshort.xds.core.resolve import certificates
 from holdshort.xds.core.resolve.clusters import is_ip_address, resolve_cluster
 from holdshort.xds.core.resolve.conditions import RULES_COMPILER, rules_not_ready

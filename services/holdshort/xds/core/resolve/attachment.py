@@ -5,16 +5,22 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from holdshort.contracts.attachment import (
+    SUPPORTED_PROTOCOLS,
+    allows,
+    named_listeners,
+    on_tcp,
+    owns,
+)
 from holdshort.contracts.health import Condition, Parent
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
-from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway, Listener
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Listener
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.routes import ParentRef
+from holdshort.contracts.routes.hostnames import ANY_HOST, narrower_host
 from holdshort.xds.core.ir import Attachment, GatewayPort, HostBinding
-from holdshort.xds.core.matching import ANY_HOST, narrower_host, patterns_covering
 from holdshort.xds.core.resolve.conditions import condition, rules_not_ready
-from holdshort.xds.core.resolve.gateways import SUPPORTED_PROTOCOLS, on_tcp, supported_kinds
 from holdshort.xds.core.resolve.inputs import Inputs, namespace_key
 
 # Thousands of routes name the same few parents and hosts.
@@ -63,18 +69,15 @@ def _attach_to(
     if (gateway := inputs.gateway(key)) is None:
         message = f"the Gateway {key.path} does not exist; apply it, or correct parentRefs"
         return condition(XdsReason.NO_MATCHING_PARENT, message, key)
-    named = [
-        listener
-        for listener in gateway.spec.listeners
-        if parent.section_name in (None, listener.name) and parent.port in (None, listener.port)
-    ]
+    named = named_listeners(gateway, parent.section_name, parent.port)
     if not named:
         message = f"the Gateway {key.path} has no listener with that sectionName and port"
         return condition(XdsReason.NO_MATCHING_PARENT, message)
     unsupported = [listener for listener in named if listener.protocol not in SUPPORTED_PROTOCOLS]
     if unsupported == named:
         return _on_unsupported(XdsReason.NOT_ALLOWED_BY_LISTENERS, named[0], key)
-    willing = [listener for listener in named if _allows(listener, key, route, inputs)]
+    labels = inputs.namespace_labels(route.namespace)
+    willing = [listener for listener in named if allows(listener, key, route, labels)]
     if not willing:
         message = (
             f"allowedRoutes of the Gateway {key.path} admits no {display_name(route.kind)} "
@@ -90,7 +93,7 @@ def _attach_to(
     if not shared:
         message = f"no listener of the Gateway {key.path} serves any of the route's hostnames"
         return condition(XdsReason.NO_MATCHING_LISTENER_HOSTNAME, message)
-    shared = [(listener, one) for listener, one in shared if _owns(listener, one.host, gateway)]
+    shared = [(listener, one) for listener, one in shared if owns(listener, one.host, gateway)]
     if not shared:
         message = (
             f"on the Gateway {key.path}, a more specific listener has all the route's hostnames"
@@ -104,7 +107,7 @@ def _attach_to(
     for listener in unsupported:
         hosts = filter(None, (narrower_host(listener.hostname or ANY_HOST, h) for h in hostnames))
         is_beside = on_tcp(listener.protocol) and (key, listener.port) in attached.schemes
-        if is_beside and any(_owns(listener, host, gateway) for host in hosts):
+        if is_beside and any(owns(listener, host, gateway) for host in hosts):
             return _on_unsupported(XdsReason.LISTENER_NOT_READY, listener, key)
     return None
 
@@ -115,23 +118,3 @@ def _on_unsupported(reason: XdsReason, listener: Listener, gateway: Key) -> Cond
         f"as the protocol {listener.protocol} is not supported"
     )
     return replace(condition(reason, message, gateway), listener=listener.name)
-
-
-def _owns(listener: Listener, host: str, gateway: Gateway) -> bool:
-    """Whether it is the most specific listener for the host on its port."""
-    on_port = {
-        other.hostname or ANY_HOST
-        for other in gateway.spec.listeners
-        if other.port == listener.port and on_tcp(other.protocol)
-    }
-    owner = next(pattern for pattern in patterns_covering(host) if pattern in on_port)
-    return owner == (listener.hostname or ANY_HOST)
-
-
-def _allows(listener: Listener, gateway: Key, route: Key, inputs: Inputs) -> bool:
-    allowed = listener.allowed_routes.namespaces
-    if route.kind not in supported_kinds(listener):
-        return False
-    if allowed.from_ == "Selector" and allowed.selector:
-        return allowed.selector.selects(inputs.namespace_labels(route.namespace))
-    return allowed.from_ == "All" or route.namespace == gateway.namespace

@@ -66,11 +66,13 @@ def _service(ref: BackendRef, cluster: ClusterKey, inputs: Inputs) -> Backend:
             return Backend(ref, None, _reserved(key, ours[0][1]))
         found = as_warning(_reserved(key, ours[0][1]))
     elif not endpoints:
-        message = (
-            f"the Service {key.path} has no ready endpoint for port {number}; apply an "
-            f"EndpointSlice labelled kubernetes.io/service-name={key.name}, with a port of "
-            "the same name"
+        remedy = (
+            f"apply an EndpointSlice labelled kubernetes.io/service-name={key.name}, with a port "
+            "of the same name"
         )
+        if record.source:
+            remedy = f"{record.source} sees no pod or container of it that is ready"
+        message = f"the Service {key.path} has no ready endpoint for port {number}; {remedy}"
         found = root_cause(XdsReason.NO_ENDPOINTS, message, key)
     return Backend(ref, cluster, found, port.section, protocol_of(cluster, port))
 

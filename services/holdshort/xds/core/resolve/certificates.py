@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from holdshort.contracts.health import SEVERITY, Condition
 from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.contracts.routes.hostnames import ANY_HOST, covers_host
 from holdshort.contracts.timestamps import timestamp
 from holdshort.xds.core.ir import Certificate
-from holdshort.xds.core.matching import ANY_HOST, covers_host
 from holdshort.xds.core.resolve.conditions import as_warning, root_cause
 
 _LONGEST_WARNING_SECONDS = 14 * 86400

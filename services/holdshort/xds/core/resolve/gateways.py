@@ -5,33 +5,19 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from holdshort.contracts import key_pairs
+from holdshort.contracts.attachment import ROUTE_TOKENS, SUPPORTED_PROTOCOLS
 from holdshort.contracts.health import Condition, ConditionType, worst_first
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.catalog import ROUTE_KINDS
 from holdshort.contracts.kinds.gateway_api.gateway import CertificateRef, Gateway, Listener
 from holdshort.contracts.reasons.xds import XdsReason
+from holdshort.contracts.routes.hostnames import ANY_HOST
 from holdshort.xds.core import ir
-from holdshort.xds.core.matching import ANY_HOST
 from holdshort.xds.core.resolve.conditions import as_warning, condition
 from holdshort.xds.core.resolve.inputs import Inputs
 from holdshort.xds.core.resolve.unenforced import unenforced_on
 
-SUPPORTED_PROTOCOLS = ("HTTP", "HTTPS")
 # Listeners can share a TCP port only if their connections begin alike.
 _FIRST_BYTES = {"HTTP": "a request", "HTTPS": "a handshake", "TLS": "a handshake", "TCP": "any"}
-_ROUTE_KINDS = {(kind.group, kind.name): token for token, kind in ROUTE_KINDS.items()}
-
-
-def on_tcp(protocol: str) -> bool:
-    return protocol != "UDP"
-
-
-def supported_kinds(listener: Listener) -> list[str]:
-    """The tokens of the route kinds that it accepts."""
-    if listener.protocol not in SUPPORTED_PROTOCOLS:
-        return []
-    named = [(kind.group, kind.kind) for kind in listener.allowed_routes.kinds]
-    return [token for kind, token in _ROUTE_KINDS.items() if kind in named or not named]
 
 
 def resolve_gateway(key: Key, inputs: Inputs) -> ir.Gateway:
@@ -108,8 +94,8 @@ def _conflict(listener: Listener, every: Sequence[Listener]) -> Condition | None
 
 def _invalid_route_kinds(listener: Listener) -> Iterator[Condition]:
     kinds = listener.allowed_routes.kinds if listener.protocol in SUPPORTED_PROTOCOLS else ()
-    if unknown := [one.kind for one in kinds if (one.group, one.kind) not in _ROUTE_KINDS]:
-        supported = " and ".join(name for _, name in _ROUTE_KINDS)
+    if unknown := [one.kind for one in kinds if (one.group, one.kind) not in ROUTE_TOKENS]:
+        supported = " and ".join(name for _, name in ROUTE_TOKENS)
         message = f"listener {listener.name} admits {', '.join(unknown)}; it can serve {supported}"
         yield replace(condition(XdsReason.INVALID_ROUTE_KINDS, message), listener=listener.name)
 

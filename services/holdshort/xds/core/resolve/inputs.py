@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from holdshort.contracts.attachment import permits
 from holdshort.contracts.keys import CLUSTER_SCOPE, Instance, Key, ReportKey
 from holdshort.contracts.kinds.base import Document
-from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.kinds.core import (
     NAMESPACE,
     SERVICE,
@@ -87,8 +87,7 @@ class Inputs:
 
     def namespace_labels(self, namespace: str) -> dict[str, str]:
         record = self.namespaces.get(namespace_key(namespace))
-        labels = record.document.metadata.labels if record else {}
-        return labels | {"kubernetes.io/metadata.name": namespace}
+        return record.document.metadata.labels if record else {}
 
     def endpoints(self, service: Key, port: ServicePort) -> list[tuple[str, int]]:
         """The ready ones. An endpoint's further addresses are the same host's, and unused."""
@@ -143,18 +142,7 @@ class Inputs:
 
     def permits(self, referrer: Key, key: Key) -> bool:
         """Whether one resource may refer to another, as by a ReferenceGrant."""
-        source, target, namespace = KINDS[referrer.kind], KINDS[key.kind], referrer.namespace
-        return key.namespace == namespace or any(
-            any(
-                (f.group, f.kind, f.namespace) == (source.group, source.name, namespace)
-                for f in grant.spec.from_
-            )
-            and any(
-                (to.group, to.kind) == (target.group, target.name) and to.name in (None, key.name)
-                for to in grant.spec.to
-            )
-            for grant in self._grants.get(key.namespace, {}).values()
-        )
+        return permits(referrer, key, self._grants.get(key.namespace, {}).values())
 
     def services_of_slice(self, key: Key, part: EndpointSlice | None) -> set[Key]:
         """The Services that this change of a slice would touch."""

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from holdshort.contracts.attachment import SUPPORTED_PROTOCOLS, on_tcp
 from holdshort.contracts.keys import Key
 from holdshort.xds.core import ir
 from holdshort.xds.core.ads.snapshot import Snapshot
@@ -10,7 +11,7 @@ from holdshort.xds.core.envoy import clusters, listeners
 from holdshort.xds.core.envoy.http_filters import ext_authz
 from holdshort.xds.core.envoy.resources import Resource, ResourceId
 from holdshort.xds.core.resolve.clusters import resolve_cluster
-from holdshort.xds.core.resolve.gateways import SUPPORTED_PROTOCOLS, on_tcp, resolve_gateway
+from holdshort.xds.core.resolve.gateways import resolve_gateway
 from holdshort.xds.core.resolve.inputs import Inputs
 from holdshort.xds.core.rollout import overlap
 from holdshort.xds.core.rollout.port_table import PortTable

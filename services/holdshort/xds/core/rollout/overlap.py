@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.routes import Protocol
+from holdshort.contracts.routes.hostnames import covers_host
 from holdshort.xds.core import matching
 from holdshort.xds.core.matching import Request
 from holdshort.xds.core.rollout.port_table import PortTable
@@ -26,7 +27,7 @@ def is_unsafe_to_hold(
     """Unless asked to look `everywhere`, it looks only at the hosts that have just changed."""
     patterns = {binding.host for one in (old, new) if one for binding in one.bindings}
     for host in table.hosts_under(patterns) if everywhere else table.changed_hosts():
-        if any(matching.covers_host(pattern, host) for pattern in patterns):
+        if any(covers_host(pattern, host) for pattern in patterns):
             before, after = table.entries(host), table.entries(host, (route, new))
             if protects_public_requests(route, before, after):
                 return True

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
 from holdshort.contracts.keys import Key
+from holdshort.contracts.routes.hostnames import covers_host, patterns_covering
 from holdshort.xds.core.ads.snapshot import Snapshot
 from holdshort.xds.core.envoy import shards
-from holdshort.xds.core.matching import covers_host, patterns_covering
 from holdshort.xds.core.rollout.route_plan import Placement, RouteEntry
 
 _Supposition = tuple[Key, Placement | None]

@@ -165,5 +165,6 @@ class ReferenceGrant(StrictDocument, frozen=True):
 
 GATEWAY = Kind("Gateway", GROUP, VERSIONS, Gateway, _check_gateway, Component.XDS, feeds_rules=True)
 REFERENCE_GRANT = Kind("ReferenceGrant", GROUP, VERSIONS, ReferenceGrant)
+GATEWAY_CLASS = Kind("GatewayClass", GROUP, VERSIONS, namespaced=False)
 
-KINDS = (GATEWAY, REFERENCE_GRANT, Kind("GatewayClass", GROUP, VERSIONS, namespaced=False))
+KINDS = (GATEWAY, REFERENCE_GRANT, GATEWAY_CLASS)
