@@ -100,12 +100,23 @@ rules:
     verbs: [patch]
   - apiGroups: [kuma.io]
     resources:
-      - meshes
+      - meshaccesslogs
       - meshcircuitbreakers
+      - meshes
+      - meshfaultinjections
       - meshhealthchecks
+      - meshhttproutes
       - meshloadbalancingstrategies
+      - meshmetrics
+      - meshpassthroughs
+      - meshproxypatches
+      - meshratelimits
       - meshretries
+      - meshtcproutes
       - meshtimeouts
+      - meshtlses
+      - meshtraces
+      - meshtrafficpermissions
     verbs: [list, watch]
   # Only those that something above names are read, but RBAC cannot say so.
   - apiGroups: [""]
