@@ -20,7 +20,7 @@ PARALLEL = --numprocesses=$(WORKERS) --dist=loadgroup --no-loadscope-reorder
 # Tests that ARGS names by their path run in one process, whatever their stage.
 pytest = $(BIN)/pytest $(if $(findstring tests/,$(ARGS)),,$(PARALLEL) -m '$(1)') $(ARGS)
 
-.PHONY: help demo test test-rest test-all chaos soak lint bench tools lock
+.PHONY: help demo test test-rest test-pods test-all chaos soak lint bench tools lock
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -28,14 +28,18 @@ help:  ## List the targets
 demo: tools  ## Play the main job against real processes
 	@$(BIN)/python -m tests.e2e.demo
 
-test: tools  ## Run all but the compose, cluster, browser, fault and installation tests; ARGS goes to pytest
-	$(call pytest,not long and not ($(SECOND_STAGE)))
+test: tools  ## Run all but the compose, cluster, browser, fault, installation and pod tests; ARGS goes to pytest
+	$(call pytest,not long and not pods and not ($(SECOND_STAGE)))
 
-test-rest: tools  ## Run the tests that `make test` leaves out
-	$(call pytest,not long and ($(SECOND_STAGE)))
+test-rest: tools  ## Run the tests that `make test` leaves out, but for those on pods
+	$(call pytest,not long and not pods and ($(SECOND_STAGE)))
+
+test-pods: tools  ## Run the tests on a one-node Kubernetes, as root; ARGS='-m long' rolls every service
+	$(BIN)/pytest $(if $(findstring tests/,$(ARGS)),,tests/pods) $(ARGS)
 
 test-all: tools  ## Run every test but the long ones
-	$(call pytest,not long)
+	$(call pytest,not long and not pods)
+	$(if $(ARGS),,$(MAKE) test-pods)
 
 chaos: tools  ## Run the long fault tests; SEED, FAULTS and LAYOUT can be set
 	$(BIN)/pytest -q -s -m long tests/chaos --ignore tests/chaos/test_soak.py $(ARGS)
