@@ -44,6 +44,13 @@ def bootstrap(
     metrics: Annotated[
         str | None, option("HOST:PORT", "Where Envoy also serves /stats/prometheus, and no more.")
     ] = None,
+    lifecycle: Annotated[
+        bool,
+        typer.Option(
+            "--lifecycle",
+            help="For pods: also serve /ready at --metrics, and let the admin port start a drain.",
+        ),
+    ] = False,
     output: Annotated[Format, typer.Option("--output", "-o", hidden=True)] = Format.JSON,
 ) -> None:
     """Print the Envoy bootstrap, in JSON, for a Gateway or a Dataplane."""
@@ -58,6 +65,8 @@ def bootstrap(
     scraped = None if metrics is None else _address("--metrics", metrics)
     if scraped and not admin_port:
         raise UsageError("--metrics needs an --admin-port other than 0")
+    if lifecycle and not scraped:
+        raise UsageError("--lifecycle needs --metrics, where it serves /ready")
     proxy = selection.resource_key(token, name or common().gateway)
     tls = None
     if credentials is not None:
@@ -70,6 +79,7 @@ def bootstrap(
             admin_port,
             tls,
             (scraped.host, scraped.port) if scraped else None,
+            lifecycle,
         )
     )
 

@@ -16,8 +16,10 @@ PROBE_SOCKET = "probe_socket"
 
 _HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
 _METRICS_PATH = "/stats/prometheus"
+_READY_PATH = "/ready"
+_DRAIN_PATH = "/healthcheck/fail"
 # For a proxy whose admin port xds does not learn: it is not fixed, or is not trusted to name it.
-_HARMLESS_ADMIN_PAGES = ("/ready", _METRICS_PATH)
+_HARMLESS_ADMIN_PAGES = (_READY_PATH, _METRICS_PATH)
 
 
 def bootstrap(
@@ -27,19 +29,26 @@ def bootstrap(
     admin_port: int,
     tls: mtls.Files | None = None,
     metrics: tuple[str, int] | None = None,
+    lifecycle: bool = False,
 ) -> Fields:
     """The node id names the Gateway or Dataplane whose configuration this Envoy gets.
 
     `metrics` is an address on which it serves its Prometheus metrics, and no other admin page.
+
+    `lifecycle` is for an orchestrator: /ready is at that address too, and the admin port takes
+    the request to drain. No route may send that one, so the admin pages move to a Unix socket,
+    and the port becomes a listener that refuses what has passed a gateway.
     """
     # With no time-out, Envoy waits for its configuration instead of starting empty.
     from_xds = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
     back_off = {"retry_back_off": {"base_interval": "0.1s", "max_interval": "1s"}}
     limits = {"re2.max_program_size.error_level": 2 * regex.MAX_PROGRAM_SIZE}
     resources: Fields = {"clusters": [_xds_cluster(xds_host, xds_port, tls)]}
+    on_loopback = protos.socket_address("127.0.0.1", admin_port)
+    admin = {"pipe": {"path": _socket("admin", admin_port)}} if lifecycle else on_loopback
     config: Fields = {
         "node": {"id": str(proxy), "cluster": "holdshort", "metadata": {ADMIN_PORT: admin_port}},
-        "admin": {"address": protos.socket_address("127.0.0.1", admin_port)},
+        "admin": {"address": admin},
         "layered_runtime": {"layers": [{"name": "holdshort", "static_layer": limits}]},
         "dynamic_resources": {
             "ads_config": _api("DELTA_GRPC", retry_policy=back_off)
@@ -50,15 +59,21 @@ def bootstrap(
         "static_resources": resources,
     }
     if proxy.kind == "gateway":
-        socket = config["node"]["metadata"][PROBE_SOCKET] = _probe_socket(admin_port)
+        socket = config["node"]["metadata"][PROBE_SOCKET] = _socket("probes", admin_port)
         config["hds_config"] = _api("GRPC")
         config["cluster_manager"] = {"load_stats_config": _api("GRPC")}
         resources["listeners"] = [tunnel.listener(socket)]
+    if metrics or lifecycle:
+        resources["clusters"].append(static.cluster("admin", admin, {}))
     if metrics:
-        resources["clusters"].append(static.cluster("admin", "127.0.0.1", admin_port, {}))
-        resources.setdefault("listeners", []).append(_metrics_listener(*metrics))
+        resources.setdefault("listeners", []).append(_metrics_listener(*metrics, lifecycle))
+    if lifecycle:
+        resources.setdefault("listeners", []).append(
+            _to_admin("admin_port", on_loopback, {"prefix": "/"})
+        )
     if tls or not admin_port:
-        config["admin"]["allow_paths"] = [{"exact": path} for path in _HARMLESS_ADMIN_PAGES]
+        allowed = _HARMLESS_ADMIN_PAGES + ((_DRAIN_PATH,) if lifecycle else ())
+        config["admin"]["allow_paths"] = [{"exact": path} for path in allowed]
     if tls:
         resources["secrets"] = mtls.static_secrets(tls)
     return config
@@ -80,22 +95,25 @@ def _xds_cluster(host: str, port: int, tls: mtls.Files | None) -> Fields:
         "connect_timeout": "2s",
         "typed_extension_protocol_options": {f"envoy.{_HTTP_OPTIONS}": options},
     }
-    return static.cluster(
-        "xds", host, port, fields | ({"transport_socket": mtls.to_xds()} if tls else {})
-    )
+    secured = {"transport_socket": mtls.to_xds()} if tls else {}
+    return static.cluster("xds", protos.socket_address(host, port), fields | secured)
 
 
-def _probe_socket(admin_port: int) -> str:
+def _socket(purpose: str, admin_port: int) -> str:
     """Proxies that share a network differ in their admin ports. Only Linux needs no file for it."""
     own = admin_port or secrets.token_hex(8)
-    return f"{'@' if sys.platform == 'linux' else '/tmp/'}holdshort-probes-{own}"
+    return f"{'@' if sys.platform == 'linux' else '/tmp/'}holdshort-{purpose}-{own}"
 
 
-def _metrics_listener(host: str, port: int) -> Fields:
-    """A request that has passed a gateway gets 404, so no route can publish the metrics."""
-    headers = [
-        {"name": ":method", "string_match": {"exact": "GET"}},
-        {"name": HOPS_HEADER, "present_match": False},
-    ]
-    route = {"match": {"path": _METRICS_PATH, "headers": headers}, "route": {"cluster": "admin"}}
-    return static.listener("metrics", protos.socket_address(host, port), route, [], {})
+def _metrics_listener(host: str, port: int, with_ready: bool) -> Fields:
+    only_get = {"name": ":method", "string_match": {"exact": "GET"}}
+    both = {"safe_regex": {"regex": "|".join(_HARMLESS_ADMIN_PAGES)}}
+    pages: Fields = both if with_ready else {"path": _METRICS_PATH}
+    return _to_admin("metrics", protos.socket_address(host, port), pages | {"headers": [only_get]})
+
+
+def _to_admin(name: str, address: Fields, match: Fields) -> Fields:
+    """A request that has passed a gateway gets 404, so no route can publish an admin page."""
+    headers = [*match.get("headers", ()), {"name": HOPS_HEADER, "present_match": False}]
+    route = {"match": match | {"headers": headers}, "route": {"cluster": "admin"}}
+    return static.listener(name, address, route, [], {})

@@ -14,8 +14,8 @@ def extension(name: str, config_type: str, fields: Fields) -> Fields:
     return {"name": name, "typed_config": typed(config_type, fields)}
 
 
-def cluster(name: str, host: str, port: int, fields: Fields) -> Fields:
-    endpoint = {"endpoint": {"address": protos.socket_address(host, port)}}
+def cluster(name: str, address: Fields, fields: Fields) -> Fields:
+    endpoint = {"endpoint": {"address": address}}
     assignment = {"cluster_name": name, "endpoints": [{"lb_endpoints": [endpoint]}]}
     return {"name": name, **fields, "load_assignment": assignment}
 
