@@ -18,3 +18,11 @@ class Provision(NamedTuple):
     addresses: tuple[Address, ...] = ()
     not_accepted: Fault | None = None
     not_programmed: Fault | None = None
+
+
+class FaultError(Exception):
+    """Provisioning cannot go on, and the Gateway's status is to say why."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = Fault(reason, message)

@@ -1,0 +1,57 @@
+"""The merge patch that takes a live object to its manifest, and leaves what others have added.
+
+As with kubectl, an annotation holds the last manifest, so that a field which leaves it is removed.
+"""
+
+from typing import Any
+
+import msgspec
+
+from holdshort.kube.objects import Object, dig
+
+LAST_APPLIED = "holdshort.dev/last-applied"
+
+
+def recorded(manifest: Object) -> Object:
+    """The record has no Secret's data. Nor has it `replicas`, which must stay when it is let go."""
+    kept: Object = {"metadata": manifest["metadata"]}
+    kept["spec"] = {k: v for k, v in manifest.get("spec", {}).items() if k != "replicas"}
+    record = {LAST_APPLIED: msgspec.json.encode(kept, order="sorted").decode()}
+    annotations = manifest["metadata"]["annotations"] | record
+    return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
+
+
+def patch(live: Object, manifest: Object) -> Object | None:
+    """None if the object is as it should be."""
+    wanted = recorded(manifest)
+    if _contains(live, wanted):
+        return None
+    try:
+        last = msgspec.json.decode(dig(live, "metadata", "annotations", LAST_APPLIED) or "{}")
+    except msgspec.DecodeError:
+        last = {}
+    if live["kind"] == "Service":  # a key that was added to its selector would leave it no pods
+        last = {"metadata": dig(last, "metadata"), "spec": _with_selector(dig(last, "spec"), live)}
+    changes: Object = _with_removals(wanted, last)
+    return changes
+
+
+def _with_selector(spec: Any, live: Object) -> Object:
+    return (spec if isinstance(spec, dict) else {}) | {"selector": live["spec"].get("selector")}
+
+
+def _contains(live: Any, wanted: Any, field: str = "") -> bool:
+    """The API server adds defaults, drops what is empty, and lets webhooks add to lists."""
+    if field == "selector":
+        return bool(live == wanted)
+    if isinstance(wanted, dict):
+        return all(_contains(dig(live, key), value, key) for key, value in wanted.items())
+    if isinstance(wanted, list) and all(isinstance(item, dict) for item in wanted):
+        return all(any(_contains(found, item) for found in live or ()) for item in wanted)
+    return bool(live == wanted)
+
+
+def _with_removals(wanted: Any, last: Any) -> Any:
+    if not (isinstance(wanted, dict) and isinstance(last, dict)):
+        return wanted
+    return dict.fromkeys(last) | {k: _with_removals(v, last.get(k)) for k, v in wanted.items()}
