@@ -7,6 +7,7 @@ import asyncio
 import base64
 import contextlib
 import json
+import re
 import secrets
 import shutil
 import ssl
@@ -17,11 +18,17 @@ import aiohttp
 import yaml
 
 from holdshort.runtime.processes import ProcessGroup
+from tests.support.cases import CASES
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "kubernetes"
 BINDER = "system:serviceaccount:holdshort:binder"
+
+GATEWAY_API_CRDS = [
+    CASES / "conformance" / "crds" / f"gateway.networking.k8s.io_{plural}.yaml"
+    for plural in ("gatewayclasses", "gateways", "httproutes", "grpcroutes", "referencegrants")
+]
 
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "openssl")
 
@@ -31,7 +38,12 @@ def missing_programs():
 
 
 def manifests(*paths):
-    return [found for path in paths for found in yaml.safe_load_all(path.read_text()) if found]
+    return [
+        found
+        for path in paths
+        for found in yaml.load_all(path.read_text(), yaml.CSafeLoader)
+        if found
+    ]
 
 
 def definition(kind, group="example.com", annotations=None, scope="Namespaced"):
@@ -74,7 +86,7 @@ class Cluster:
         self.url = f"https://127.0.0.1:{self.port}"
         self.authority = folder / "server.crt"
         self.admin_token = secrets.token_hex(16)
-        self.binder_token = None
+        self.binder_token = self.source_token = None
         self._etcd_port = free_port()
         self._group = ProcessGroup()
 
@@ -110,9 +122,8 @@ class Cluster:
             await admin.apply(*manifests(DEPLOY / "rbac.yaml", *DEPLOY.glob("optional/*.yaml")))
             await admin.apply(definition("Database"), opt_in("example.com", "databases"))
             await admin.until_binder_may("watch", "example.com", "databases")
-            path = "/api/v1/namespaces/holdshort/serviceaccounts/binder/token"
-            _, issued = await admin.call("POST", path, {"spec": {}})
-            self.binder_token = issued["status"]["token"]
+            self.binder_token = await admin.token("binder")
+            self.source_token = await admin.token("kubernetes-source")
 
     async def start_server(self):
         self._server = self._spawn(
@@ -214,7 +225,12 @@ class Admin:
         namespace = self._placed(document)["metadata"].get("namespace")
         scope = f"/namespaces/{namespace}" if namespace else ""
         root = "apis" if "/" in version else "api"
-        return f"/{root}/{version}{scope}/{document['kind'].lower()}s/{metadata['name']}"
+        plural = re.sub("(?<=s)$|(?<=sh)$", "e", document["kind"].lower()) + "s"
+        return f"/{root}/{version}{scope}/{plural}/{metadata['name']}"
+
+    async def token(self, account, namespace="holdshort"):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        return (await self.call("POST", path, {"spec": {}}))[1]["status"]["token"]
 
     async def add_namespace(self, name):
         await self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})

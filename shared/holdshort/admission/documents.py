@@ -27,7 +27,7 @@ MAX_DOCUMENT_BYTES = 900 * 1024
 DELETION = {"deleted": True}
 
 # It repeats the whole document, a Secret's values included.
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,7 @@ def admit(source: Parsed, site: AdmissionConfig, subject: Key | None = None) -> 
         problems += _misplaced_origin(source.value, kind, key, site)
         document = msgspec.json.encode(source.value)
         if len(document) > MAX_DOCUMENT_BYTES:
-            message = f"the document is {len(document)} bytes; the limit is {MAX_DOCUMENT_BYTES}"
-            problems.append(Problem((), message))
+            problems.append(Problem((), too_large(len(document))))
         elif not problems:
             _require_readable(document, kind)
     except InvalidError as error:
@@ -92,6 +91,10 @@ def admit(source: Parsed, site: AdmissionConfig, subject: Key | None = None) -> 
         placed = (Problem(p.path, p.message, p.line or source.line_of(p.path)) for p in problems)
         raise InvalidError(*itertools.islice(placed, MAX_PROBLEMS))
     return Admitted(key, kind, document)
+
+
+def too_large(size: int) -> str:
+    return f"the document is {size} bytes; the limit is {MAX_DOCUMENT_BYTES}"
 
 
 def _require_readable(document: bytes, kind: Kind) -> None:
@@ -199,7 +202,7 @@ def _drop_server_fields(document: dict[str, Any], kind: Kind) -> None:
     if isinstance(metadata := document.get("metadata"), dict):
         metadata.pop("managedFields", None)
         if isinstance(annotations := metadata.get("annotations"), dict):
-            annotations.pop(_LAST_APPLIED, None)
+            annotations.pop(LAST_APPLIED, None)
 
 
 def _refusal(path: FieldPath, message: str) -> InvalidError:

@@ -14,7 +14,7 @@ import msgspec
 
 from holdshort.kube import scopes
 from holdshort.kube.client import JSON, KubeClient
-from holdshort.kube.errors import NotSyncedError, StatusError, WatchLimitError
+from holdshort.kube.errors import ApiUnavailableError, NotSyncedError, StatusError, WatchLimitError
 from holdshort.kube.informer import CachedObject, Informer
 from holdshort.kube.objects import Object
 from holdshort.kube.scopes import Scope
@@ -100,6 +100,13 @@ class InformerCache(Generic[Holder]):
         if scope.name:
             return {scope.name: objects[scope.name].version} if scope.name in objects else {}
         return {name: s.version for name, s in objects.items() if scope.selects(s.labels or {})}
+
+    def require_current(self, scope: Scope) -> None:
+        """Raises as `versions` does, and ApiUnavailableError while the scope's watch is failing."""
+        informer = self._informers.get(self._assignments.get(scope, scope))
+        if informer and informer.problem and not informer.error_code:
+            raise ApiUnavailableError(informer.problem)
+        self.versions(scope)
 
     async def read(self, scope: Scope, accept: str = JSON) -> dict[str, Object]:
         versions = self.versions(scope)

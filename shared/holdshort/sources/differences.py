@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from holdshort.admission.documents import DELETION, MAX_DOCUMENT_BYTES
+from holdshort.admission.documents import DELETION, MAX_DOCUMENT_BYTES, too_large
 from holdshort.contracts import subjects
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
@@ -43,10 +43,6 @@ def wanted(document: Mapping[str, Any], created_at: int = 0, error: str | None =
         body, error = b"{}", too_large(len(body))
     digest = hashlib.blake2b(msgspec.json.encode([created_at, error]) + body, digest_size=12)
     return Wanted(body, digest.hexdigest(), created_at, error)
-
-
-def too_large(size: int) -> str:
-    return f"the document is {size} bytes; the limit is {MAX_DOCUMENT_BYTES}"
 
 
 class Differences:

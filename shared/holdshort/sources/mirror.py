@@ -78,6 +78,9 @@ class Mirror:
         if self._differences.wanted.pop(key, None):
             self._mark(key)
 
+    def wants(self, key: Key) -> bool:
+        return key in self._differences.wanted
+
     def wake(self) -> None:
         self._woken.set()
 

@@ -66,15 +66,19 @@ def _service(ref: BackendRef, cluster: ClusterKey, inputs: Inputs) -> Backend:
             return Backend(ref, None, _reserved(key, ours[0][1]))
         found = as_warning(_reserved(key, ours[0][1]))
     elif not endpoints:
-        remedy = (
-            f"apply an EndpointSlice labelled kubernetes.io/service-name={key.name}, with a port "
-            "of the same name"
-        )
-        if record.source:
-            remedy = f"{record.source} sees no pod or container of it that is ready"
-        message = f"the Service {key.path} has no ready endpoint for port {number}; {remedy}"
-        found = root_cause(XdsReason.NO_ENDPOINTS, message, key)
+        found = _no_endpoints(key, number, record.source)
     return Backend(ref, cluster, found, port.section, protocol_of(cluster, port))
+
+
+def _no_endpoints(key: Key, port: int, source: str | None) -> Condition:
+    remedy = (
+        f"{source} sees no pod or container of it that is ready"
+        if source
+        else f"apply an EndpointSlice labelled kubernetes.io/service-name={key.name}, "
+        "with a port of the same name"
+    )
+    message = f"the Service {key.path} has no ready endpoint for port {port}; {remedy}"
+    return root_cause(XdsReason.NO_ENDPOINTS, message, key)
 
 
 def _reserved(key: Key, port: int) -> Condition:

@@ -1,0 +1,125 @@
+"""What the source knows of the cluster, and so which resources the mirror may change."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable
+
+from holdshort.contracts.health import State
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.base import Kind
+from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
+from holdshort.contracts.kinds.core import ENDPOINT_SLICE, NAMESPACE
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, GATEWAY_CLASS
+from holdshort.contracts.reasons.kubernetes_source import KubernetesSourceReason
+from holdshort.kube.cache import WatchLimits
+from holdshort.kube.client import KubeClient
+from holdshort.kube.discovery import Discovery
+from holdshort.kubernetes_source.core import kinds
+from holdshort.kubernetes_source.named_objects import NamedObjects
+from holdshort.kubernetes_source.settings import Settings
+from holdshort.kubernetes_source.standing_watch import StandingWatch
+from holdshort.runtime.service import Runtime
+from holdshort.sources.mirror import Mirror
+
+# How long routes wait for what they newly name, so that none goes live before its backend.
+_HOLD_SECONDS = 5
+
+
+class ClusterView:
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        client: KubeClient,
+        on_change: Callable[[Key], object],
+        on_stored: Callable[[Key], object],
+    ) -> None:
+        self.mirror = Mirror(runtime, kinds.PUBLISHED, self._is_known, on_stored)
+        limits = WatchLimits(settings.max_watches, True, settings.watch_seconds)
+        self.named = NamedObjects(client, limits, self.mirror, self._on_state)
+        self.watches = {
+            kind.token: StandingWatch(
+                kind, functools.partial(self._is_stored, kind), on_change, self._on_state
+            )
+            for kind in (*kinds.ROUTING, *kinds.KUMA)
+        }
+        self.is_current = asyncio.Event()  # in all the routing kinds
+        self.is_loaded = asyncio.Event()  # and all else has been read, or has failed to be
+        self.service_of_slice: dict[Key, Key] = {}  # of those in the store
+        self._runtime = runtime
+        self._client = client
+        self._watch_seconds = settings.watch_seconds
+        self._held_since: float | None = None
+        self._may_route = False
+        self._on_state()
+
+    async def run(self) -> None:
+        discovery = Discovery(self._client)
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self.watches.values():
+                tasks.create_task(watch.run(self._client, discovery, self._watch_seconds))
+            tasks.create_task(self.named.cache.run())
+            tasks.create_task(self.named.queue.run())
+
+    def _is_stored(self, kind: Kind) -> bool:
+        token = GATEWAY.token if kind is GATEWAY_CLASS else kind.token
+        return any(key.kind == token for key in self.mirror.held())
+
+    def _is_known(self, key: Key) -> bool:
+        if key.kind in BATCHED_TOKENS:
+            return self._may_route
+        if watch := self.watches.get(key.kind):
+            return watch.is_current
+        if self.mirror.wants(key):
+            return True
+        # It is to be deleted. Endpoints still follow their Service while routing is unknown.
+        named = self.service_of_slice.get(key, key) if key.kind == ENDPOINT_SLICE.token else key
+        return self.named.is_known(named) or (self._may_route and not self.named.is_watched(named))
+
+    def _on_state(self) -> None:
+        routing = [self.watches[kind.token] for kind in kinds.ROUTING]
+        is_current = all(watch.is_current for watch in routing)
+        listing = any(not (one.is_current or one.problem) for one in self.watches.values())
+        is_busy = listing or self.named.is_busy
+        # Without its Namespace's labels, a protected route could fail to attach.
+        unlabelled = self.named.loading(NAMESPACE)
+        self._may_route = is_current and not unlabelled and not self._holds(is_busy)
+        _set(self.is_current, is_current)
+        _set(self.is_loaded, is_current and not (is_busy or unlabelled))
+        blocking = [
+            *(watch.problem for watch in routing),
+            *map(self.named.problems.get, unlabelled),
+        ]
+        self._report(next(filter(None, blocking), None))
+        self.mirror.wake()
+
+    def _holds(self, is_busy: bool) -> bool:
+        """A stream of new names, or one slow read, delays routes by a bounded time."""
+        if not is_busy:
+            self._held_since = None
+        elif self._held_since is None:
+            self._held_since = time.monotonic()
+            asyncio.get_running_loop().call_later(_HOLD_SECONDS + 0.01, self._on_state)
+        return self._held_since is not None and time.monotonic() < self._held_since + _HOLD_SECONDS
+
+    def _report(self, blocking: str | None) -> None:
+        health, reasons = self._runtime.health, KubernetesSourceReason
+        others = (
+            *(watch.problem for watch in self.watches.values()),
+            *self.named.problems.values(),
+        )
+        if blocking:
+            message = f"routes stay as they are: {blocking}"
+            health.set(self, State.NOT_READY, reasons.CLUSTER_UNAVAILABLE, message)
+        elif problem := next(filter(None, others), None):
+            health.set(self, State.WARN, reasons.OBJECT_UNREADABLE, f"{problem}; it stays as it is")
+        else:
+            health.clear(self)
+
+
+def _set(event: asyncio.Event, is_set: bool) -> None:
+    if is_set:
+        event.set()
+    else:
+        event.clear()

@@ -1,0 +1,58 @@
+"""A kubernetes-source with a GatewayClass to itself, and the status that it writes."""
+
+from tests.support import documents
+from tests.support.waiting import eventually
+
+HEALTHY = "holdshort.dev/Healthy"
+
+
+class Source:
+    def __init__(self, stack, cluster, admin):
+        self.class_name = admin.namespace
+        self.controller_name = f"holdshort.dev/{admin.namespace}"
+        self._stack = stack
+        self._cluster = cluster
+        self._admin = admin
+
+    def gateway_class(self):
+        spec = {"controllerName": self.controller_name}
+        return documents.document(
+            documents.GATEWAY_API, "GatewayClass", self.class_name, None, spec=spec
+        )
+
+    def gateway(self, name, *listeners, namespace="shop", **spec):
+        made = documents.gateway(name, *listeners, namespace=namespace)
+        made["spec"] |= {"gatewayClassName": self.class_name, **spec}
+        return made
+
+    def launch(self, **settings):
+        """With only the rights that we ship."""
+        if "kubeconfig" not in settings:
+            token = self._cluster.source_token
+            settings["kubeconfig"] = self._cluster.kubeconfig("source", token=token)
+        self._stack.launch("kubernetes-source", controller_name=self.controller_name, **settings)
+
+    async def start(self, **settings):
+        """It is ready only once intake, which must be running, has judged its first list."""
+        self.launch(**settings)
+        await self._stack.ready(settings.get("name", "kubernetes-source"))
+
+    async def conditions(self, document):
+        """Those of its present generation, by type. For a route, those of our first entry."""
+        found = await self._admin.get(document)
+        status = found.get("status", {})
+        ours = (p for p in status.get("parents", ()) if p["controllerName"] == self.controller_name)
+        return {
+            one["type"]: one
+            for one in next(ours, status).get("conditions", ())
+            if one.get("observedGeneration") == found["metadata"]["generation"]
+        }
+
+    async def says(self, document, kind, status="True", reason=None):
+        """Waits for a condition, and returns it."""
+
+        def holds(conditions):
+            found = conditions.get(kind, {})
+            return found.get("status") == status and reason in (None, found["reason"])
+
+        return (await eventually(lambda: self.conditions(document), holds))[kind]
