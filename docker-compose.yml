@@ -115,6 +115,12 @@ services:
     command: [run, health-aggregator]
     ports: ["127.0.0.1:${HOLDSHORT_HEALTH_PORT:-7070}:7070"]
 
+  # Off, and without the socket, until deploy/docker/compose.yml is added.
+  docker-source:
+    <<: *service
+    profiles: [docker]
+    command: [run, docker-source]
+
   envoy:
     <<: *container
     image: ${ENVOY_IMAGE:-envoyproxy/envoy:v1.40.2}

@@ -43,6 +43,7 @@ services:
   intake: *twice
   binder: *twice
   rules-compiler: *twice
+  docker-source: *twice
   xds: *twice  # the name resolves to both, so Envoy knows both
 
   loader:

@@ -41,6 +41,10 @@ services:
     <<: *service
     volumes: ["${HOLDSHORT_KEYRING:?}/service-xds:/etc/holdshort:ro"]
 
+  docker-source:
+    <<: *service
+    volumes: ["${HOLDSHORT_KEYRING:?}/service-docker-source:/etc/holdshort:ro"]
+
   health-aggregator:
     <<: *holder
     environment:

@@ -1,0 +1,1 @@
+"""What the containers' labels and states come to, with no I/O."""
