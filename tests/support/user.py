@@ -68,14 +68,21 @@ class User:
             revision = await self.publish(key_of(document), json.dumps(document).encode())
         return revision
 
+    async def send(self, source, document, **headers):
+        """An event of a source, or of users for None. A key alone is a deletion.
+
+        `batch_commit=2` stands for the header `Holdshort-Batch-Commit: 2`.
+        """
+        given = ({"source": source} | headers).items()
+        named = {f"Holdshort-{n.title().replace('_', '-')}": str(v) for n, v in given if v}
+        body = {"deleted": True} if isinstance(document, str) else document
+        return await self.publish(key_of(document), json.dumps(body).encode(), named or None)
+
     async def batch(self, name, *documents, commit=None):
         """Events of one batch, of which the last may commit it. A key alone is a deletion."""
         for place, document in enumerate(documents, 1):
-            headers = {"Holdshort-Batch": name}
-            if commit and place == len(documents):
-                headers["Holdshort-Batch-Commit"] = str(commit)
-            body = {"deleted": True} if isinstance(document, str) else document
-            revision = await self.publish(key_of(document), json.dumps(body).encode(), headers)
+            count = commit if place == len(documents) else None
+            revision = await self.send(None, document, batch=name, batch_commit=count)
         return revision
 
     async def delete(self, document):

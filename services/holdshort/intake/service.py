@@ -6,7 +6,7 @@ import time
 
 from holdshort.admission.batches import Batches, Due, is_commit
 from holdshort.admission.events import admit_event, is_plain_deletion
-from holdshort.admission.ownership import USER, Author, OwnedElsewhereError, author_of
+from holdshort.admission.ownership import USER, Author, author_of, owned_by
 from holdshort.contracts import streams
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
@@ -146,13 +146,9 @@ class Intake:
             if refusal:  # its content was not judged, so a source is to publish that again
                 unread = Author(Origin(author.source)) if author.source else USER
                 return self._reject(due, Refusal(refusal, expires=due.abandoned), unread)
-            admitted = admit_event(
-                key, event.data, event.headers, ledger.active(key), site, ledger.owner(key)
-            )
-            if not admitted and key not in ledger.accepted:
-                ledger.require_author(key, author)
-        except OwnedElsewhereError as error:
-            return self._refuse_stranger(due, author, str(error))
+            if ledger.is_stranger(key, author):
+                return self._refuse_stranger(due, author)
+            admitted = admit_event(key, event.data, event.headers, ledger.active(key), site)
         except InvalidError as error:
             return self._reject(due, Refusal(str(error), event.data), author)
         except Exception:
@@ -166,17 +162,16 @@ class Intake:
         tombstone = await self._store.delete(key, event.sequence, committed_at)
         return ledger.readiness(key) if key in ledger.rejections else tombstone
 
-    def _refuse_stranger(self, due: Due, author: Author, message: str) -> Readiness:
-        """A source's rejection stands until it deletes its own copy. A user's is only a notice."""
+    def _refuse_stranger(self, due: Due, author: Author) -> Readiness:
+        """A source's deletion is of its own copy, and so only ends the rejection of that."""
         (key, event, *_), ledger = due, self._store.ledger
-        is_deletion = is_plain_deletion(event.data, event.headers)
-        if is_deletion and author.source:
+        if author.source and is_plain_deletion(event.data, event.headers):
             if key in ledger.rejections and ledger.rejections[key].source == author.source:
                 self._expiring.pop(key, None)
                 return self._store.expire_rejection(key)
             return ledger.readiness(key)
-        reason = IntakeReason.OWNED_ELSEWHERE
-        return self._reject(due, Refusal(message, event.data, reason, not author.source), author)
+        message = f"{author.source or 'a user'} may not write it: {owned_by(ledger.owner(key))}"
+        return self._reject(due, Refusal(message, event.data, IntakeReason.OWNED_ELSEWHERE), author)
 
     def _reject(self, due: Due, refusal: Refusal, author: Author) -> Readiness:
         key, revision = due.key, due.event.sequence

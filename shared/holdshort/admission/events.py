@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from holdshort.admission.documents import Admitted, admit, is_deletion
 from holdshort.admission.headers import header
-from holdshort.admission.ownership import OwnedElsewhereError, author_of
+from holdshort.admission.ownership import author_of
 from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.base import AdmissionConfig
@@ -15,23 +15,14 @@ from holdshort.contracts.subjects import IF_REVISION_HEADER
 
 
 def admit_event(
-    key: Key,
-    body: bytes,
-    headers: Mapping[str, str],
-    accepted: int,
-    site: AdmissionConfig,
-    owner: str | None = None,
+    key: Key, body: bytes, headers: Mapping[str, str], accepted: int, site: AdmissionConfig
 ) -> Admitted | None:
-    """None for a deletion. Raises InvalidError.
+    """None for a deletion. `accepted` is the resource's revision, or 0. Raises InvalidError.
 
-    `accepted` is the resource's revision, or 0, and `owner` the source that published that.
     The condition is checked here, as JetStream's own compare-and-set sees only the trimmed log.
     """
-    author = author_of(headers)
-    if accepted and author.source != owner:
-        raise OwnedElsewhereError(owner)
-    if author.error:
-        raise InvalidError(Problem((), author.error))
+    if error := author_of(headers).error:
+        raise InvalidError(Problem((), error))
     source, expected = read_event(body), condition(headers)
     if is_deletion(source) and not accepted:
         return None

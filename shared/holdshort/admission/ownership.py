@@ -17,13 +17,6 @@ _FORMS = {
 }
 
 
-class OwnedElsewhereError(InvalidError):
-    """An event for a resource that is another's."""
-
-    def __init__(self, owner: str | None) -> None:
-        super().__init__(Problem((), owned_by(owner)))
-
-
 class Author(NamedTuple):
     """What an event's headers say of who published it."""
 

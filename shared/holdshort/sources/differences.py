@@ -55,7 +55,7 @@ class Differences:
         self.dirty: set[Key] = set()
         self._source = source
         self._in_flight: dict[Key, tuple[int, str | None]] = {}  # the last revision, and version
-        self._contested: dict[Key, str] = {}  # the version sent over another source's rejection
+        self._contested: dict[Key, str] = {}  # the version sent over another's rejection
 
     @property
     def is_in_flight(self) -> bool:
@@ -83,16 +83,16 @@ class Differences:
         due = [key for key in self.dirty if is_known(key)]
         self.dirty.difference_update(due)
         events = sorted(filter(None, map(self._event, due)), key=_order)
-        for event in events:
-            if event.version and self._is_contested(event.key):
-                self._contested[event.key] = event.version
         for key in due:
             if key not in self.wanted or key not in self.rejected:
                 self._contested.pop(key, None)
         return events
 
     def sent(self, events: Iterable[Event], last_revision: int) -> None:
-        self._in_flight.update((event.key, (last_revision, event.version)) for event in events)
+        for event in events:
+            self._in_flight[event.key] = last_revision, event.version
+            if event.version and self._is_contested(event.key):
+                self._contested[event.key] = event.version
 
     def judged(self, checkpoint: int) -> list[Key]:
         """Returns the keys whose events have not had the effect that they were sent for."""
@@ -107,9 +107,8 @@ class Differences:
         self.dirty |= self.wanted.keys() | set(filter(self.holds, {*self.accepted, *self.rejected}))
 
     def _is_contested(self, key: Key) -> bool:
-        """A resource has one rejection, which two sources must not pass back and forth."""
-        rejected = self.rejected.get(key)
-        return bool(rejected and rejected.origin) and not self.is_ours(rejected)
+        """A resource has one rejection, and intake does not replace another's with ours."""
+        return key in self.rejected and not self.is_ours(self.rejected[key])
 
     def _differs(self, key: Key, version: str | None) -> bool:
         if key in self._in_flight:

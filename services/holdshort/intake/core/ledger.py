@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from holdshort.admission.documents import Admitted
 from holdshort.admission.enforcement import unenforced
 from holdshort.admission.events import is_malformed
-from holdshort.admission.ownership import USER, Author, OwnedElsewhereError
+from holdshort.admission.ownership import USER, Author
 from holdshort.contracts.components import Component
 from holdshort.contracts.health import Condition, ConditionType, Readiness, State
 from holdshort.contracts.keys import Key
@@ -63,12 +63,16 @@ class Ledger:
         return rejection.revision if (rejection := self.rejections.get(key)) else self.active(key)
 
     def owner(self, key: Key) -> str | None:
-        return record.source if (record := self.accepted.get(key)) else None
+        record = self.accepted.get(key) or self.rejections.get(key)
+        return record.source if record else None
 
-    def require_author(self, key: Key, author: Author) -> None:
-        """For a deletion. A rejection may close requests, and only its author may open them."""
-        if key in self.rejections and self.rejections[key].source != author.source:
-            raise OwnedElsewhereError(self.rejections[key].source)
+    def is_stranger(self, key: Key, author: Author) -> bool:
+        """Whether the name is another's. A rejection holds it too if it is a source's, which
+        would contest it anyway, or if it closes requests, which only its author may open."""
+        if record := self.accepted.get(key):
+            return record.source != author.source
+        held = self._anothers_rejection(key, author)
+        return bool(held and (held.source or held.closure))
 
     def accept(
         self, admitted: Admitted, revision: int, committed_at: int = 0, author: Author = USER
@@ -96,14 +100,23 @@ class Ledger:
 
     def reject(self, key: Key, revision: int, refusal: Refusal, author: Author = USER) -> None:
         """What is closed stays so, unless the event names other requests to close."""
-        if revision > self.newest(key):
-            known = self.accepted.get(key)
-            kind = known.kind if known else display_name(key.kind)
-            closure = self._closure(key, refusal, author)
-            expires = refusal.expires and (key not in self.rejections or self.expires(key))
-            self.rejections[key] = Rejection(
-                kind, revision, refusal.message, closure, expires, author.origin, refusal.reason
-            )
+        if revision <= self.newest(key):
+            return
+        if self.is_stranger(key, author):
+            if standing := self._anothers_rejection(key, author):
+                if not author.source:  # who may be waiting for a verdict on this revision
+                    self.rejections[key] = replace(standing, revision=revision)
+                return
+            # A source ends its rejection by deleting its copy. A user has no way to.
+            if not author.source:
+                refusal = refusal._replace(body=b"", expires=True)
+        known = self.accepted.get(key)
+        kind = known.kind if known else display_name(key.kind)
+        closure = self._closure(key, refusal, author)
+        expires = refusal.expires and (key not in self.rejections or self.expires(key))
+        self.rejections[key] = Rejection(
+            kind, revision, refusal.message, closure, expires, author.origin, refusal.reason
+        )
 
     def expires(self, key: Key) -> bool:
         """Whether it has a rejection that time alone ends."""
@@ -164,6 +177,11 @@ class Ledger:
             reason = IntakeReason.NOT_ENFORCED
             return replace(readiness, state=State.WARN, reason=reason, message=notice.message)
         return readiness
+
+    def _anothers_rejection(self, key: Key, author: Author) -> Rejection | None:
+        """Unless it expires by itself."""
+        rejection = None if self.expires(key) else self.rejections.get(key)
+        return rejection if rejection and rejection.source != author.source else None
 
     def _note_change(self, key: Key, revision: int, committed_at: int) -> None:
         self.unenforced.pop(key, None)
