@@ -240,6 +240,7 @@ class ResourceVerdict(Struct, frozen=True):
     cause: Cause | None
     at: str
     conditions: tuple[Condition, ...] = ()  # worst first; the first has the state and the reason
+    source: str | None = None  # the one that it belongs to; None if it is users'
 
 
 class ComponentSummary(Struct, frozen=True, omit_defaults=True):

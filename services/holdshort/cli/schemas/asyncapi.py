@@ -65,6 +65,15 @@ _PARAMETERS = {
     "component": "The program's name.",
     "instance": "Which copy of the program.",
 }
+_EVENT_HEADERS = {
+    subjects.IF_REVISION_HEADER: "The event counts only while this revision is the accepted one.",
+    subjects.BATCH_HEADER: "Events that give one id take effect together.",
+    subjects.COMMIT_HEADER: "On a batch's last event: the number of its events.",
+    subjects.SOURCE_HEADER: "The source that publishes the event, and then owns the resource.",
+    subjects.SOURCE_VERSION_HEADER: "The source's own name for this content.",
+    subjects.SOURCE_CREATED_HEADER: "A source's route's age, in whole seconds since 1970.",
+    subjects.SOURCE_ERROR_HEADER: "Why the source wants the event rejected, percent-encoded.",
+}
 _VERDICTS: dict[str, tuple[str, type[Struct]]] = {
     "overall": (subjects.OVERALL, health.OverallVerdict),
     "component": (subjects.component_health("{name}"), health.ComponentVerdict),
@@ -157,6 +166,10 @@ def _asyncapi(types: list[type]) -> Schema:
         types, ref_template="#/components/schemas/{name}"
     )
     messages = {t.__name__: {"payload": p} for t, p in zip(types, payloads, strict=True)}
+    headers = {n: {"type": "string", "description": text} for n, text in _EVENT_HEADERS.items()}
+    schemas["EventHeaders"] = {"type": "object", "properties": headers}
+    for event in CHANNELS["apply"].messages:
+        messages[event.__name__]["headers"] = {"$ref": "#/components/schemas/EventHeaders"}
     channels: Schema = {}
     operations: Schema = {}
     for name, channel in CHANNELS.items():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from holdshort.contracts.health import SEVERITY, ResourceVerdict, Role, State
 from holdshort.contracts.keys import Key
-from holdshort.health_aggregator.core.causes import Lookup, evaluate
+from holdshort.health_aggregator.core.causes import Evaluation, Lookup, evaluate
 from holdshort.health_aggregator.core.resources import ResourceRecord, Resources, Transition
 from holdshort.health_aggregator.core.view import resource_verdict
 
@@ -49,14 +49,14 @@ class Detail(Struct, frozen=True):
 
 
 def page(resources: Resources, search: str, state: str, offset: int) -> Page:
-    """The worst first, and then by namespace. Each term must occur in `kind namespace/name`."""
+    """The worst first, and then by namespace. Each term is in the kind, path or source."""
     terms = search.lower().split()
     found = [
         record
         for key, record in resources.records.items()
         if record.evaluation
         and state in ("", record.evaluation.status.state)
-        and (not terms or _has_all(f"{record.evaluation.kind} {key.path}".lower(), terms))
+        and (not terms or _has_all(key, record.evaluation, terms))
     ]
     offset = max(0, min(offset, (len(found) - 1) // PAGE_SIZE * PAGE_SIZE))
     first = heapq.nsmallest(offset + PAGE_SIZE, found, key=_place)
@@ -73,7 +73,8 @@ def _place(record: ResourceRecord) -> tuple[int, str, str, str]:
     return -severity, key.namespace, key.kind, key.name
 
 
-def _has_all(text: str, terms: list[str]) -> bool:
+def _has_all(key: Key, evaluation: Evaluation, terms: list[str]) -> bool:
+    text = f"{evaluation.kind} {key.path} {evaluation.source or ''}".lower()
     return all(term in text for term in terms)
 
 

@@ -45,6 +45,7 @@ class Evaluation(Struct, frozen=True, gc=False):
     cause: Cause | None
     tags: tuple[str, ...]
     conditions: tuple[Condition, ...]  # as reported and observed
+    source: str | None
 
 
 class _Problem(NamedTuple):
@@ -150,6 +151,7 @@ def _as_reported(key: Key, finding: Finding, find: Lookup) -> Evaluation:
         None,
         finding.tags,
         finding.conditions,
+        finding.source,
     )
     for one in finding.conditions:
         if one.is_root and one.cause and status == Status(one.state, one.reason, one.message):

@@ -57,6 +57,7 @@ class Finding(Struct, frozen=True, gc=False):
     targets: tuple[TargetGroup, ...] = ()
     observed: Observed = NOTHING_OBSERVED  # it has not lowered `status` yet
     last_ready: int | None = None  # the revision in effect, if the last verdict was ready
+    source: str | None = None
 
     def keys(self, role: Role) -> list[Key]:
         return [dependency.key for dependency in self.depends_on if dependency.role is role]
@@ -175,7 +176,7 @@ def _registered(
     readiness = registration.readiness
     owner = readiness.owner or ""
     if owner == registration.reporter.component:
-        return _combine([registration], registry)
+        return replace(_combine([registration], registry), source=readiness.source)
 
     reports = [report for report in others if report.reporter.component == owner]
     finding = _combine(reports, registry) if reports else Finding(Status(State.NOT_READY))
@@ -186,7 +187,8 @@ def _registered(
     if readiness.state is not State.OK and seen <= registration.observed_revision:
         finding = _rejected(finding, registration)
     revision = max(seen, registration.observed_revision) or None
-    return replace(finding, kind=readiness.kind or finding.kind, revision=revision)
+    kind = readiness.kind or finding.kind
+    return replace(finding, kind=kind, revision=revision, source=readiness.source)
 
 
 def _pending(

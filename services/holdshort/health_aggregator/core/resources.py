@@ -303,6 +303,7 @@ def _compact(readiness: Readiness) -> Readiness:
         message=clip(readiness.message, MAX_MESSAGE_LENGTH),
         kind=_intern(readiness.kind, MAX_NAME_LENGTH),
         owner=_intern(readiness.owner, MAX_NAME_LENGTH),
+        source=_intern(readiness.source, MAX_NAME_LENGTH),
         depends_on=tuple(map(_compact_dependency, readiness.depends_on)),
         targets=tuple(tuple(map(_compact_target, group)) for group in readiness.targets),
         observations=observations,

@@ -196,6 +196,7 @@ def resource_verdict(transition: Transition) -> ResourceVerdict:
         evaluation.cause,
         timestamp(at),
         conditions.of_verdict(status, evaluation.conditions, evaluation.root),
+        evaluation.source,
     )
 
 

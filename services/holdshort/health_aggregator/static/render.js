@@ -66,13 +66,14 @@ export function range({ total, offset, rows }) {
 }
 
 export function resources({ rows }) {
+  const origin = ({ source }) => Boolean(source) && make("small", {}, ` from ${source}`);
   const row = ({ key, verdict }) =>
     make(
       "tr",
       {},
       make("td", {}, badge(verdict.state)),
       make("td", {}, verdict.kind),
-      make("td", {}, link(key, verdict.state === "ok" ? verdict.name : path(verdict))),
+      make("td", {}, link(key, verdict.state === "ok" ? verdict.name : path(verdict)), origin(verdict)),
       make("td", {}, why({ reason: verdict.reason, message: verdict.cause && `← ${title(verdict.cause)}` })),
     );
   // Problems come first, and then a group for each namespace.
@@ -123,7 +124,7 @@ export function verdict({ chain: { verdict } }) {
   const revisions = `Revision ${verdict.revision ?? "none"}; in effect: ${verdict.active_revision ?? "none"}`;
   return [
     make("p", {}, badge(verdict.state), " ", why(verdict)),
-    make("small", {}, revisions),
+    make("small", {}, revisions, verdict.source ? `; from ${verdict.source}` : ""),
     ...conditions(verdict),
   ];
 }
