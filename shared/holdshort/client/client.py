@@ -95,20 +95,26 @@ class Client:
         return await self.publish([(Key.parse(str(key)), DELETION) for key in keys])
 
     async def publish(
-        self, events: Iterable[tuple[Key, bytes]], *, if_revision: int | None = None
+        self,
+        events: Iterable[tuple[Key, bytes]],
+        *,
+        if_revision: int | None = None,
+        source: str | None = None,
     ) -> dict[Key, int]:
         """Publishes change events as they are. Raises BusError unless all were stored.
 
         Routes, Gateways, Namespaces and bundles form a batch, which takes effect whole or not.
         With `if_revision`, intake rejects an event unless that is its resource's accepted revision.
+        With `source`, the events are that source's, and so is what they create.
         """
+        origin = {subjects.SOURCE_HEADER: source} if source else {}
         condition = {} if if_revision is None else {subjects.IF_REVISION_HEADER: str(if_revision)}
         events = list(events)
         revisions: dict[Key, int] = {}
         stored = 0
         async with self._connector.open() as connection:
             await prepare_streams(connection)
-            shared = telemetry.trace_headers() | condition
+            shared = telemetry.trace_headers() | condition | origin
             for some in batching.rounds((key, body, shared) for key, body in events):
                 messages = ((subjects.apply(key), body, own or None) for key, body, own in some)
                 try:

@@ -52,7 +52,7 @@ class Wait:
             self._under_way.add(key)
         elif (verdict.cause or verdict).reason in _LASTING and not _is_observed(verdict):
             self.stuck[key] = verdict
-        return self._gone or not _is_lost(verdict, revision)
+        return not (_is_rejected if self._gone else _is_lost)(verdict, revision)
 
 
 def _is_observed(verdict: ResourceVerdict) -> bool:
@@ -68,6 +68,8 @@ def _is_in_effect(verdict: ResourceVerdict, revision: int) -> bool:
 
 def _is_deleted(verdict: ResourceVerdict, revision: int) -> bool:
     """A resource that settings or a cluster also supply stays, at no revision of ours."""
+    if verdict.source and (verdict.revision or 0) > revision:
+        return True  # a source was waiting for the name, and has taken it
     if verdict.revision:
         return verdict.state is State.GONE and verdict.revision >= revision
     return verdict.state is not State.GONE and verdict.ready
@@ -76,5 +78,9 @@ def _is_deleted(verdict: ResourceVerdict, revision: int) -> bool:
 def _is_lost(verdict: ResourceVerdict, revision: int) -> bool:
     if verdict.state is State.GONE:
         return (verdict.revision or 0) > revision
+    return _is_rejected(verdict, revision)
+
+
+def _is_rejected(verdict: ResourceVerdict, revision: int) -> bool:
     reasons = {verdict.reason, *(one.reason for one in verdict.conditions)}
     return not reasons.isdisjoint(REJECTED) and verdict.revision == revision

@@ -6,9 +6,9 @@ import pytest
 
 from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
+from holdshort.cli.common.routing import Routing
 from holdshort.cli.common.snapshot import Snapshot
 from holdshort.cli.plan.preview import foresee
-from holdshort.cli.plan.routing import Routing
 from holdshort.contracts.keys import Key
 from holdshort.runtime.settings import CommonSettings
 from holdshort.xds.core.explain.incoming import Incoming
@@ -28,7 +28,7 @@ CATCH_ALL = route("all")
 
 
 def states(existing, applied=(), deleted=()):
-    state = Snapshot({}, set())
+    state = Snapshot({})
     for revision, made in enumerate([*BASE, *existing], 1):
         state.accept(admit(Parsed(copy.deepcopy(made)), SETTINGS.admission), revision)
     before = dict(state.accepted)

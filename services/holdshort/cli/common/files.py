@@ -19,6 +19,9 @@ from holdshort.contracts.problems import InvalidError, Problem
 
 T = TypeVar("T")
 
+# Gets a file's content, and says whether it means something even without a document.
+Inspector = Callable[[bytes], bool]
+
 STANDARD_INPUT = "-"
 MAX_FILE_BYTES = 64 * 1024 * 1024
 MAX_MISTAKES = 10_000
@@ -49,16 +52,18 @@ class Reading(Generic[T]):
             complain(str(mistake))
 
 
-def read(paths: Iterable[str], convert: Callable[[Parsed, str], T]) -> Reading[T]:
-    """`convert` gets each document with its file's name, and may raise InvalidError."""
+def read(
+    paths: Iterable[str], convert: Callable[[Parsed, str], T], inspect: Inspector | None = None
+) -> Reading[T]:
+    """`convert` gets each document with its file's name. Both callbacks may raise InvalidError."""
     reading = Reading[T]()
-    paths = list(paths)
+    paths, may_be_empty = list(paths), False
     for name in _once_each(_files(paths, reading.mistakes)):
         label = "<stdin>" if name == STANDARD_INPUT else _as_text(name)
         try:
-            for source in counting(
-                read_documents(_content(name)), "documents read", len(reading.found)
-            ):
+            content = _content(name)
+            may_be_empty |= bool(inspect and inspect(content))
+            for source in counting(read_documents(content), "documents read", len(reading.found)):
                 try:
                     reading.found.append(convert(source, label))
                 except InvalidError as error:
@@ -71,13 +76,15 @@ def read(paths: Iterable[str], convert: Callable[[Parsed, str], T]) -> Reading[T
             reading.mistakes += _placed(error, label, Parsed(None))
         except OSError as error:
             reading.mistakes.append(Mistake(label, None, None, error.strerror or str(error)))
-    if not (reading.found or reading.mistakes):
+    if not (reading.found or reading.mistakes or may_be_empty):
         message = f"no documents here; a folder is searched for {', '.join(_SUFFIXES)}"
         reading.mistakes.append(Mistake(_as_text(", ".join(paths)), None, None, message))
     return reading
 
 
-def admit_all(paths: Iterable[str], site: AdmissionConfig) -> Reading[Admitted]:
+def admit_all(
+    paths: Iterable[str], site: AdmissionConfig, inspect: Inspector | None = None
+) -> Reading[Admitted]:
     """Validates as intake does. Two documents for one resource are a mistake."""
     first: dict[Key, tuple[Admitted, str]] = {}
 
@@ -90,7 +97,7 @@ def admit_all(paths: Iterable[str], site: AdmissionConfig) -> Reading[Admitted]:
             raise InvalidError(Problem((), f"{name} is already given at {earlier_place}; keep one"))
         return admitted
 
-    mistakes = read(paths, convert).mistakes
+    mistakes = read(paths, convert, inspect).mistakes
     return Reading([admitted for admitted, _ in first.values()], mistakes)
 
 

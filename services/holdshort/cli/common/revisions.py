@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from holdshort.admission import events
 from holdshort.admission.batches import Batches, batch_of
 from holdshort.cli.common import selection, snapshot, stored
+from holdshort.cli.common.ownership import Rejected, judge, source_of
 from holdshort.cli.common.snapshot import Document
 from holdshort.cli.common.terminal import complain, resource_name
 from holdshort.contracts.components import Component
@@ -39,6 +40,7 @@ class Revision(Struct, frozen=True):
     document: Document | None = None
     message: str | None = None
     worked: bool = False  # it was in effect and ready at some time
+    source: str | None = None  # the one that published it
 
 
 def key_of(kind: str, name: str) -> Key:
@@ -102,25 +104,33 @@ def replay(
 ) -> Iterator[Revision]:
     """Judges each event again, as intake did."""
     accepted: int | None = None  # not known while it may be an event that has left the log
+    owner: str | None = None
+    rejected: Rejected = {}
     if current and (not log or current.revision < log[0].sequence):
         accepted = current.revision
-        yield Revision(accepted, None, "accepted", True, current.document)
+        yield Revision(accepted, None, "accepted", True, current.document, source=current.source)
     for event in log:
-        number, at = event.sequence, timestamp(event.stored_at)
+        number, source = event.sequence, source_of(event)
+        entry = Revision(number, timestamp(event.stored_at), "rejected", source=source)
         is_current = current is not None and current.revision == number
         if number in uncommitted and not is_current:
-            yield Revision(number, at, "rejected", message="its batch was not committed")
+            yield replace(entry, message="its batch was not committed")
             continue
+        existed = 0
+        if current and current.created < number:  # a resource has one owner for all its life
+            existed, owner = current.created, current.source
+        elif accepted is None or is_current:
+            owner = source
         try:
-            expected = events.condition(event.headers) or 0
+            expected = events.condition(event.headers) or existed
             before = expected if accepted is None or is_current else accepted
-            admitted = events.admit_event(key, event.data, event.headers, before, site)
+            admitted = judge(key, event, before, owner, rejected, site)
         except InvalidError as error:
-            yield Revision(number, at, "rejected", message=str(error))
+            yield replace(entry, message=str(error))
             continue
-        accepted = number if admitted else 0
+        accepted, owner = number if admitted else 0, source
         if admitted:
             document = msgspec.json.decode(admitted.document)
-            yield Revision(number, at, "accepted", is_current, document)
+            yield replace(entry, outcome="accepted", current=is_current, document=document)
         else:
-            yield Revision(number, at, "deleted")
+            yield replace(entry, outcome="deleted")

@@ -8,11 +8,13 @@ import msgspec
 
 from holdshort.admission.batches import Batches, Due
 from holdshort.admission.documents import Admitted
-from holdshort.admission.events import admit_event
+from holdshort.admission.ownership import USER, Author, author_of
 from holdshort.cli.common import stored
+from holdshort.cli.common.ownership import Rejected, judge, source_of
 from holdshort.contracts import streams, tables
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
+from holdshort.contracts.kinds.catalog import ROUTE_KINDS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Accepted, Checkpoint
@@ -27,8 +29,9 @@ Records = dict[Key, Accepted[Document]]
 @dataclass
 class Snapshot:
     accepted: Records
-    rejected: set[Key] = field(default_factory=set)  # their newest processed event was rejected
+    rejected: Rejected = field(default_factory=dict)
     uncommitted: set[Key] = field(default_factory=set)  # they have an event in an open batch
+    _youngest: int = field(default=0, init=False)
 
     def revision(self, key: Key) -> int:
         return record.revision if (record := self.accepted.get(key)) else 0
@@ -38,34 +41,56 @@ class Snapshot:
 
     def is_settled(self, key: Key) -> bool:
         """Whether the resource has no rejected or uncommitted event after its accepted one."""
-        return key not in self.rejected and key not in self.uncommitted
+        return not self.is_rejected(key) and key not in self.uncommitted
+
+    def is_rejected(self, key: Key) -> bool:
+        """Whether its owner's last event was rejected. Another's refused write does not count."""
+        return key in self.rejected and self.rejected[key] == self.owner(key)
 
     def holds(self, admitted: Admitted) -> bool:
         """Whether that very document is accepted. The order of keys means nothing."""
         record = self.accepted.get(admitted.key)
         return record is not None and same(record.document, msgspec.json.decode(admitted.document))
 
-    def accept(self, admitted: Admitted, revision: int) -> None:
-        earlier = self.accepted.get(admitted.key)
-        created = earlier.created if earlier else revision
-        document = msgspec.json.decode(admitted.document)
-        self.accepted[admitted.key] = Accepted(admitted.kind.name, revision, created, 0, document)
+    def owner(self, key: Key) -> str | None:
+        return record.source if (record := self.accepted.get(key)) else self.rejected.get(key)
 
-    def take(self, due: Due, site: AdmissionConfig) -> None:
+    def owned_elsewhere(self, keys: Iterable[Key]) -> dict[Key, str]:
+        """Those that a user may not change, each with its source."""
+        return {key: owner for key in keys if (owner := self.owner(key))}
+
+    def accept(
+        self, admitted: Admitted, revision: int, at: float = 0, author: Author = USER
+    ) -> None:
+        """`at` is when intake admits it. A new route is younger than users' others regardless."""
+        earlier = self.accepted.get(admitted.key)
+        created, created_at = earlier.created if earlier else revision, 0
+        if admitted.key.kind in ROUTE_KINDS:
+            created_at = author.created_at or (earlier.created_at if earlier else self._age(at))
+        document = msgspec.json.decode(admitted.document)
+        self.accepted[admitted.key] = Accepted(
+            admitted.kind.name, revision, created, 0, document, author.origin, created_at
+        )
+
+    def take(self, due: Due, at: float, site: AdmissionConfig) -> None:
         key, event, refusal, _ = due
-        self.rejected.discard(key)
         if refusal:
-            self.rejected.add(key)
+            self.rejected.setdefault(key, source_of(event))
             return
         try:
-            admitted = admit_event(key, event.data, event.headers, self.revision(key), site)
+            admitted = judge(key, event, self.revision(key), self.owner(key), self.rejected, site)
         except InvalidError:
-            self.rejected.add(key)
             return
         if admitted:
-            self.accept(admitted, event.sequence)
+            self.accept(admitted, event.sequence, at, author_of(event.headers))
         else:
             self.accepted.pop(key, None)
+
+    def _age(self, at: float) -> int:
+        own = (record.age for record in self.accepted.values() if not record.source)
+        youngest = self._youngest or max(own, default=0)
+        self._youngest = max(youngest + 1, round(at * 10**6))
+        return self._youngest
 
 
 def same(first: object, second: object) -> bool:
@@ -81,18 +106,17 @@ async def take(
     wanted, reached = set(keys), await checkpoint(connection)
     batches = Batches(reached)
     pending = [
-        due
+        (due, event.stored_at)
         async for key, event in events(connection, after=reached.read_after)
         for due in batches.take(key, event)
         if due.key in wanted or not wanted
     ]
-    snapshot = Snapshot(
-        await _accepted(connection, keys),
-        set(await stored.read(connection, tables.REJECTIONS, keys)),
-    )
-    for due in pending:
+    accepted = await _accepted(connection, keys)
+    rejections = await stored.read(connection, tables.REJECTIONS, keys)
+    snapshot = Snapshot(accepted, {key: one.source for key, one in rejections.items()})
+    for due, at in pending:
         if due.event.sequence > snapshot.revision(due.key):
-            snapshot.take(due, site)
+            snapshot.take(due, at, site)
     snapshot.uncommitted = batches.waiting
     return snapshot
 

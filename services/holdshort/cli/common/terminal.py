@@ -66,6 +66,13 @@ def say_table(rows: Iterable[Sequence[object]]) -> None:
         typer.echo("  ".join(padded).rstrip())
 
 
+def say_columns(headings: Sequence[str], rows: Sequence[Sequence[object]], optional: str) -> None:
+    """A table whose `optional` column is left out while it is empty."""
+    index, table = headings.index(optional), [headings, *rows]
+    is_used = any(row[index] for row in rows)
+    say_table(table if is_used else ((*row[:index], *row[index + 1 :]) for row in table))
+
+
 def _coloured(value: object, text: str) -> str:
     if not isinstance(value, State) or os.environ.get("NO_COLOR"):
         return text

@@ -23,7 +23,8 @@ def topics_of(selection: Selection) -> list[str]:
 def verdict_row(verdict: Verdict) -> tuple[object, ...]:
     match verdict:
         case ResourceVerdict():
-            return title(verdict), verdict.state, why(verdict)
+            origin = f" from {verdict.source}" if verdict.source else ""
+            return title(verdict) + origin, verdict.state, why(verdict)
         case ComponentVerdict():
             name = f"component {verdict.name}"
         case GroupVerdict():

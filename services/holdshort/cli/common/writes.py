@@ -4,11 +4,19 @@ import asyncio
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from holdshort.admission.documents import Admitted
-from holdshort.cli.common import preconditions, pruning, snapshot, stored, warnings
+from holdshort.cli.common import (
+    heartbeats,
+    ownership,
+    preconditions,
+    pruning,
+    snapshot,
+    stored,
+    warnings,
+)
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.revisions import is_put_into_effect
 from holdshort.cli.common.terminal import (
@@ -22,7 +30,7 @@ from holdshort.cli.common.terminal import (
     why,
 )
 from holdshort.client.client import DELETION, Client, NotReadyError, Verdicts
-from holdshort.client.verdicts import SILENCE
+from holdshort.client.verdicts import SILENCE, ask
 from holdshort.contracts.health import ResourceVerdict
 from holdshort.contracts.identities import Role
 from holdshort.contracts.keys import Key
@@ -54,7 +62,11 @@ async def write(
     keys = [admitted.key for admitted in documents]
     preconditions.require_one(options.if_revision, keys, pruning=prune is not None)
     needed = prune is not None or options.if_revision is not None
-    now = await _look(settings, () if prune else keys, needed) or snapshot.Snapshot({})
+    seen = await _look(settings, () if prune else keys, needed)
+    now = seen or snapshot.Snapshot({})
+    pruned = pruning.left_over(now, prune, documents) if prune else []
+    if await _is_refused(settings, seen, [*keys, *pruned]):
+        return 1
     if not preconditions.holds(options.if_revision, keys[0], now):
         return 1
     events, unchanged = [], {}
@@ -63,9 +75,7 @@ async def write(
             unchanged[admitted.key] = now.revision(admitted.key)
         else:
             events.append((admitted.key, admitted.document))
-    if prune:
-        events += _deletions(pruning.left_over(now, prune, documents))
-    return await _publish(settings, events, unchanged, options)
+    return await _publish(settings, events + _deletions(pruned), unchanged, options)
 
 
 def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> int:
@@ -73,6 +83,8 @@ def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> i
 
     async def work() -> int:
         now = await _look(settings, keys, needed=options.if_revision is not None)
+        if await _is_refused(settings, now, keys):
+            return 1
         if now and not preconditions.holds(options.if_revision, keys[0], now):
             return 1
         for key in keys:
@@ -81,6 +93,23 @@ def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> i
         return await _publish(settings, _deletions(keys), {}, options)
 
     return asyncio.run(work())
+
+
+async def delete_source(settings: CommonSettings, source: str, options: Options) -> int:
+    """Deletes, in the source's name, what it owns and what was rejected of it."""
+    async with stored.connected(settings) as connection:
+        now = await snapshot.take(connection, settings.admission)
+        if await heartbeats.running(connection, source):
+            complain(f"{source} is running, and would publish it all again; stop it first")
+            return 1
+    owned = {key for key in now.accepted if now.owner(key) == source}
+    rejected = {key for key, author in now.rejected.items() if author == source}
+    if not (owned or rejected):
+        complain(f"{source} has no resources")
+    # Another's resource stays, and only loses the rejection of this source's copy.
+    contested = (rejected & now.accepted.keys()) - owned
+    events = _deletions(sorted(owned | rejected))
+    return await _publish(settings, events, {}, options, source, contested)
 
 
 async def recreate(settings: CommonSettings, routes: Sequence[Admitted]) -> None:
@@ -100,6 +129,29 @@ async def _look(
         return await snapshot.take(connection, settings.admission, keys)
 
 
+async def _is_refused(
+    settings: CommonSettings, now: snapshot.Snapshot | None, keys: Sequence[Key]
+) -> bool:
+    """Whether any of these is a source's."""
+    owners = now.owned_elsewhere(keys) if now else await _owners_by_verdict(settings, keys)
+    if ownership.refuse(owners):
+        complain("nothing was changed")
+    return bool(owners)
+
+
+async def _owners_by_verdict(settings: CommonSettings, keys: Sequence[Key]) -> dict[Key, str]:
+    """For a publisher, which cannot read the store. Without an aggregator, intake alone refuses."""
+    async with stored.connected(settings) as connection:
+        namespace = connection.identity and connection.identity.name
+        topics = {f"resource.{key}": key for key in keys if key.namespace == namespace}
+        verdicts = await ask(connection, list(topics))
+    return {
+        topics[topic]: verdict.source
+        for topic, verdict in verdicts.items()
+        if isinstance(verdict, ResourceVerdict) and verdict.source
+    }
+
+
 def _deletions(keys: Sequence[Key]) -> list[tuple[Key, bytes]]:
     return [(key, DELETION) for key in sorted(keys, key=_rank, reverse=True)]
 
@@ -116,13 +168,17 @@ async def _publish(
     events: Sequence[tuple[Key, bytes]],
     unchanged: Mapping[Key, int],
     options: Options,
+    source: str | None = None,
+    contested: Collection[Key] = (),
 ) -> int:
     """Publishes, waits if asked to, prints the outcome and returns the exit status."""
     client = Client(settings.nats_url, settings.prefix)
     with telemetry.continuing(os.environ.get("TRACEPARENT")):
-        revisions = {**unchanged, **await client.publish(events, if_revision=options.if_revision)}
+        published = await client.publish(events, if_revision=options.if_revision, source=source)
+    revisions = {**unchanged, **published}
     actions = dict.fromkeys(unchanged, "unchanged")
     actions |= {key: "deleted" if body == DELETION else "applied" for key, body in events}
+    actions |= dict.fromkeys(contested, "withdrawn")
     if options.if_revision is not None and events:
         key, body = events[0]
         if not await preconditions.held(settings, key, revisions[key], deleting=body == DELETION):
@@ -134,8 +190,9 @@ async def _publish(
     failed = False
     if options.wait is not None:
         deadline = time.monotonic() + options.wait
+        awaited = {k: n for k, n in revisions.items() if k not in contested}
         for gone in (False, True):
-            some = {k: n for k, n in revisions.items() if (actions[k] == "deleted") == gone}
+            some = {k: n for k, n in awaited.items() if (actions[k] == "deleted") == gone}
             if some and not failed:
                 seconds = deadline - time.monotonic()
                 found, failed = await _wait(client, some, seconds, gone, options.output)
@@ -160,6 +217,9 @@ async def _wait(
         return error.waiting, True
     finally:
         showing.cancel()
+    # A source's later revision is in effect, which says nothing of ours.
+    if not gone and ownership.refuse({key: v.source for key, v in verdicts.items() if v.source}):
+        return verdicts, True
     aimed_at = (v for v in verdicts.values() if v.reason == XdsReason.NOT_ENFORCED and v.cause)
     warnings.complain_of(
         [warnings.NotEnforced(v.kind, v.namespace, v.name, v.message or "") for v in aimed_at]

@@ -18,7 +18,7 @@ def export(
     nats_url: NatsUrl = None,
     prefix: Prefix = None,
 ) -> None:
-    """Print every resource as YAML that apply reads back."""
+    """Print every resource but those of sources, as YAML that apply reads back."""
     from holdshort.cli.export import backup
 
     backup.export(common(nats_url=nats_url, prefix=prefix), secrets, output)

@@ -6,7 +6,7 @@ from holdshort.cli.common import stored
 from holdshort.cli.common.options import DocumentFormat
 from holdshort.cli.common.selection import Selection
 from holdshort.cli.common.snapshot import Document
-from holdshort.cli.common.terminal import complain, say_json, say_table
+from holdshort.cli.common.terminal import complain, say_columns, say_json
 from holdshort.cli.common.yaml_output import say_yaml
 from holdshort.contracts import tables
 from holdshort.contracts.keys import Key
@@ -28,6 +28,10 @@ def get(
         rejection = rejections.get(key)
         what = f"was rejected: {rejection.message}" if rejection else "does not exist"
         complain(f"{display_name(key.kind)} {key.path} {what}")
+
+    for key in selection.keys:
+        if key in accepted and (source := accepted[key].source):
+            complain(f"{display_name(key.kind)} {key.path} comes from {source}")
 
     documents = [
         record.document if show_secrets else without_secrets(key, record.document)
@@ -67,12 +71,13 @@ def without_secrets(key: Key, document: Document) -> Document:
 
 
 def _list(accepted: dict[Key, Accepted[Document]], rejections: dict[Key, Rejection]) -> None:
-    rows: list[tuple[object, ...]] = [("KIND", "NAME", "ACCEPTED", "REJECTED")]
+    rows: list[tuple[object, ...]] = []
     for key in sorted(accepted.keys() | rejections.keys()):
         record, rejection = accepted.get(key), rejections.get(key)
-        kind = (record or rejections[key]).kind
-        rows.append((kind, key.path, record and record.revision, rejection and rejection.revision))
-    if len(rows) > 1:
-        say_table(rows)
+        known = record or rejections[key]
+        revisions = record and record.revision, rejection and rejection.revision
+        rows.append((known.kind, key.path, *revisions, known.source))
+    if rows:
+        say_columns(("KIND", "NAME", "ACCEPTED", "REJECTED", "SOURCE"), rows, optional="SOURCE")
     else:
         complain("no resources")

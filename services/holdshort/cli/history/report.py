@@ -13,7 +13,7 @@ from holdshort.cli.common.revisions import (
     read_revisions,
 )
 from holdshort.cli.common.snapshot import Document
-from holdshort.cli.common.terminal import complain, resource_name, say_json, say_table, some_of
+from holdshort.cli.common.terminal import complain, resource_name, say_columns, say_json, some_of
 from holdshort.cli.common.yaml_output import say_yaml
 from holdshort.contracts.keys import Key
 from holdshort.runtime.settings import CommonSettings
@@ -34,8 +34,8 @@ def history(settings: CommonSettings, key: Key, number: int | None, output: Form
     elif output is Format.JSON:
         say_json({"revisions": revisions})
     else:
-        heading = "REVISION", "AT", "OUTCOME", "WORKED", "WHAT"
-        say_table([heading, *_rows(revisions, is_put_into_effect(key))])
+        heading = "REVISION", "AT", "OUTCOME", "WORKED", "SOURCE", "WHAT"
+        say_columns(heading, list(_rows(revisions, is_put_into_effect(key))), optional="SOURCE")
     return 0
 
 
@@ -48,4 +48,5 @@ def _rows(revisions: list[Revision], can_work: bool) -> Iterator[tuple[object, .
         if one.outcome != "rejected":
             before = one.document
         worked = ("yes" if one.worked else "no") if can_work and one.document else None
-        yield one.revision, one.at, "current" if one.current else one.outcome, worked, what
+        outcome = "current" if one.current else one.outcome
+        yield one.revision, one.at, outcome, worked, one.source, what

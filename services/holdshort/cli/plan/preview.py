@@ -2,19 +2,29 @@
 
 import asyncio
 import contextlib
+import time
 from dataclasses import dataclass
 
 import msgspec
 
 from holdshort.admission.documents import Admitted
-from holdshort.cli.common import files, findings, pruning, snapshot, stored, warnings
+from holdshort.cli.common import (
+    files,
+    findings,
+    ownership,
+    pruning,
+    snapshot,
+    stored,
+    traffic,
+    warnings,
+)
 from holdshort.cli.common.differences import differences
 from holdshort.cli.common.options import Format
+from holdshort.cli.common.routing import Routing
 from holdshort.cli.common.snapshot import Records, Snapshot
-from holdshort.cli.common.terminal import counting, say_json
-from holdshort.cli.plan import report, rules, traffic
+from holdshort.cli.common.terminal import complain, counting, say_json
+from holdshort.cli.plan import report, rules
 from holdshort.cli.plan.report import Change, Plan
-from holdshort.cli.plan.routing import Routing
 from holdshort.contracts import subjects
 from holdshort.contracts.explanation import Explanation, Question
 from holdshort.contracts.keys import Key
@@ -44,9 +54,13 @@ def plan(settings: CommonSettings, paths: list[str], options: Options) -> int:
     newest = max((record.revision for record in now.accepted.values()), default=0)
     for revision, admitted in enumerate(counting(reading.found, "compared"), newest + 1):
         if not now.holds(admitted):
-            then.accept(admitted, revision)
+            then.accept(admitted, revision, time.time())
     pruned = pruning.left_over(now, options.prune, reading.found) if options.prune else []
-    for key in (*pruned, *options.delete):
+    deleted = (*pruned, *options.delete)
+    if ownership.refuse(now.owned_elsewhere([*(one.key for one in reading.found), *deleted])):
+        complain("applying this would change nothing")
+        return 1
+    for key in deleted:
         then.accepted.pop(key, None)
 
     found = foresee(now.accepted, then.accepted, settings)

@@ -6,11 +6,11 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from holdshort.cli.common.routing import Outcome
 from holdshort.cli.common.terminal import plural, route_name, say, some_of
+from holdshort.cli.common.traffic import Shadow, Shift
 from holdshort.cli.common.warnings import NotEnforced
-from holdshort.cli.plan.routing import Outcome
 from holdshort.cli.plan.rules import RuleChange
-from holdshort.cli.plan.traffic import Shadow, Shift
 from holdshort.contracts.keys import Key
 
 T = TypeVar("T")

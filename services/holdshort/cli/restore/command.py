@@ -26,7 +26,7 @@ def restore(
         bool, typer.Option("--empty", help="Accept the store as it is now. Other routes go.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Go on although something that routes need is lacking.")
+        bool, typer.Option("--force", help="Go on without a source, or what routes need.")
     ] = False,
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long the services get to catch up.")

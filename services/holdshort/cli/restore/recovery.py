@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import msgspec
 
 from holdshort.admission.documents import Admitted
-from holdshort.cli.common import files, findings, snapshot, stored, writes
+from holdshort.cli.common import files, findings, ownership, snapshot, stored, writes
+from holdshort.cli.common.manifest import Manifest, manifest_in
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.terminal import complain, plural, resource_name, say, some_of
+from holdshort.cli.restore import sources
 from holdshort.client.client import Client, NotReadyError
 from holdshort.contracts import tables
 from holdshort.contracts.components import Component
@@ -26,26 +28,40 @@ from holdshort.runtime.connection import Connection
 from holdshort.runtime.settings import CommonSettings
 
 _LOOK_SECONDS = 0.1
+_ADVICE = "proxies keep what they have; mend that and run this again, or add --force"
 
 _Marks = Table[str, Watermark] | Table[str, Checkpoint]
 
 
 def restore(settings: CommonSettings, paths: list[str], seconds: float, force: bool) -> int:
-    reading = files.admit_all(paths, settings.admission) if paths else None
+    manifest = Manifest()
+
+    def note_manifest(content: bytes) -> bool:
+        nonlocal manifest
+        found = manifest_in(content)
+        manifest = Manifest((*manifest.sources, *found.sources), found.routes or manifest.routes)
+        return bool(found.sources)
+
+    reading = files.admit_all(paths, settings.admission, note_manifest) if paths else None
     if reading and reading.mistakes:
         findings.report(reading, Format.TEXT)
         complain(f"{plural(len(reading.mistakes), 'error')}; nothing was restored")
         return 1
-    return asyncio.run(_restore(settings, reading.found if reading else [], seconds, force))
+    documents = reading.found if reading else None
+    return asyncio.run(_restore(settings, documents, manifest, seconds, force))
 
 
 async def _restore(
-    settings: CommonSettings, documents: Sequence[Admitted], seconds: float, force: bool
+    settings: CommonSettings,
+    documents: Sequence[Admitted] | None,
+    manifest: Manifest,
+    seconds: float,
+    force: bool,
 ) -> int:
-    if documents:
-        await writes.write(settings, documents, writes.Options())
-        if misplaced := await _misplaced(settings, documents):
-            await writes.recreate(settings, misplaced)
+    """Without an export, `documents` is None."""
+    if documents and not await _refill(settings, documents, force):
+        complain(_ADVICE)
+        return 1
     deadline = time.monotonic() + seconds
     async with stored.connected(settings) as connection:
         newest = (await jetstream.info(connection, LOG)).state.last_seq
@@ -54,18 +70,39 @@ async def _restore(
             return 1
         if await store_guard.recovery(connection) is Recovery.LOST:
             await store_guard.advance(connection, Recovery.REFILLED)
+        # First, as a source's routes may need bundles and bindings too.
+        lack = await sources.unready(connection, manifest.sources, deadline)
         accepted = await consumer.read(connection, tables.accepted(Unread))
         revisions = {key: record.revision for key, record in accepted.items()}
-        lack = await _left_over(connection, documents) if documents else None
+        if documents is not None:
+            lack = lack or await _left_over(connection, documents)
+        lack = lack or await sources.changed_precedence(settings, connection, manifest)
         lack = lack or await _lack(settings, connection, revisions, deadline)
         if lack:
             complain(lack)
         if lack and not force:
-            complain("proxies keep what they have; mend that and run this again, or add --force")
+            complain(_ADVICE)
             return 1
         await store_guard.advance(connection, Recovery.DONE)
     say(f"proxies now follow this store, which holds {plural(len(revisions), 'resource')}")
     return 0
+
+
+async def _refill(settings: CommonSettings, documents: Sequence[Admitted], force: bool) -> bool:
+    """A source that was waiting for a name will have taken it. With `force`, it keeps that."""
+    keys = [one.key for one in documents]
+    async with stored.connected(settings) as connection:
+        now = await snapshot.take(connection, settings.admission, keys)
+    taken = now.owned_elsewhere(keys)
+    if ownership.refuse(taken) and not force:
+        return False
+    if not (documents := [one for one in documents if one.key not in taken]):
+        return True
+    if await writes.write(settings, documents, writes.Options()):
+        return False
+    if misplaced := await _misplaced(settings, documents):
+        await writes.recreate(settings, misplaced)
+    return True
 
 
 async def _misplaced(settings: CommonSettings, documents: Sequence[Admitted]) -> list[Admitted]:
@@ -73,7 +110,7 @@ async def _misplaced(settings: CommonSettings, documents: Sequence[Admitted]) ->
     routes = [one for one in documents if one.key.kind in ROUTE_KINDS]
     async with stored.connected(settings) as connection:
         now = await snapshot.take(connection, settings.admission, [one.key for one in routes])
-    ages = [now.accepted[one.key].created if one.key in now.accepted else 0 for one in routes]
+    ages = [now.accepted[one.key].age if one.key in now.accepted else 0 for one in routes]
     first = next((n for n in range(1, len(ages)) if ages[n] < ages[n - 1]), len(ages))
     return routes[first:]
 
@@ -84,7 +121,8 @@ async def _left_over(connection: Connection, documents: Sequence[Admitted]) -> s
     copied = max((one.start for one in await store_guard.timelines(connection)), default=0)
     entries = await consumer.scan(connection, table.stream, table.prefix)
     old = {subject: entry for subject, entry in entries.items() if entry.sequence <= copied}
-    extra = consumer.decode(table, old).keys() - exported
+    # A source removes its own orphans before it is ready.
+    extra = {key for key, one in consumer.decode(table, old).items() if not one.source} - exported
     if not any(key.kind == SECRET.token for key in exported):  # made without --secrets
         extra = {key for key in extra if key.kind != SECRET.token}
     if not extra:

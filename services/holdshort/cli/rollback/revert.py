@@ -4,7 +4,7 @@ import asyncio
 
 from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
-from holdshort.cli.common import writes
+from holdshort.cli.common import ownership, writes
 from holdshort.cli.common.revisions import (
     RETENTION,
     Revision,
@@ -28,7 +28,11 @@ def rollback(
     if last_working and not is_put_into_effect(key):
         raise UsageError(f"{resource_name(key)} only takes effect through routes; use --to")
     revisions = asyncio.run(read_revisions(settings, key))
-    if (to := to or _previous(revisions, last_working)) is None:
+    if owner := next((one.source for one in revisions if one.current), None):
+        ownership.refuse({key: owner})
+        return 1
+    own = [one for one in revisions if not one.source]
+    if (to := to or _previous(own, last_working)) is None:
         which = " that worked" if last_working else ""
         complain(f"{resource_name(key)} has no earlier revision{which}; {RETENTION}")
         return 1

@@ -104,6 +104,8 @@ def _describe_resource(verdict: ResourceVerdict) -> None:
         "reason": explanation(verdict.reason, verdict.message) or None,
         "cause": cause and f"{title(cause)}: {explanation(cause.reason, cause.message)}",
     }
+    if verdict.source:
+        rows["source"] = verdict.source
     say_table(("", label, value) for label, value in rows.items())
     # A lone condition of the whole resource says no more than the reason does.
     if len(verdict.conditions) > 1 or any(one.scope for one in verdict.conditions):

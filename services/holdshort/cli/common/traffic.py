@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from holdshort.cli.plan import examples
-from holdshort.cli.plan.routing import Outcome, Routing, Table
+from holdshort.cli.common import example_requests
+from holdshort.cli.common.routing import Outcome, Routing, Table
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.routes import Protocol
 from holdshort.contracts.routes.matches import Match
@@ -100,7 +100,7 @@ class _Host:
         """Each comes with what tells it from the same shift on another host."""
         for was, now in self._pairs():
             matches = [entry.match for entry in (was, now) if entry]
-            for request in examples.shared_requests(matches[0], matches[-1]):
+            for request in example_requests.shared_requests(matches[0], matches[-1]):
                 yield from self._try(request)
             if was and now and self._may_expose(was, now):
                 both = dict.fromkeys(xds.describe(entry.match) for entry in (was, now))
@@ -127,7 +127,7 @@ class _Host:
         was, now = winners = self._winners(request)
         if self.old.outcome(was) != self.new.outcome(now):
             is_grpc = any(one and one.rule.protocol is Protocol.GRPC for one in winners)
-            forms = examples.readable(request, is_grpc)
+            forms = example_requests.readable(request, is_grpc)
             fitting = (one for one in forms if self._winners(one) == winners)
             yield self._shift(self._spell(next(fitting, request)), was, now, certain=True)
 
@@ -145,7 +145,7 @@ class _Host:
             involved += self._winners(example) if example else ()
         return (
             any(matching.has_regex(entry.match) for entry in involved if entry)
-            and examples.may_share_requests(was.match, now.match)
+            and example_requests.may_share_requests(was.match, now.match)
             and not _is_preceded(was, self.old, was.match, now.match)
             and not _is_preceded(now, self.new, was.match, now.match)
         )
