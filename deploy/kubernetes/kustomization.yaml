@@ -1,8 +1,8 @@
-# kubectl apply -f deploy/kubernetes/crds.yaml, and then: kubectl apply -k deploy/kubernetes
-# See docs/cluster.md.
+# The replicated form: kubectl apply -k deploy/kubernetes
+# The cluster needs Gateway API's CRDs. See docs/cluster.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [rbac.yaml, mappings.yaml, workloads]
+resources: [crds.yaml, rbac.yaml, gatewayclass.yaml, workloads]
 images:
   - {name: holdshort, newName: holdshort, newTag: local}  # name the one that you have pushed
   - {name: nats, newTag: 2.12.6-alpine}

@@ -5,12 +5,14 @@
 makes one that outlasts a test run. With HOLDSHORT_TEST_NODE=DIR, the tests use that one.
 """
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import yaml
@@ -58,7 +60,7 @@ class Node:
     def start(self):
         spec = node_images.runtime_spec(self._tree)
         _output([_SCRIPT, self.folder], env=os.environ | {"NODE_SPEC": spec, "NODE_TIMEOUT": "300"})
-        if not self._tree.exists():
+        if f"envoy:{TAG}" not in self.run("ctr", "images", "list", "--quiet"):  # the last of them
             with tempfile.TemporaryDirectory() as scratch:
                 for name, files, config in node_images.images(Path(scratch)):
                     self.add_image(f"{name}:{TAG}", files, **config)
@@ -91,22 +93,30 @@ class Node:
 
     def holdshort(self, *arguments, **options):
         """Runs a command as the operator, in the way that docs/cluster.md shows."""
-        inside = ["--namespace=holdshort", "exec", "--stdin", "deploy/credentials", "--"]
+        inside = ["--namespace=holdshort", "exec", "--stdin", "deploy/toolbox", "--"]
         return self.kubectl(*inside, "holdshort", *arguments, **options)
 
-    def install(self, form=SMALL, crds=GATEWAY_API, **settings):
-        """Returns when every workload is rolled out. See `apply_overlay` for `settings`."""
-        self.kubectl("apply", "--server-side", "--force-conflicts", "--filename", crds)
-        self.kubectl("wait", "--for=condition=Established", "--filename", crds)
-        self.apply_overlay(form, **settings)
-        self.rolled_out("holdshort", "deployments,statefulsets")
+    def is_ok(self):
+        with contextlib.suppress(AssertionError):
+            return self.holdshort("status").split()[:2] == ["overall", "ok"]
+        return False
 
-    def apply_overlay(self, form=SMALL, **settings):
-        """Each keyword names a ConfigMap of the manifests, and gives variables to set in it."""
-        overlay = self.folder / "overlay"
-        overlay.mkdir(exist_ok=True)
+    def install(self, form=SMALL, **settings):
+        """Returns when every workload is rolled out. See `overlay` for `settings`."""
+        self.install_gateway_api()
         # Nothing here gives a LoadBalancer an address.
         settings = {"proxies": {"HOLDSHORT_PROXY_SERVICE_TYPE": "ClusterIP"}} | settings
+        self.kubectl("apply", "--kustomize", self.overlay(form, **settings))
+        self.rolled_out("holdshort", "deployments,statefulsets")
+
+    def install_gateway_api(self):
+        self.kubectl("apply", "--server-side", "--force-conflicts", "--filename", GATEWAY_API)
+        self.kubectl("wait", "--for=condition=Established", "--filename", GATEWAY_API)
+
+    def overlay(self, form, **settings):
+        """The form with the stand-in images. A keyword names a ConfigMap, and gives variables."""
+        overlay = self.folder / "overlay"
+        overlay.mkdir(exist_ok=True)
         images = {"holdshort": "holdshort", "nats": "nats", "envoyproxy/envoy": "envoy"}
         kustomization = {
             "resources": [os.path.relpath(form, overlay)],
@@ -117,7 +127,27 @@ class Node:
             ],
         }
         (overlay / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
-        return self.kubectl("apply", "--kustomize", overlay)
+        return overlay
+
+    def roll(self, namespace, workload):
+        """Returns when the last of its old pods has gone."""
+        within = f"--namespace={namespace}"
+        labels = self.get(within, workload)["spec"]["selector"]["matchLabels"]
+        old = self.pods(namespace, ",".join(map("=".join, labels.items())))
+        self.kubectl(within, "rollout", "restart", workload)
+        self.rolled_out(namespace, workload)
+        self.until(lambda: not old & self.pods(namespace))
+
+    def pods(self, namespace, selector=""):
+        """Their uids, since a StatefulSet uses a name again."""
+        found = self.get(f"--namespace={namespace}", "pods", f"--selector={selector}")
+        return {pod["metadata"]["uid"] for pod in found["items"]}
+
+    def until(self, holds):
+        deadline = time.monotonic() + _SECONDS
+        while not holds():
+            assert time.monotonic() < deadline, self.kubectl("get", "pods", "--all-namespaces")
+            time.sleep(1)
 
     def rolled_out(self, namespace, workloads):
         within = f"--namespace={namespace}"

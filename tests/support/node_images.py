@@ -27,7 +27,7 @@ _PYTHON_ENV = [
     "LD_LIBRARY_PATH=/opt/python/lib",
 ]
 # What Debian's and Ubuntu's smallest images have, of all that a manifest might use. No wget or nc.
-_TOOLS = ["cat", "env", "kill", "ls", "mkdir", "rm", "sh", "sleep", "tar", "tee", "test", "touch"]
+_TOOLS = ["cat", "env", "grep", "kill", "ls", "mkdir", "rm", "sh", "sleep", "tar", "tee", "test"]
 
 
 def runtime_spec(tree):
@@ -66,19 +66,22 @@ def images(folder):
     yield "python", python, {"Env": [path, *_PYTHON_ENV], "Cmd": ["python3"]}
     as_built = {"User": "10001:10001", "Entrypoint": ["holdshort"]}
     yield "holdshort", python, {"Env": [path, *_PYTHON_ENV], **as_built}
-    for name, program, others in (("nats", "nats-server", []), ("envoy", "envoy", ["bash"])):
+    for name, program, others, tools in (
+        ("nats", "nats-server", [], ["wget"]),  # its original is Alpine
+        ("envoy", "envoy", ["bash"], []),
+    ):
         entry_point = {"entrypoint": f'case $1 in -*) exec {program} "$@";; esac\nexec "$@"'}
-        files = _files(folder / name, [program, *others], entry_point)
+        files = _files(folder / name, [program, *others], entry_point, tools)
         yield name, files, {"Env": [path], "Entrypoint": ["entrypoint"]}
 
 
-def _files(root, programs, scripts):
+def _files(root, programs, scripts, tools=()):
     (root / "bin").mkdir(parents=True)
     (root / "lib").symlink_to("usr/lib")
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)
     shutil.copy(shutil.which("busybox"), root / "bin")
-    for tool in _TOOLS:
+    for tool in (*_TOOLS, *tools):
         (root / "bin" / tool).symlink_to("busybox")
     for program in programs:
         (root / "bin" / program).symlink_to(f"/opt/bin/{program}")

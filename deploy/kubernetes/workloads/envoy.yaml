@@ -1,4 +1,5 @@
-# The proxies of the default Gateway.
+# The proxies of the default Gateway, for routes that are published on NATS. A Gateway of the
+# cluster gets its own from the kubernetes-source.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: envoy}
@@ -11,10 +12,18 @@ spec:
       labels: {app.kubernetes.io/name: envoy}
     spec:
       automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]  # to listen on 80
       initContainers:
         - name: bootstrap
           image: holdshort
-          command: [sh, -c, holdshort bootstrap --xds xds:18000 > /tmp/envoy.json]
+          command:
+            - sh
+            - -c
+            - >-
+              holdshort bootstrap --xds xds:18000 --credentials /etc/holdshort
+              --admin-port 61000 --metrics 0.0.0.0:61001 --lifecycle > /tmp/envoy.json
           envFrom:
             - configMapRef: {name: settings}
           volumeMounts:
@@ -31,29 +40,40 @@ spec:
           image: envoyproxy/envoy
           command: [envoy, -c, /tmp/envoy.json, --disable-hot-restart, --concurrency, "2"]
           ports:
-            - {name: http, containerPort: 8080}
-          # The admin pages are on loopback, out of the kubelet's reach, and the image has no curl.
-          livenessProbe:
-            exec:
-              command: [bash, -c, "exec 3<>/dev/tcp/127.0.0.1/9901"]
-            timeoutSeconds: 5
+            - {name: http, containerPort: 80}
+            - {name: metrics, containerPort: 61001}
+          # Envoy answers only once xds has configured it, so there is no liveness probe.
           readinessProbe:
-            exec:
-              command:
-                - bash
-                - -c
-                - >-
-                  exec 3<>/dev/tcp/127.0.0.1/9901 &&
-                  printf 'GET /ready HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n' >&3 &&
-                  read -r -u 3 reply && [[ $reply == *' 200 '* ]]
-            periodSeconds: 5
+            httpGet: {port: metrics, path: /ready}
+            periodSeconds: 2
             timeoutSeconds: 5
           lifecycle:
-            preStop:  # until the Service has stopped sending connections
-              exec: {command: [sleep, "10"]}
+            preStop:  # closes each connection after its next answer, and waits for the last
+              exec:
+                command:
+                  - bash
+                  - -c
+                  - |
+                    ask() {
+                      exec 3<>"/dev/tcp/127.0.0.1/$port" &&
+                        printf '%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n' "$1" >&3 && cat <&3
+                    }
+                    port=$1
+                    ask 'POST /healthcheck/fail'
+                    sleep "$2"
+                    while ask 'GET /stats/prometheus' | grep -q '^envoy_http_downstream_rq_active{.*"port_.*} [1-9]'
+                    do sleep 1; done
+                  - drain
+                  - "61000"
+                  - "10"
+          volumeMounts:
+            - {name: credentials, mountPath: /etc/holdshort}
           resources:
-            requests: {cpu: 250m, memory: 128Mi}
+            requests: {cpu: 100m, memory: 128Mi}
             limits: {memory: 1Gi}
+      volumes:
+        - name: credentials
+          secret: {secretName: default-gateway, defaultMode: 0440}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,4 +1,4 @@
-# Kustomize adds this to each of the six services. A copy's name in the health view is its pod's.
+# Kustomize adds this to each service. A copy's name in the health view is its pod's.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: any}
@@ -11,6 +11,8 @@ spec:
           image: holdshort
           envFrom:
             - configMapRef: {name: settings}
+          volumeMounts:
+            - {name: credentials, mountPath: /etc/holdshort}
           ports:
             - {name: http, containerPort: 7070}
           # /livez does not depend on the bus, so an outage of that restarts nothing.
@@ -22,3 +24,6 @@ spec:
             httpGet: {port: http, path: /readyz}
             periodSeconds: 2
             timeoutSeconds: 2
+      volumes:
+        - name: credentials
+          secret: {defaultMode: 0440}

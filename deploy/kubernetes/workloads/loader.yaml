@@ -28,8 +28,11 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /cache}
           resources:
-            requests: {cpu: 250m, memory: 512Mi}
+            requests: {cpu: 100m, memory: 512Mi}
             limits: {memory: 2Gi}
+      volumes:
+        - name: credentials
+          secret: {secretName: service-loader}
   volumeClaimTemplates:
     - metadata: {name: cache}
       spec:

@@ -15,7 +15,7 @@ spec:
       containers:
         - name: main
           image: nats
-          args: [--config, /etc/holdshort/nats.conf]
+          args: [--config, /etc/nats/nats.conf]
           env:
             - name: NODE
               valueFrom:
@@ -23,27 +23,34 @@ spec:
           ports:
             - {name: clients, containerPort: 4222}
             - {name: routes, containerPort: 6222}
-            - {name: monitor, containerPort: 8222}
           volumeMounts:
-            - {name: settings, mountPath: /etc/holdshort}
+            - {name: settings, mountPath: /etc/nats}
+            - {name: credentials, mountPath: /etc/holdshort}
             - {name: data, mountPath: /data}
+          # The monitoring port has no authentication, so it is on loopback.
           startupProbe:
-            httpGet: &running {port: monitor, path: "/healthz?js-enabled-only=true"}
-            failureThreshold: 60
+            exec: &running
+              command: [wget, -qO-, "http://127.0.0.1:8222/healthz?js-enabled-only=true"]
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 300
           livenessProbe:
-            httpGet: *running
+            exec: *running
             timeoutSeconds: 5
           # Ready only once its streams have caught up, so that a roll never costs the quorum.
           readinessProbe:
-            httpGet: {port: monitor, path: /healthz}
+            exec:
+              command: [wget, -qO-, "http://127.0.0.1:8222/healthz"]
             timeoutSeconds: 5
             failureThreshold: 6  # it also fails at any instant when a consumer is being made
           resources:
-            requests: {cpu: 250m, memory: 512Mi}
+            requests: {cpu: 100m, memory: 512Mi}
             limits: {memory: 2Gi}
       volumes:
         - name: settings
-          configMap: {name: nats}
+          configMap: {name: nats-config}
+        - name: credentials
+          secret: {secretName: bus-nats, defaultMode: 0440}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:

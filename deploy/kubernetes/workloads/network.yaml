@@ -1,16 +1,34 @@
-# Nothing here authenticates, so other namespaces reach only the gateway.
+# A route can name any pod's address, so no proxy counts as being inside. The proxies of a Gateway
+# in this namespace are left as open as those in any other.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: inside}
 spec:
-  podSelector: {}
+  podSelector:
+    matchExpressions: [{key: holdshort.dev/proxies, operator: DoesNotExist}]
   ingress:
     - from:
         - podSelector:
-            matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [envoy]}]
-    # A route can name any pod's address, so the proxies reach only xDS and their checks.
+            matchExpressions:
+              - {key: holdshort.dev/proxies, operator: DoesNotExist}
+              - {key: app.kubernetes.io/name, operator: NotIn, values: [envoy]}
+---
+# Proxies reach xDS and their checks from every namespace. Both ports demand a certificate.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: proxies}
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: holdshort.dev/proxies, operator: DoesNotExist}
+      - {key: app.kubernetes.io/name, operator: In, values: [loader, xds]}
+  ingress:
     - from:
-        - podSelector: {}
+        - namespaceSelector: {}
+          podSelector:
+            matchExpressions: [{key: holdshort.dev/proxies, operator: Exists}]
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: envoy}
       ports: [{port: 18000}, {port: 7081}]
 ---
 apiVersion: networking.k8s.io/v1
@@ -20,4 +38,4 @@ spec:
   podSelector:
     matchLabels: {app.kubernetes.io/name: envoy}
   ingress:
-    - {}
+    - ports: [{port: 1, endPort: 60999}]  # not its metrics, which name every backend

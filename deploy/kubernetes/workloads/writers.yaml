@@ -16,6 +16,9 @@ spec:
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 1Gi}
+      volumes:
+        - name: credentials
+          secret: {secretName: service-intake}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -42,6 +45,9 @@ spec:
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 512Mi}
+      volumes:
+        - name: credentials
+          secret: {secretName: service-binder}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -68,6 +74,9 @@ spec:
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 512Mi}
+      volumes:
+        - name: credentials
+          secret: {secretName: service-rules-compiler}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -90,10 +99,13 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: main
-          args: [run, health-aggregator]
+          args: [run, health-aggregator, --token-file=/etc/holdshort/token]
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 512Mi}
+      volumes:
+        - name: credentials
+          secret: {secretName: service-health-aggregator}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -17,6 +17,9 @@ spec:
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 1Gi}
+      volumes:
+        - name: credentials
+          secret: {secretName: service-xds}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -19,6 +20,7 @@ BUS = Identity(Role.BUS, "nats")
 _SERVERS = {BUS, Identity(Role.SERVICE, Component.XDS), Identity(Role.SERVICE, Component.LOADER)}
 _AUTHORITY_DAYS = 3650
 _CLOCK_SKEW = timedelta(hours=1)
+_UNUSABLE = (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.ExtensionNotFound)
 
 PrivateKey = ec.EllipticCurvePrivateKey
 
@@ -49,7 +51,6 @@ class Authority:
 
     def certify(self, identity: Identity, key: bytes, days: int, hosts: Sequence[str]) -> bytes:
         signer, issuer = _load(self.key), x509.load_pem_x509_certificate(self.certificate).subject
-        names = [x509.UniformResourceIdentifier(str(identity)), *map(_host, hosts)]
         purposes = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if identity in _SERVERS:
             purposes.append(ExtendedKeyUsageOID.SERVER_AUTH)
@@ -60,10 +61,26 @@ class Authority:
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(_usage(signs_certificates=False), critical=True)
             .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
+            .add_extension(_names(identity, hosts), critical=False)
             .add_extension(signed_by, critical=False)
         )
         return _signed(draft, signer)
+
+    def has_certified(
+        self, certificate: bytes, identity: Identity, key: bytes, days: float, hosts: Sequence[str]
+    ) -> bool:
+        """Whether `certify` made the certificate from these, and it lasts that many days more."""
+        try:
+            leaf = x509.load_pem_x509_certificate(certificate)
+            leaf.verify_directly_issued_by(x509.load_pem_x509_certificate(self.certificate))
+            names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+            return (
+                names == _names(identity, hosts)
+                and leaf.public_key() == _load(key).public_key()
+                and leaf.not_valid_after_utc > datetime.now(UTC) + timedelta(days)
+            )
+        except _UNUSABLE:
+            return False
 
 
 def _load(key: bytes) -> PrivateKey:
@@ -75,6 +92,11 @@ def _load(key: bytes) -> PrivateKey:
 
 def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _names(identity: Identity, hosts: Sequence[str]) -> x509.SubjectAlternativeName:
+    uri = x509.UniformResourceIdentifier(str(identity))
+    return x509.SubjectAlternativeName([uri, *map(_host, hosts)])
 
 
 def _host(host: str) -> x509.GeneralName:

@@ -29,7 +29,12 @@ _COMPONENT = r"[-A-Za-z0-9_]{1,63}"
 _RESTART = "restart NATS for it to take effect"  # a reload leaves a new account without imports
 
 Folder = Annotated[Path, typer.Option("--dir", help="The installation's credentials.")]
-Days = Annotated[int, typer.Option(min=1, max=3650, help="How long a certificate lasts.")]
+Days = Annotated[
+    int,
+    typer.Option(
+        min=1, max=3650, envvar="HOLDSHORT_CERTIFICATE_DAYS", help="How long a certificate lasts."
+    ),
+]
 RoleWord = Annotated[str, typer.Argument(metavar="ROLE", help=f"One of {', '.join(_ROLES)}.")]
 Name = Annotated[
     str,
@@ -45,19 +50,24 @@ def _hosts_option(flag: str, what: str) -> object:
     )
 
 
+NatsHosts = Annotated[list[str] | None, _hosts_option("--nats-host", "NATS")]
+AuthzHosts = Annotated[list[str] | None, _hosts_option("--authz-host", "the loader")]
+
+
 @app.command()
 def init(
     folder: Folder = Path("credentials"),
-    nats_hosts: Annotated[list[str] | None, _hosts_option("--nats-host", "NATS")] = None,
-    authz_hosts: Annotated[list[str] | None, _hosts_option("--authz-host", "the loader")] = None,
+    nats_hosts: NatsHosts = None,
+    authz_hosts: AuthzHosts = None,
     days: Days = 365,
     prefix: Prefix = None,
 ) -> None:
     """Make an authority, and credentials for NATS, the services, an operator and a proxy."""
     from holdshort.cli.credentials import keyring
+    from holdshort.cli.credentials.installation import Installation
 
     settings = common(prefix=prefix)
-    installation = keyring.Installation(settings.prefix, _hosts(nats_hosts), _hosts(authz_hosts))
+    installation = Installation(settings.prefix, _hosts(nats_hosts), _hosts(authz_hosts))
     keyring.create(folder, installation, settings.default_gateway, days)
     print(f"made {folder}; for commands, set HOLDSHORT_CREDENTIALS={folder / 'operator-admin'}")
 
@@ -87,12 +97,59 @@ def remove(role: RoleWord, name: Name, folder: Folder = Path("credentials")) -> 
 
 @app.command()
 def renew(folder: Folder = Path("credentials"), days: Days = 365) -> None:
-    """Sign each holder's key anew, and write the NATS permissions that this version needs."""
+    """Sign each holder's key anew, and add the services and permissions that this version needs."""
     from holdshort.cli.credentials import keyring
 
     with keyring.opened(folder) as held:
-        held.renew(days)
+        for service in held.renew(days):
+            print(f"made {held.folder(service)}")
     print(f"renewed for {days} days; restart NATS, xds, the loader and the proxies")
+
+
+@app.command()
+def keep(
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use this file's current cluster.")
+    ] = None,
+    in_cluster: Annotated[
+        bool, typer.Option("--in-cluster", help="Use the cluster that this pod runs in.")
+    ] = False,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Where Holdshort is installed.")
+    ] = "holdshort",
+    users: Annotated[
+        str,
+        typer.Option(
+            metavar="ROLE/NAME,...", envvar="HOLDSHORT_USERS", help="Further users and proxies."
+        ),
+    ] = "",
+    nats_hosts: NatsHosts = None,
+    authz_hosts: AuthzHosts = None,
+    days: Days = 365,
+    prefix: Prefix = None,
+) -> None:
+    """Make the credentials as Secrets, and renew them until stopped. The manifests run this."""
+    import asyncio
+
+    from holdshort.cli.credentials import cluster
+    from holdshort.cli.credentials.installation import Installation
+    from holdshort.cli.credentials.issuing import Issuing
+
+    if not re.fullmatch(_LABEL, namespace):
+        raise UsageError(f"{namespace[:100]!r} is not the name of a namespace")
+    settings = common(prefix=prefix)
+    installation = Installation(settings.prefix, _hosts(nats_hosts), _hosts(authz_hosts))
+    issuing = Issuing(installation, settings.default_gateway, _users(users), days)
+    asyncio.run(cluster.keep(kubeconfig, in_cluster, namespace, issuing))
+
+
+def _users(text: str) -> list[Identity]:
+    listed = (user.partition("/") for user in text.replace(",", " ").split())
+    users = [_identity(role, name) for role, _, name in listed]
+    for user in users:
+        if len(user.label) > 253 or not re.fullmatch(DNS_NAME, user.label):
+            raise UsageError(f"no Secret can have the name {user.label[:100]!r}")
+    return users
 
 
 def _is_on_the_bus(identity: Identity) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,33 +11,24 @@ from pathlib import Path
 
 import msgspec
 
-from holdshort.cli.credentials.permissions import Accounts
-from holdshort.contracts.components import SERVICES, Component
-from holdshort.contracts.identities import Identity, Role
+from holdshort.cli.credentials.installation import (
+    ACCOUNTS,
+    ADMIN,
+    AGGREGATOR,
+    AUTHORITY_KEY,
+    EVERY_SERVICE,
+    STORE_KEY,
+    TOKEN,
+    Installation,
+    new_store_key,
+    new_token,
+    proxy_of,
+)
+from holdshort.contracts.identities import Identity
 from holdshort.contracts.keys import Key
 from holdshort.runtime.authority import BUS, Authority, new_key
 from holdshort.runtime.credentials import AUTHORITY, CERTIFICATE, KEY, Credentials
 from holdshort.runtime.errors import StartupError
-
-_LOADER = Identity(Role.SERVICE, Component.LOADER)
-_XDS = Identity(Role.SERVICE, Component.XDS)
-_AGGREGATOR = Identity(Role.SERVICE, Component.HEALTH_AGGREGATOR)
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-
-class Installation(msgspec.Struct, frozen=True):
-    """What later certificates and users are made from."""
-
-    prefix: str
-    nats_hosts: tuple[str, ...] = ()
-    authz_hosts: tuple[str, ...] = ()
-
-    def hosts(self, identity: Identity) -> tuple[str, ...]:
-        if identity == BUS:
-            return "nats", "nats-1", "nats-2", "nats-3", *_LOOPBACK, *self.nats_hosts
-        if identity == _LOADER:
-            return "loader", *_LOOPBACK, *self.authz_hosts
-        return _LOOPBACK if identity == _XDS else ()  # Envoy goes by the identity
 
 
 def create(path: Path, installation: Installation, gateway: Key, days: int) -> None:
@@ -52,19 +42,16 @@ def create(path: Path, installation: Installation, gateway: Key, days: int) -> N
             authority = Authority.create()
             (draft / "authority").mkdir(0o700)
             _write(draft / "authority" / AUTHORITY, authority.certificate, 0o600)
-            _write(draft / "authority" / "ca.key", authority.key, 0o600)
+            _write(draft / "authority" / AUTHORITY_KEY, authority.key, 0o600)
             _write(draft / "installation.json", msgspec.json.encode(installation), 0o600)
             _write(draft / ".gitignore", b"*\n", 0o600)
             _write(draft / "compose.env", _variables(path, draft.stat().st_gid), 0o600)
 
             keyring = Keyring(draft)
-            proxy = Identity(Role.GATEWAY, f"{gateway.namespace}.{gateway.name}")
-            services = (Identity(Role.SERVICE, component.value) for component in SERVICES)
-            for identity in (BUS, *services, Identity(Role.OPERATOR, "admin"), proxy):
+            for identity in (BUS, *EVERY_SERVICE, ADMIN, proxy_of(gateway)):
                 keyring.add(identity, days)
-            store_key = f'key: "{secrets.token_hex(32)}"\n'
-            _write(keyring.folder(BUS) / "store-key.conf", store_key.encode())
-            _write(keyring.folder(_AGGREGATOR) / "token", f"{secrets.token_hex(32)}\n".encode())
+            _write(keyring.folder(BUS) / STORE_KEY, new_store_key())
+            _write(keyring.folder(AGGREGATOR) / TOKEN, new_token())
 
 
 @contextlib.contextmanager
@@ -82,7 +69,7 @@ class Keyring:
         self._path = path
         recorded = (path / "installation.json").read_bytes()
         self._installation = msgspec.json.decode(recorded, type=Installation)
-        parts = (path / "authority" / name for name in (AUTHORITY, "ca.key"))
+        parts = (path / "authority" / name for name in (AUTHORITY, AUTHORITY_KEY))
         self._authority = Authority(*(part.read_bytes() for part in parts))
 
     def folder(self, identity: Identity) -> Path:
@@ -107,20 +94,23 @@ class Keyring:
         shutil.rmtree(folder)
         self._write_accounts()
 
-    def renew(self, days: int) -> None:
-        for identity, folder in self.holders().items():
+    def renew(self, days: int) -> list[Identity]:
+        """Also adds, and returns, the services that are newer than the folder."""
+        holders = self.holders()
+        for identity, folder in holders.items():
             self._certify(identity, folder, days)
         self._write_accounts()
+        lacking = [service for service in EVERY_SERVICE if service not in holders]
+        for service in lacking:
+            self.add(service, days)
+        return lacking
 
     def _certify(self, identity: Identity, folder: Path, days: int) -> None:
         key, hosts = (folder / KEY).read_bytes(), self._installation.hosts(identity)
         _write(folder / CERTIFICATE, self._authority.certify(identity, key, days, hosts))
 
     def _write_accounts(self) -> None:
-        accounts = Accounts(self._installation.prefix).of(self.holders())
-        heading = "# Written by `holdshort credentials`, which overwrites any edit.\n"
-        text = f"{heading}accounts: {json.dumps(accounts, indent=2)}\n"
-        _write(self.folder(BUS) / "accounts.conf", text.encode())
+        _write(self.folder(BUS) / ACCOUNTS, self._installation.accounts(self.holders()))
 
 
 def _variables(path: Path, group: int) -> bytes:
