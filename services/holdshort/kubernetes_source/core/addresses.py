@@ -1,6 +1,6 @@
 """The addresses that a Gateway asks for, and those that it has.
 
-An address is only ever requested of the load balancer, whose controller decides who may have it.
+An address is only ever requested, of the load balancer or the API server, which may refuse it.
 A Service's `externalIPs` would let any tenant take the traffic of any address (CVE-2020-8554).
 """
 
@@ -11,7 +11,7 @@ from holdshort.kube.objects import Object, dig
 from holdshort.kubernetes_source.core.provision import Address, Fault, FaultError
 
 _IP, _HOSTNAME = "IPAddress", "Hostname"
-_NOT_USABLE, _NOT_ASSIGNED = "AddressNotUsable", "AddressNotAssigned"
+NOT_USABLE, _NOT_ASSIGNED = "AddressNotUsable", "AddressNotAssigned"
 
 
 def parse(text: str) -> Address:
@@ -34,7 +34,7 @@ def requested(gateway: Object, fixed: Sequence[Address] = ()) -> list[Address]:
     return found
 
 
-def for_load_balancer(wanted: Sequence[Address]) -> str | None:
+def for_service(wanted: Sequence[Address]) -> str | None:
     """A Service can ask for only one."""
     return next((address.value for address in wanted if _is_routable(address.value)), None)
 
@@ -50,21 +50,21 @@ def of_service(service: Object | None) -> tuple[Address, ...]:
 
 def service_fault(wanted: Sequence[Address], service: Object) -> Fault | None:
     name, assigned = service["metadata"]["name"], of_service(service)
-    asked = service["spec"].get("loadBalancerIP")
+    asked = for_service(wanted)
     for address in wanted:
         if not address.value or address in assigned:
             continue
         if not _is_routable(address.value):
-            why = "no load balancer can have it"
-        elif service["spec"]["type"] != "LoadBalancer":
-            why = "only the serviceType LoadBalancer can ask for an address"
+            why = "no Service can have it"
         elif address.value != asked:
             why = f"the Service {name} can ask for only one address, and asks for {asked}"
+        elif service["spec"]["type"] != "LoadBalancer":
+            why = f"a cluster IP cannot change; delete the Service {name} to have it made anew"
         elif assigned:
             why = f"the load balancer of the Service {name} has {assigned[0].value} instead"
         else:
             continue
-        return Fault(_NOT_USABLE, f"{address.value} cannot be used: {why}")
+        return Fault(NOT_USABLE, f"{address.value} cannot be used: {why}")
     if assigned:
         return None
     message = (
@@ -79,7 +79,7 @@ def fixed_fault(wanted: Sequence[Address], fixed: Sequence[Address]) -> Fault | 
     why = "this installation makes no proxies, and its --gateway-address"
     for address in wanted:
         if address.value and address not in fixed:
-            return Fault(_NOT_USABLE, f"{address.value} cannot be used: {why} is not that")
+            return Fault(NOT_USABLE, f"{address.value} cannot be used: {why} is not that")
     return Fault(_NOT_ASSIGNED, f"{why} is not set") if wanted and not fixed else None
 
 

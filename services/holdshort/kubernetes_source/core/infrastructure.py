@@ -17,8 +17,9 @@ MAX_REPLICAS = 100
 ServiceType = Literal["LoadBalancer", "NodePort", "ClusterIP"]
 
 _INVALID_PARAMETERS = "InvalidParameters"
-# Kubernetes acts on keys in its own domains: one turns AppArmor off. These are the harmless ones.
+# Kubernetes acts on keys in its own domains: one turns AppArmor off.
 _RESERVED_DOMAINS = (".kubernetes.io", ".k8s.io", ".holdshort.dev")
+# These are for users and add-ons, and are left to --proxy-refused-keys.
 _OPEN_DOMAINS = (
     "app.kubernetes.io",
     "service.kubernetes.io",

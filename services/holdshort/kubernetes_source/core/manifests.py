@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, GROUP
@@ -23,6 +23,7 @@ MANAGER = "holdshort"
 # It keeps two installations in one cluster from removing each other's objects.
 CONTROLLER = "holdshort.dev/controller"
 
+_CLASS = "holdshort.dev/class"
 _PROXIES = "holdshort.dev/proxies"
 _CERTIFICATE = "holdshort.dev/certificate"
 
@@ -38,19 +39,28 @@ def name_for(gateway: str) -> str:
 def owner(found: Object | None) -> Object | None:
     """The reference to the Gateway that controls an object."""
     for reference in dig(found, "metadata", "ownerReferences") or ():
-        is_gateway = reference["kind"] == GATEWAY.name and reference["apiVersion"].startswith(GROUP)
-        if is_gateway and reference.get("controller"):
+        group = reference["apiVersion"].partition("/")[0]
+        if (group, reference["kind"]) == (GROUP, GATEWAY.name) and reference.get("controller"):
             return dict(reference)
     return None
 
 
-def ports(gateway: Object) -> list[int]:
+def is_left_over(made: Object, gateway: Object | None, its_class: Object | None) -> bool:
+    """Takes an object of ours, with the Gateway that now has its owner's name."""
+    if gateway is None or gateway["metadata"]["uid"] != dig(owner(made), "uid"):
+        return True
+    if "deletionTimestamp" in gateway["metadata"]:
+        return False  # its objects may be meant to stay, as orphans
+    annotations = made["metadata"]["annotations"]
+    if its_class is None:
+        # A class that was deleted may come back, but a load balancer's address would not.
+        return bool(gateway["spec"]["gatewayClassName"] != annotations.get(_CLASS))
+    return bool(its_class["spec"]["controllerName"] != annotations[CONTROLLER])
+
+
+def listener_ports(gateway: Object) -> list[int]:
     listeners = gateway["spec"]["listeners"]
     return sorted({each["port"] for each in listeners if each["protocol"] in ("HTTP", "HTTPS")})
-
-
-def secret_data(files: Mapping[str, bytes]) -> Object:
-    return {"data": {name: base64.b64encode(data).decode() for name, data in files.items()}}
 
 
 def certificate_mark(secret: Object) -> dict[str, str]:
@@ -72,57 +82,72 @@ def deployment_fault(deployment: Object) -> Fault | None:
 @dataclass(frozen=True)
 class Manifests:
     gateway: Object
-    infrastructure: Infrastructure
     controller: str
 
     def secret(self, files: Mapping[str, bytes]) -> Object:
-        return self._object(SECRET) | {"type": "kubernetes.io/tls"} | secret_data(files)
+        """It has none of the Gateway's labels or annotations: by those, add-ons copy Secrets."""
+        data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        return self._object(SECRET, {}, {}) | {"type": "kubernetes.io/tls", "data": data}
 
-    def deployment(self, how: pods.PodSettings, secret: Object | None) -> Object:
-        """It has `replicas` only if the Gateway's parameters do, so an autoscaler may set them."""
-        parameters, metadata = self.infrastructure.parameters, self.gateway["metadata"]
+    def deployment(
+        self,
+        chosen: Infrastructure,
+        ports: Sequence[int],
+        how: pods.PodSettings,
+        secret: Object | None,
+        live: Object | None,
+    ) -> Object:
+        """Once it exists, its replicas are an autoscaler's, unless the parameters have them."""
+        metadata = self.gateway["metadata"]
         key = GATEWAY.key(metadata["namespace"], metadata["name"])
         mounted = self._name if secret else None
-        pod = pods.spec(key, ports(self.gateway), parameters.concurrency, mounted, how)
+        pod = pods.spec(key, ports, chosen.parameters.concurrency, mounted, how)
         spread = {
             "topologyKey": "kubernetes.io/hostname",
             "maxSkew": 1,
             "whenUnsatisfiable": "ScheduleAnyway",
             "labelSelector": {"matchLabels": self._selector},
         }
-        annotations = self.infrastructure.annotations | (certificate_mark(secret) if secret else {})
-        spec = {
-            "selector": {"matchLabels": self._selector},
-            "strategy": {
+        annotations = chosen.annotations | (certificate_mark(secret) if secret else {})
+        spec = _given(
+            replicas=chosen.parameters.replicas or (None if live else how.replicas),
+            selector={"matchLabels": self._selector},
+            strategy={
                 "type": "RollingUpdate",
                 "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"},
             },
-            "template": {
-                "metadata": {"labels": self._labels, "annotations": annotations},
+            template={
+                "metadata": {"labels": chosen.labels | self._labels, "annotations": annotations},
                 "spec": pod | {"topologySpreadConstraints": [spread]},
             },
-        }
-        return self._object(DEPLOYMENT) | {"spec": spec | _given(replicas=parameters.replicas)}
+        )
+        return self._object(DEPLOYMENT, chosen.labels, chosen.annotations) | {"spec": spec}
 
-    def service(self, address: str | None) -> Object:
-        kind = self.infrastructure.service_type
+    def service(
+        self, chosen: Infrastructure, ports: Sequence[int], address: str | None, live: Object | None
+    ) -> Object:
+        is_balanced = chosen.service_type == "LoadBalancer"
         listed = [
             {"name": f"port-{n}", "protocol": "TCP", "port": n, "targetPort": pods.target_port(n)}
-            for n in ports(self.gateway)
+            for n in ports
         ]
-        spec = {"type": kind, "selector": self._selector, "ports": listed} | _given(
-            loadBalancerIP=address if kind == "LoadBalancer" else None,
-            externalTrafficPolicy=self.infrastructure.parameters.external_traffic_policy,
+        spec = _given(
+            type=chosen.service_type,
+            selector=self._selector,
+            ports=listed,
+            loadBalancerIP=address if is_balanced else None,
+            clusterIP=None if is_balanced or live else address,  # it cannot change
+            externalTrafficPolicy=chosen.parameters.external_traffic_policy,
         )
-        return self._object(SERVICE) | {"spec": spec}
+        return self._object(SERVICE, chosen.labels, chosen.annotations) | {"spec": spec}
 
-    def budget(self) -> Object:
+    def budget(self, chosen: Infrastructure) -> Object:
         spec = {
             "selector": {"matchLabels": self._selector},
             "maxUnavailable": 1,
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         }
-        return self._object(BUDGET) | {"spec": spec}
+        return self._object(BUDGET, chosen.labels, chosen.annotations) | {"spec": spec}
 
     @property
     def _name(self) -> str:
@@ -136,16 +161,19 @@ class Manifests:
     def _labels(self) -> dict[str, str]:
         name = self.gateway["metadata"]["name"]
         own = {MANAGED_BY: MANAGER, GATEWAY_NAME: name if len(name) <= 63 else self._name}
-        return self.infrastructure.labels | own | self._selector
+        return own | self._selector
 
-    def _object(self, resource: ApiResource) -> Object:
+    def _object(
+        self, resource: ApiResource, labels: dict[str, str], annotations: dict[str, str]
+    ) -> Object:
         of_gateway = self.gateway["metadata"]
         reference = {"apiVersion": f"{GROUP}/v1", "kind": GATEWAY.name, "controller": True}
+        made_by = {CONTROLLER: self.controller, _CLASS: self.gateway["spec"]["gatewayClassName"]}
         metadata = {
             "name": self._name,
             "namespace": of_gateway["namespace"],
-            "labels": self._labels,
-            "annotations": self.infrastructure.annotations | {CONTROLLER: self.controller},
+            "labels": labels | self._labels,
+            "annotations": annotations | made_by,
             "ownerReferences": [reference | {"name": of_gateway["name"], "uid": of_gateway["uid"]}],
         }
         return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}

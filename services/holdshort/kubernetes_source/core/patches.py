@@ -11,11 +11,14 @@ from holdshort.kube.objects import Object, dig
 
 LAST_APPLIED = "holdshort.dev/last-applied"
 
+_NEVER_REMOVED = ("replicas", "clusterIP")
+
 
 def recorded(manifest: Object) -> Object:
-    """The record has no Secret's data. Nor has it `replicas`, which must stay when it is let go."""
+    """The manifest with its own record, which has no Secret's data."""
     kept: Object = {"metadata": manifest["metadata"]}
-    kept["spec"] = {k: v for k, v in manifest.get("spec", {}).items() if k != "replicas"}
+    if spec := manifest.get("spec"):
+        kept["spec"] = {name: value for name, value in spec.items() if name not in _NEVER_REMOVED}
     record = {LAST_APPLIED: msgspec.json.encode(kept, order="sorted").decode()}
     annotations = manifest["metadata"]["annotations"] | record
     return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
@@ -26,18 +29,20 @@ def patch(live: Object, manifest: Object) -> Object | None:
     wanted = recorded(manifest)
     if _contains(live, wanted):
         return None
-    try:
-        last = msgspec.json.decode(dig(live, "metadata", "annotations", LAST_APPLIED) or "{}")
-    except msgspec.DecodeError:
-        last = {}
-    if live["kind"] == "Service":  # a key that was added to its selector would leave it no pods
-        last = {"metadata": dig(last, "metadata"), "spec": _with_selector(dig(last, "spec"), live)}
+    last = _last_applied(live)
+    # A selector is ours as a whole: a key that was added to it would leave it no pods.
+    if selector := dig(live, "spec", "selector"):
+        last.setdefault("spec", {})["selector"] = selector
     changes: Object = _with_removals(wanted, last)
     return changes
 
 
-def _with_selector(spec: Any, live: Object) -> Object:
-    return (spec if isinstance(spec, dict) else {}) | {"selector": live["spec"].get("selector")}
+def _last_applied(live: Object) -> dict[str, Object]:
+    text = dig(live, "metadata", "annotations", LAST_APPLIED) or "{}"
+    try:
+        return msgspec.json.decode(text, type=dict[str, Object])
+    except msgspec.DecodeError:
+        return {}
 
 
 def _contains(live: Any, wanted: Any, field: str = "") -> bool:

@@ -39,6 +39,7 @@ class PodSettings(NamedTuple):
     proxy_image: str
     bootstrap_image: str
     xds: str
+    replicas: int
     millicores: int
     memory_mib: int
 
@@ -62,7 +63,7 @@ def spec(
     admin, metrics, *_ = (port for port in OWN_PORTS if port not in ports)
     arguments = ["gateway", gateway.path, "--xds", how.xds, "--admin-port", str(admin)]
     arguments += ["--metrics", f"0.0.0.0:{metrics}", "--lifecycle"]
-    volumes: list[Object] = [{"name": "bootstrap", "emptyDir": {}}]
+    volumes: list[Object] = [{"name": "bootstrap", "emptyDir": {"sizeLimit": "1Mi"}}]
     mounts = [{"name": "bootstrap", "mountPath": _BOOTSTRAP, "readOnly": True}]
     if secret:
         arguments += ["--credentials", _CREDENTIALS]

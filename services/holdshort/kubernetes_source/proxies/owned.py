@@ -1,7 +1,7 @@
 """Watches the objects that are labelled as ours, and writes only those that a Gateway owns."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import msgspec
 
@@ -13,9 +13,11 @@ from holdshort.kube.errors import NotSyncedError, StatusError
 from holdshort.kube.informer import CachedObject, Informer
 from holdshort.kube.objects import Object, dig
 from holdshort.kube.scopes import ApiResource, Scope
-from holdshort.kubernetes_source.core import manifests, patches
+from holdshort.kubernetes_source.core import addresses, manifests, patches
 from holdshort.kubernetes_source.core.infrastructure import MANAGED_BY
 from holdshort.kubernetes_source.core.provision import FaultError
+
+CHANGED_MEANWHILE = (404, 409)
 
 _OURS = (Requirement(MANAGED_BY, "In", (manifests.MANAGER,)),)
 
@@ -49,14 +51,21 @@ class OwnedObjects:
     async def run(self) -> None:
         await asyncio.gather(*(informer.run() for informer in self._informers.values()))
 
+    @property
+    def refusal(self) -> str | None:
+        """Why the API server does not let a kind be watched."""
+        return next((one.problem for one in self._informers.values() if one.error_code), None)
+
     def check_synced(self) -> None:
+        """After the first list the cache will do, as a server that restarts refuses for a while."""
         for informer in self._informers.values():
+            if informer.synced:
+                continue
             if informer.error_code:
                 raise FaultError("Pending", f"no proxies can be made: {informer.problem}")
-            if not informer.synced:
-                raise NotSyncedError(informer.scope)
+            raise NotSyncedError(informer.scope)
 
-    def get(self, resource: ApiResource, key: Key, uid: str) -> Object | None:
+    def get(self, key: Key, uid: str, resource: ApiResource) -> Object | None:
         """From the cache, if the Gateway with that uid owns it."""
         found = self._cached(resource, key)
         return found if dig(manifests.owner(found), "uid") == uid else None
@@ -71,10 +80,10 @@ class OwnedObjects:
                 yield resource, found
 
     async def ensure(
-        self, resource: ApiResource, key: Key, uid: str, build: Callable[[Object | None], Object]
+        self, key: Key, uid: str, resource: ApiResource, build: Callable[[Object | None], Object]
     ) -> Object:
         """`build` gives the manifest, from the live object. Returns the object as it then is."""
-        cached = self.get(resource, key, uid)
+        cached = self.get(key, uid, resource)
         if cached and patches.patch(cached, build(cached)) is None:
             return cached
         # The cache may lag behind our own write, and lacks an object that has lost the label.
@@ -82,8 +91,10 @@ class OwnedObjects:
         data = await self._client.find(resource.path(key.namespace, name))
         live = msgspec.json.decode(data) if data else None
         if live is None:
-            manifest = patches.recorded(build(None))
-            return await self._write(resource, "POST", resource.path(key.namespace), manifest)
+            path, manifest = resource.path(key.namespace), patches.recorded(build(None))
+            return await _written(resource, self._client.write("POST", path, manifest))
+        if "deletionTimestamp" in live["metadata"]:
+            raise FaultError("Pending", f"the {resource.kind} {name} is being deleted")
         if dig(manifests.owner(live), "uid") != uid:
             message = f"the {resource.kind} {name} is not this Gateway's; remove or rename either"
             raise FaultError("NoResources", message)
@@ -91,28 +102,12 @@ class OwnedObjects:
         return await self.patch(resource, live, changes) if changes else dict(live)
 
     async def patch(self, resource: ApiResource, live: Object, changes: Object) -> Object:
-        version = {"resourceVersion": live["metadata"]["resourceVersion"]}
-        body = changes | {"metadata": changes.get("metadata", {}) | version}
-        return await self._write(resource, "PATCH", _path(resource, live), body)
+        return await _written(resource, self._client.patch(_path(resource, live), live, changes))
 
     async def delete(self, resource: ApiResource, live: Object) -> None:
         if "deletionTimestamp" not in live["metadata"]:
             seen = {field: live["metadata"][field] for field in ("uid", "resourceVersion")}
-            await self._write(resource, "DELETE", _path(resource, live), {"preconditions": seen})
-
-    async def _write(self, resource: ApiResource, method: str, path: str, body: Object) -> Object:
-        """Raises StatusError if the object has changed meanwhile."""
-        try:
-            written: Object = msgspec.json.decode(await self._client.write(method, path, body))
-        except StatusError as error:
-            if error.code == 409 or (error.code == 404 and method != "POST"):
-                raise
-            message = f"the API server refuses the proxies' {resource.kind} with {error}"
-            if error.code == 403:
-                hint = "look at the namespace's quotas and admission policies"
-                raise FaultError("NoResources", f"{message}; {hint}") from None
-            raise FaultError("Invalid", message) from None
-        return written
+            await self._client.write("DELETE", _path(resource, live), {"preconditions": seen})
 
     def _cached(self, resource: ApiResource, key: Key) -> Object | None:
         held = self._informers[resource].in_namespace(key.namespace)
@@ -130,3 +125,19 @@ class OwnedObjects:
 
 def _path(resource: ApiResource, found: Object) -> str:
     return resource.path(found["metadata"]["namespace"], found["metadata"]["name"])
+
+
+async def _written(resource: ApiResource, request: Awaitable[bytes]) -> Object:
+    """Raises StatusError if the object has changed meanwhile, and FaultError if it is refused."""
+    try:
+        return msgspec.json.decode(await request, type=Object)
+    except StatusError as error:
+        if error.code in CHANGED_MEANWHILE:
+            raise
+        message = f"the API server refuses the proxies' {resource.kind} with {error}"
+        if "spec.clusterIP" in message:
+            hint = "the address is taken, or is outside the cluster's range for Services"
+            raise FaultError(addresses.NOT_USABLE, f"{message}: {hint}") from None
+        reason = "NoResources" if error.code == 403 else "Invalid"
+        hint = "look at the namespace's quotas and admission policies"
+        raise FaultError(reason, f"{message}; {hint}") from None

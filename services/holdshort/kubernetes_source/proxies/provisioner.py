@@ -1,13 +1,18 @@
 """Reconciles each Gateway's proxies, and says what that has come to."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Callable, Sequence
 
 import msgspec
 
+from holdshort.contracts import tables
+from holdshort.contracts.health import State
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.gateway_api.gateway import GROUP
+from holdshort.contracts.kinds.base import Name
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
+from holdshort.contracts.reasons.kubernetes_source import KubernetesSourceReason
 from holdshort.kube.cache import InformerCache, WatchLimits
 from holdshort.kube.client import KubeClient
 from holdshort.kube.errors import ApiUnavailableError, NotSyncedError, StatusError, WatchLimitError
@@ -18,22 +23,21 @@ from holdshort.kubernetes_source.core.infrastructure import Infrastructure
 from holdshort.kubernetes_source.core.manifests import BUDGET, DEPLOYMENT, SECRET, SERVICE
 from holdshort.kubernetes_source.core.pods import PodSettings
 from holdshort.kubernetes_source.core.provision import Address, Fault, FaultError, Provision
+from holdshort.kubernetes_source.proxies import leftovers
 from holdshort.kubernetes_source.proxies.certificates import Issuer
-from holdshort.kubernetes_source.proxies.owned import OwnedObjects
+from holdshort.kubernetes_source.proxies.owned import CHANGED_MEANWHILE, OwnedObjects
 from holdshort.kubernetes_source.proxies.settings import ProxySettings
 from holdshort.runtime.errors import StartupError
-from holdshort.runtime.queues import KeyQueue
+from holdshort.runtime.queues import KeyQueue, back_off
 from holdshort.runtime.service import Runtime
 
 log = logging.getLogger(__name__)
 
 _CONFIG_MAP = ApiResource("v1", "ConfigMap", "configmaps")
-_GATEWAY = ApiResource(f"{GROUP}/v1", "Gateway", "gateways")
-_CLASS = ApiResource(f"{GROUP}/v1", "GatewayClass", "gatewayclasses", namespaced=False)
-
-_CONFLICT_SECONDS = 0.2
-_RETRY_SECONDS = 5  # no watch tells of a quota that was raised, or another's object that has gone
 _RENEWAL_CHECK_SECONDS = 3600
+
+_NOT_ADMITTED = Fault("Pending", "intake has not accepted these listeners")
+_NO_PORTS = Fault("Invalid", "no listener has the protocol HTTP or HTTPS")
 
 
 class Provisioner:
@@ -44,17 +48,17 @@ class Provisioner:
         settings: ProxySettings,
         on_change: Callable[[Key], object],
     ) -> None:
-        if settings.proxy_image and not settings.bootstrap_image:
-            raise StartupError("--proxy-image needs --bootstrap-image")
-        if settings.proxy_image and settings.credentials and not settings.authority:
-            raise StartupError("with --credentials, xds takes no proxy unless --authority signs it")
+        _check(settings)
+        self._runtime = runtime
         self._client = client
         self._settings = settings
         self._on_change = on_change
         self._issuer = Issuer(settings.authority) if settings.authority else None
         self._gateways: dict[Key, Object] = {}
         self._provisions: dict[Key, Provision] = {}
+        self._failures: dict[Key, int] = {}
         self._queue = runtime.queue(KeyQueue("proxies", self._reconcile, workers=4))
+        self._accepted = runtime.view(tables.accepted(Object).under(GATEWAY.token), self._queue.add)
         limits = WatchLimits(settings.max_watches, True, settings.watch_seconds)
         self._config_maps: InformerCache[Key] = InformerCache(client, limits, self._queue.add)
         self._owned = OwnedObjects(
@@ -62,7 +66,7 @@ class Provisioner:
             settings.controller_name,
             settings.watch_seconds,
             self._queue.add,
-            lambda: self._queue.add_all(self._gateways),
+            self._on_watch_state,
         )
 
     async def run(self) -> None:
@@ -84,30 +88,41 @@ class Provisioner:
         """None until it is known, and on a replica that does not lead."""
         return self._provisions.get(key)
 
+    def _on_watch_state(self) -> None:
+        self._queue.add_all(self._gateways)
+        if refusal := self._owned.refusal:
+            reason = KubernetesSourceReason.OBJECT_UNREADABLE
+            self._runtime.health.set(self, State.WARN, reason, f"proxies go unwatched: {refusal}")
+        else:
+            self._runtime.health.clear(self)
+
     async def _reconcile(self, key: Key) -> None:
-        gateway = self._gateways.get(key)
+        gateway, failures = self._gateways.get(key), self._failures.pop(key, 0) + 1
+        fault, pause = None, 0.0
         try:
             if gateway is None:
                 self._config_maps.retain(key, ())
-                await self._remove_leftovers(key)
+                await leftovers.remove(self._client, self._owned, key)
             # The garbage collector is at work on a Gateway that is being deleted.
             elif "deletionTimestamp" not in gateway["metadata"]:
                 self._report(key, gateway, await self._provide(key, gateway))
+            return
         except NotSyncedError:
-            pass  # the informer brings the key back
+            return  # the informer brings the key back
         except FaultError as error:
-            self._queue.add_later(key, _RETRY_SECONDS)
-            if gateway:
-                self._report(key, gateway, self._unfinished(key, gateway, None, error.fault))
-            else:
-                log.warning("cannot remove the proxies of %s: %s", key.path, error)
+            fault = error.fault
         except StatusError as error:
-            changed = error.code in (404, 409)
-            self._queue.add_later(key, _CONFLICT_SECONDS if changed else _RETRY_SECONDS)
-            if not changed:
-                log.warning("cannot read the objects of the Gateway %s: %s", key.path, error)
+            if error.code not in CHANGED_MEANWHILE:
+                fault = Fault("Pending", f"the API server refuses a request with {error}")
         except ApiUnavailableError as error:
-            self._queue.add_later(key, max(error.retry_after, _RETRY_SECONDS))
+            pause = error.retry_after
+        # No watch tells of a quota that was raised, or of another's object that has gone.
+        self._failures[key] = failures
+        self._queue.add_later(key, max(pause, back_off(failures)))
+        if fault and gateway:
+            self._report(key, gateway, self._unfinished(key, gateway, fault))
+        elif fault:
+            log.warning("cannot remove the proxies of %s: %s", key.path, fault.message)
 
     def _report(self, key: Key, gateway: Object, provision: Provision) -> None:
         is_current = _uid(self._gateways.get(key)) == _uid(gateway)
@@ -119,21 +134,37 @@ class Provisioner:
         settings, generation = self._settings, gateway["metadata"]["generation"]
         given = "" if settings.proxy_image else settings.gateway_address
         fixed = (addresses.parse(given),) if given else ()
+        if settings.proxy_image:
+            self._owned.check_synced()
+            await leftovers.remove(self._client, self._owned, key, but=_uid(gateway))
         try:
             chosen = await self._infrastructure(key, gateway)
             wanted = addresses.requested(gateway, fixed)
         except FaultError as error:
-            return await self._keep(key, gateway, error.fault, Fault("Invalid", str(error)))
+            await self._renew(key, gateway)
+            unfinished = self._unfinished(key, gateway, Fault("Invalid", str(error)))
+            return unfinished._replace(not_accepted=error.fault)
         if not settings.proxy_image:
             return Provision(generation, fixed, None, addresses.fixed_fault(wanted, fixed))
-        if not manifests.ports(gateway):
-            fault = Fault("Invalid", "no listener has the protocol HTTP or HTTPS")
-            return await self._keep(key, gateway, None, fault)
-        self._owned.check_synced()
-        await self._remove_leftovers(key, but=_uid(gateway))
-        deployment, service = await self._make(key, gateway, chosen, wanted)
-        faults = addresses.service_fault(wanted, service), manifests.deployment_fault(deployment)
-        return Provision(generation, addresses.of_service(service), None, faults[0] or faults[1])
+        ports = self._served_ports(key)
+        if not ports:
+            await self._renew(key, gateway)
+            return self._unfinished(key, gateway, _NOT_ADMITTED if ports is None else _NO_PORTS)
+        deployment, service = await self._make(key, gateway, chosen, ports, wanted)
+        fault = addresses.service_fault(wanted, service) or manifests.deployment_fault(deployment)
+        if ports != manifests.listener_ports(gateway):
+            fault = _NOT_ADMITTED
+        return Provision(generation, addresses.of_service(service), None, fault)
+
+    def _served_ports(self, key: Key) -> list[int] | None:
+        """Those of the revision that xds serves, so that a rejected edit closes none.
+
+        None unless that revision is the cluster's. A certificate for the name would otherwise be
+        good for the configuration, and the private keys, of a Gateway that came as an event.
+        """
+        record = self._accepted.get(key)
+        is_ours = record and record.source == self._runtime.instance.component
+        return manifests.listener_ports(record.document) if record and is_ours else None
 
     async def _infrastructure(self, key: Key, gateway: Object) -> Infrastructure:
         name = infrastructure.config_map_name(gateway)
@@ -154,93 +185,70 @@ class Provisioner:
         )
 
     async def _make(
-        self, key: Key, gateway: Object, chosen: Infrastructure, wanted: Sequence[Address]
+        self,
+        key: Key,
+        gateway: Object,
+        chosen: Infrastructure,
+        ports: Sequence[int],
+        wanted: Sequence[Address],
     ) -> tuple[Object, Object]:
         """Returns the Deployment and the Service."""
-        settings, owned, uid = self._settings, self._owned, _uid(gateway)
-        build = manifests.Manifests(gateway, chosen, settings.controller_name)
+        settings, address = self._settings, addresses.for_service(wanted)
+        build = manifests.Manifests(gateway, settings.controller_name)
+        ensure = functools.partial(self._owned.ensure, key, _uid(gateway))
         how = PodSettings(
             settings.proxy_image,
             settings.bootstrap_image,
             settings.proxy_xds,
+            settings.proxy_replicas,
             settings.proxy_millicores,
             settings.proxy_memory_mib,
         )
-        secret = None
-        if issuer := self._issuer:
-            secret = await owned.ensure(
-                SECRET, key, uid, lambda live: build.secret(issuer.files(key, live))
-            )
-            self._queue.add_later(key, _RENEWAL_CHECK_SECONDS)
-
-        def deployment_for(live: Object | None) -> Object:
-            manifest = build.deployment(how, secret)
-            if live is None:
-                manifest["spec"].setdefault("replicas", settings.proxy_replicas)
-            return manifest
-
-        deployment = await owned.ensure(DEPLOYMENT, key, uid, deployment_for)
-        address = addresses.for_load_balancer(wanted)
-        service = await owned.ensure(SERVICE, key, uid, lambda _: build.service(address))
-        if deployment["spec"]["replicas"] > 1:
-            await owned.ensure(BUDGET, key, uid, lambda _: build.budget())
-        elif budget := owned.get(BUDGET, key, uid):
-            await owned.delete(BUDGET, budget)
-        if not secret and (unused := owned.get(SECRET, key, uid)):
-            await owned.delete(SECRET, unused)
+        secret = await self._certify(key, gateway)
+        deployment = await ensure(
+            DEPLOYMENT, lambda live: build.deployment(chosen, ports, how, secret, live)
+        )
+        service = await ensure(SERVICE, lambda live: build.service(chosen, ports, address, live))
+        await ensure(BUDGET, lambda _: build.budget(chosen))
         return deployment, service
 
-    async def _keep(
-        self, key: Key, gateway: Object, not_accepted: Fault | None, not_programmed: Fault
-    ) -> Provision:
+    async def _certify(self, key: Key, gateway: Object) -> Object | None:
+        """Returns the Secret, if there is an authority."""
+        if not (issuer := self._issuer):
+            return None
+        self._queue.add_later(key, _RENEWAL_CHECK_SECONDS)
+        build = manifests.Manifests(gateway, self._settings.controller_name)
+        return await self._owned.ensure(
+            key, _uid(gateway), SECRET, lambda live: build.secret(issuer.files(key, live))
+        )
+
+    async def _renew(self, key: Key, gateway: Object) -> None:
         """A bad edit leaves the proxies as they are, but their certificate must not run out."""
-        secret = self._owned.get(SECRET, key, _uid(gateway))
-        deployment = self._owned.get(DEPLOYMENT, key, _uid(gateway))
-        if self._issuer and secret and deployment:
-            data = manifests.secret_data(self._issuer.files(key, secret))
-            if not data["data"].items() <= secret["data"].items():
-                secret = await self._owned.patch(SECRET, secret, data)
+        deployment = self._owned.get(key, _uid(gateway), DEPLOYMENT)
+        if not deployment or self._served_ports(key) is None:
+            return
+        if secret := await self._certify(key, gateway):
             mark = manifests.certificate_mark(secret)
             annotations = dig(deployment, "spec", "template", "metadata", "annotations") or {}
             if not mark.items() <= annotations.items():
                 roll = {"spec": {"template": {"metadata": {"annotations": mark}}}}
                 await self._owned.patch(DEPLOYMENT, deployment, roll)
-            self._queue.add_later(key, _RENEWAL_CHECK_SECONDS)
-        return self._unfinished(key, gateway, not_accepted, not_programmed)
 
-    def _unfinished(
-        self, key: Key, gateway: Object, not_accepted: Fault | None, not_programmed: Fault
-    ) -> Provision:
-        held = addresses.of_service(self._owned.get(SERVICE, key, _uid(gateway)))
-        return Provision(gateway["metadata"]["generation"], held, not_accepted, not_programmed)
+    def _unfinished(self, key: Key, gateway: Object, fault: Fault) -> Provision:
+        held = addresses.of_service(self._owned.get(key, _uid(gateway), SERVICE))
+        return Provision(gateway["metadata"]["generation"], held, None, fault)
 
-    async def _remove_leftovers(self, key: Key, but: str = "") -> None:
-        """Removes what was made for a Gateway that is gone, or is no longer ours.
 
-        It asks the API server first, as a Gateway that `set` has not named may be yet to come.
-        """
-        made = [
-            (resource, found, uid)
-            for resource, found in self._owned.made_for(key)
-            if (uid := dig(manifests.owner(found), "uid")) != but
-        ]
-        if not made:
-            return
-        gateway = await self._find(_GATEWAY, key.namespace, key.name)
-        if gateway is None:
-            # Raises 404 if the kind is missing, as on an API server that has only just started.
-            await self._client.get(_GATEWAY.path(key.namespace), limit="1")
-        elif "deletionTimestamp" in gateway["metadata"]:
-            return  # its objects may be meant to stay, as orphans
-        of_class = gateway and await self._find(_CLASS, "", gateway["spec"]["gatewayClassName"])
-        is_ours = dig(of_class, "spec", "controllerName") == self._settings.controller_name
-        for resource, found, uid in made:
-            if not (is_ours and uid == _uid(gateway)):
-                await self._owned.delete(resource, found)
-
-    async def _find(self, resource: ApiResource, namespace: str, name: str) -> Object | None:
-        data = await self._client.find(resource.path(namespace, name))
-        return msgspec.json.decode(data, type=Object) if data else None
+def _check(settings: ProxySettings) -> None:
+    if settings.proxy_image and not settings.bootstrap_image:
+        raise StartupError("--proxy-image needs --bootstrap-image")
+    if settings.proxy_image and settings.credentials and not settings.authority:
+        raise StartupError("with --credentials, xds takes no proxy unless --authority signs it")
+    if settings.gateway_address and addresses.parse(settings.gateway_address).type == "Hostname":
+        try:
+            msgspec.convert(settings.gateway_address, Name)
+        except msgspec.ValidationError:
+            raise StartupError("--gateway-address must be an IP address or a host name") from None
 
 
 def _uid(found: Object | None) -> str:

@@ -6,19 +6,24 @@ from typing import Annotated
 from holdshort.kubernetes_source.core.infrastructure import MAX_REPLICAS, ServiceType
 from holdshort.runtime.settings import ServiceSettings, doc
 
-# With these, common add-ons give a pod a cloud role, a network or a container, or copy a Secret.
+# With these, common add-ons give a pod a cloud role, a network, a device or a container,
+# or give a Service any name in DNS.
 _POWERFUL_KEYS = (
     "iam.amazonaws.com/",
     "azure.workload.identity/",
     "k8s.v1.cni.cncf.io/",
     "v1.multus-cni.io/",
     "cni.projectcalico.org/",
+    "io.kubernetes.",
+    "io.katacontainers.",
+    "inject.istio.io/",
+    "proxy.istio.io/",
+    "sidecar.istio.io/bootstrapOverride",
     "sidecar.istio.io/proxyImage",
     "sidecar.istio.io/userVolume",
     "config.linkerd.io/",
     "vault.hashicorp.com/",
-    "reflector.v1.k8s.emberstack.com/",
-    "replicator.v1.mittwald.de/",
+    "external-dns.alpha.kubernetes.io/",
 )
 
 
@@ -30,7 +35,7 @@ class ProxySettings(ServiceSettings, frozen=True, kw_only=True):
         int, doc("the most connections for named objects; past it, kinds are watched whole", ge=8)
     ] = 256
     watch_seconds: Annotated[int, doc("the longest life of a watch before it is renewed", ge=2)] = (
-        600
+        120
     )
     proxy_image: Annotated[
         str, doc("the Envoy image; without it, no proxies are made, and somebody else runs them")
