@@ -1,7 +1,9 @@
 """A kubernetes-source with a GatewayClass to itself, and the status that it writes."""
 
 from tests.support import documents
-from tests.support.waiting import eventually
+from tests.support.bindings import counted
+from tests.support.user import key_of
+from tests.support.waiting import eventually, has
 
 HEALTHY = "holdshort.dev/Healthy"
 
@@ -56,3 +58,37 @@ class Source:
             return found.get("status") == status and reason in (None, found["reason"])
 
         return (await eventually(lambda: self.conditions(document), holds))[kind]
+
+    async def record(self, user, document):
+        """What the store has accepted of a document in this test's namespace, if anything."""
+        return await user.stored(f"accepted.resource.{key_of(self._admin.placed(document))}")
+
+    async def publishes(self, user, *wanted):
+        for document in wanted:
+            record = await eventually(lambda document=document: self.record(user, document))
+        return record
+
+    async def removes(self, user, document):
+        await eventually(lambda: self.record(user, document), lambda record: record is None)
+
+    async def reports(self, user, instance="test", **fields):
+        subject = f"report.kubernetes-source.{instance}"
+        return await eventually(lambda: user.stored(subject), has(**fields))
+
+    def count(self, metric, **labels):
+        return counted(self._stack, f"holdshort_{metric}", "kubernetes-source", **labels)
+
+
+def attached(name, *rules, gateway="edge", **spec):
+    return documents.route(name, *rules, parentRefs=[{"name": gateway}], **spec)
+
+
+def unprobed(name, **where):
+    """A Service whose endpoints are never connected to, as a cluster refuses loopback ones."""
+    return documents.annotated(documents.service(name, **where), probe="false")
+
+
+def pods(name, *ready, unready=(), **where):
+    made = documents.endpoints(name, 8080, addresses=ready, **where)
+    made["endpoints"] += [{"addresses": [one], "conditions": {"ready": False}} for one in unready]
+    return made

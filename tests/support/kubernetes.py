@@ -222,7 +222,7 @@ class Admin:
 
     def path(self, document):
         version, metadata = document["apiVersion"], document["metadata"]
-        namespace = self._placed(document)["metadata"].get("namespace")
+        namespace = self.placed(document)["metadata"].get("namespace")
         scope = f"/namespaces/{namespace}" if namespace else ""
         root = "apis" if "/" in version else "api"
         plural = re.sub("(?<=s)$|(?<=sh)$", "e", document["kind"].lower()) + "s"
@@ -239,7 +239,7 @@ class Admin:
         """Server-side apply. A kind that was defined a moment ago is waited for."""
         for document in documents:
             path = self.path(document) + "?fieldManager=test&force=true"
-            body, form = self._placed(document), "application/apply-patch+yaml"
+            body, form = self.placed(document), "application/apply-patch+yaml"
             status, answer = await eventually(
                 lambda path=path, body=body, form=form: self.call("PATCH", path, body, form),
                 lambda answer: answer[0] not in (404, 429, 503),
@@ -252,7 +252,7 @@ class Admin:
             await asyncio.gather(*map(self.apply, documents[start : start + 16]))
 
     async def replace(self, document):
-        status, answer = await self.call("PUT", self.path(document), self._placed(document))
+        status, answer = await self.call("PUT", self.path(document), self.placed(document))
         assert status == 200, answer
 
     async def get(self, document):
@@ -315,7 +315,7 @@ class Admin:
         _, found = await self.call("GET", path)
         return {key: base64.b64decode(text).decode() for key, text in found.get("data", {}).items()}
 
-    def _placed(self, document):
+    def placed(self, document):
         if document["metadata"].get("namespace") != "shop":
             return document
         return document | {"metadata": document["metadata"] | {"namespace": self.namespace}}

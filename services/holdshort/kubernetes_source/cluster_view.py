@@ -44,6 +44,7 @@ class ClusterView:
             )
             for kind in (*kinds.ROUTING, *kinds.KUMA)
         }
+        self.is_in_touch = asyncio.Event()  # the API server answers
         self.is_current = asyncio.Event()  # in all the routing kinds
         self.is_loaded = asyncio.Event()  # and all else has been read, or has failed to be
         self.service_of_slice: dict[Key, Key] = {}  # of those in the store
@@ -85,6 +86,7 @@ class ClusterView:
         # Without its Namespace's labels, a protected route could fail to attach.
         unlabelled = self.named.loading(NAMESPACE)
         self._may_route = is_current and not unlabelled and not self._holds(is_busy)
+        _set(self.is_in_touch, any(watch.is_current for watch in routing))
         _set(self.is_current, is_current)
         _set(self.is_loaded, is_current and not (is_busy or unlabelled))
         blocking = [

@@ -97,7 +97,9 @@ class Controller:
             return None
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         judged = Judgement.of(self.verdicts.get(key), self.cluster.mirror.revision(key))
-        if self.verdicts.is_blind:
+        if self.cluster.mirror.has_yielded(key):
+            judged = Judgement.of_taken_name()
+        elif self.verdicts.is_blind:
             judged = Judgement(is_blind=True)
         is_passing = judged.is_passing and self.cluster.mirror.wants(key)
         if key.kind in ROUTE_KINDS:

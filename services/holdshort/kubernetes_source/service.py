@@ -1,6 +1,6 @@
 """The kubernetes-source service: wires the controller to the runtime and to the API server."""
 
-import contextlib
+import asyncio
 
 from holdshort.kube.client import KubeClient
 from holdshort.kube.signing_in import sign_in
@@ -19,7 +19,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
             max_requests=max_requests,
             metric="holdshort.source.api.requests",
         )
-        clients.push_async_callback(client.close)
+        runtime.spawn(_close_at_the_end(client))
         return client
 
     async def listen(connection: Connection) -> None:
@@ -27,19 +27,27 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         await controller.verdicts.listen(connection)
 
     credentials = await sign_in(settings.kubeconfig, settings.in_cluster)
-    async with contextlib.AsyncExitStack() as clients:
-        runtime.use_lease()
-        reading, writing = connect(named_objects.WORKERS), connect(2 * status_writer.WORKERS)
-        controller = Controller(runtime, settings, reading, writing)
-        cluster = controller.cluster
-        runtime.on_connection(listen)
-        await runtime.load()
-        # A standby follows the cluster too, so that it can take over at once.
-        runtime.spawn(cluster.run())
-        runtime.spawn(controller.provisioner.run())
-        await runtime.leading()
-        runtime.spawn(controller.verdicts.watch_for_silence())
-        runtime.spawn(controller.statuses.run(cluster.is_current.wait))
-        await cluster.is_loaded.wait()
-        await cluster.mirror.settled()
-        await runtime.serve()
+    runtime.use_lease()
+    reading, writing = connect(named_objects.WORKERS), connect(2 * status_writer.WORKERS)
+    controller = Controller(runtime, settings, reading, writing)
+    cluster = controller.cluster
+    runtime.on_connection(listen)
+    runtime.lead_only_while(cluster.is_in_touch)
+    await runtime.load()
+    # A standby follows the cluster too, so that it can take over at once.
+    runtime.spawn(cluster.run())
+    runtime.spawn(controller.provisioner.run())
+    await runtime.leading()
+    runtime.spawn(controller.verdicts.watch_for_silence())
+    runtime.spawn(controller.statuses.run(cluster.is_current.wait))
+    await cluster.is_loaded.wait()
+    await cluster.mirror.settled()
+    await runtime.serve()
+
+
+async def _close_at_the_end(client: KubeClient) -> None:
+    """A task, so that it is cancelled with those that use the client, and not before them."""
+    try:
+        await asyncio.Future()
+    finally:
+        await client.close()

@@ -11,6 +11,7 @@ import msgspec
 
 from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS, Report, State
 from holdshort.contracts.keys import Instance
+from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.tables import REPORTS
 from holdshort.runtime.connection import Connection
 
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _WORST_FIRST = (State.GONE, State.ERROR, State.NOT_READY, State.WARN, State.OK)
+# These last for as long as anything else holds up the start, and must not hide it.
+_NO_CAUSE = (RuntimeReason.STARTING, RuntimeReason.CATCHING_UP)
 
 
 class Reporter:
@@ -33,7 +36,11 @@ class Reporter:
     @property
     def current(self) -> Report:
         problems = reversed(self._problems.values())  # of equals, the newest explains most
-        return min(problems, key=lambda p: _WORST_FIRST.index(p.state), default=Report(State.OK))
+        return min(
+            problems,
+            key=lambda one: (_WORST_FIRST.index(one.state), one.reason in _NO_CAUSE),
+            default=Report(State.OK),
+        )
 
     def set(self, owner: Hashable, state: State, reason: str, message: str) -> None:
         problem = Report(state, reason, message)

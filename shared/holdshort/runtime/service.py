@@ -17,6 +17,7 @@ copy may write begins with `runtime.use_lease()`, and its other copies wait afte
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -30,7 +31,7 @@ from holdshort.contracts.streams import ACCEPTED, Stream, Table
 from holdshort.runtime import consumer, telemetry, web
 from holdshort.runtime.bus import Bus, Job
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.errors import BusError
+from holdshort.runtime.errors import BusError, RestartError
 from holdshort.runtime.feed import Change, Feed, Follower
 from holdshort.runtime.fence import Fence
 from holdshort.runtime.lease import Lease
@@ -48,6 +49,7 @@ Q = TypeVar("Q", bound=Queue[Any])
 log = logging.getLogger(__name__)
 
 _ASK_AGAIN_SECONDS = 0.02
+_CUT_OFF_TTLS = 5
 
 
 class Runtime:
@@ -62,6 +64,7 @@ class Runtime:
         self.tasks = asyncio.TaskGroup()
         self._lease_ttl = settings.lease_ttl
         self._lease: Lease | None = None
+        self._is_in_touch: asyncio.Event | None = None
         self._feeds: dict[Stream, Feed] = {}
         self._writers: dict[Stream, Writer] = {}
         self._outputs: list[Outputs[Any, Any]] = []
@@ -80,10 +83,26 @@ class Runtime:
         async def job(connection: Connection) -> None:
             if not lease.won.is_set():
                 await self.caught_up()
+                if self._is_in_touch:
+                    await self._is_in_touch.wait()
                 await lease.win(connection)
             await lease.keep(connection)
 
         self.on_connection(job)
+
+    def lead_only_while(self, is_in_touch: asyncio.Event) -> None:
+        """For a service that follows another system, which a standby may still be able to reach."""
+
+        async def resign_when_cut_off() -> None:
+            await self.leading()
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    await asyncio.wait_for(is_in_touch.wait(), _CUT_OFF_TTLS * self._lease_ttl)
+                    await asyncio.sleep(HEARTBEAT_SECONDS)
+            raise RestartError("it cannot reach what it follows, so another copy may try")
+
+        self._is_in_touch = is_in_touch
+        self.spawn(resign_when_cut_off())
 
     async def leading(self) -> None:
         """Loads, and returns when this copy may act. A standby waits here."""

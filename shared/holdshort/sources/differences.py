@@ -78,6 +78,17 @@ class Differences:
         is_current = newest and newest.origin == Origin(self._source, want.version)
         return newest.revision if newest and is_current else None
 
+    def has_yielded(self, key: Key) -> bool:
+        """Whether what is wanted has left no trace, as another's rejection holds the name."""
+        want = self.wanted.get(key)
+        if want is None or key in self._in_flight or self.revision(key):
+            return False
+        return self._is_contested(key) and self._contested.get(key) == want.version
+
+    def is_unmet(self, key: Key) -> bool:
+        """Whether it needs an event that nothing is about to bring."""
+        return key not in self.dirty and self._event(key) is not None
+
     def take(self, is_known: Callable[[Key], bool]) -> list[Event]:
         """The events for the dirty keys that are known. The others stay dirty."""
         due = [key for key in self.dirty if is_known(key)]
@@ -95,11 +106,11 @@ class Differences:
                 self._contested[event.key] = event.version
 
     def judged(self, checkpoint: int) -> list[Key]:
-        """Returns the keys whose events have not had the effect that they were sent for."""
+        """Returns the keys whose events intake has now judged."""
         done = [key for key, (revision, _) in self._in_flight.items() if revision <= checkpoint]
         for key in done:
             del self._in_flight[key]
-        return [key for key in done if key not in self.dirty and self._event(key)]
+        return done
 
     def start_over(self) -> None:
         """For a new connection, on which nothing is known of what the last one sent."""
@@ -115,8 +126,7 @@ class Differences:
             return self._in_flight[key][1] != version
         if version is None:
             return self.holds(key)
-        has_yielded = self._is_contested(key) and self._contested.get(key) == version
-        return not (self.revision(key) or has_yielded)
+        return not (self.revision(key) or self.has_yielded(key))
 
     def _event(self, key: Key) -> Event | None:
         want = self.wanted.get(key)

@@ -93,6 +93,10 @@ class Mirror:
         stored = self._differences.accepted.get(key)
         return stored is not None and not self._differences.is_ours(stored)
 
+    def has_yielded(self, key: Key) -> bool:
+        """Whether intake has kept no trace of what was put, as another's rejection has the name."""
+        return self._differences.has_yielded(key)
+
     def held(self) -> list[Key]:
         """The resources that the store holds for this source."""
         accepted = self._differences.accepted
@@ -138,8 +142,11 @@ class Mirror:
             await self._runtime.leading()
             await self._runtime.drained()
             self._woken.clear()
-            for key in differences.judged(self._checkpoint):  # its batch was given up, say
-                loop.call_later(_RETRY_SECONDS, self._mark, key)
+            for key in differences.judged(self._checkpoint):
+                if differences.has_yielded(key):
+                    self._on_stored(key)
+                elif differences.is_unmet(key):  # its batch was given up, say
+                    loop.call_later(_RETRY_SECONDS, self._mark, key)
             if events := differences.take(self._is_known):
                 await self._publish(connection, events)
                 continue

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from holdshort.contracts.health import Condition, ConditionType, ResourceVerdict, State
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.reasons.health import HealthReason
-from holdshort.contracts.reasons.intake import REJECTED
+from holdshort.contracts.reasons.intake import REJECTED, IntakeReason
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.kube.objects import Object
 
@@ -69,6 +69,14 @@ class Judgement:
         problems = (one for one in verdict.conditions if is_own or one.reason not in REJECTED)
         return cls(verdict, tuple(problems))
 
+    @classmethod
+    def of_taken_name(cls) -> Self:
+        message = "a rejected event has its name; delete that with holdshort, or use another name"
+        reason = IntakeReason.OWNED_ELSEWHERE
+        return cls(
+            None, (Condition(ConditionType.ACCEPTED, "False", State.ERROR, reason, message),)
+        )
+
     @property
     def rejection(self) -> Condition | None:
         accepted = (one for one in self.problems if one.type == ConditionType.ACCEPTED)
@@ -92,7 +100,7 @@ class Judgement:
         if self.is_blind:
             return Finding("Unknown", HealthReason.UNKNOWN, "the health-aggregator cannot be heard")
         if (verdict := self.verdict) is None:
-            return None
+            return first(problems, ConditionType.ACCEPTED)
         if (worst := next(iter(problems), None)) is None:
             if verdict.state is State.OK and verdict.reason:
                 return true(verdict.reason, verdict.message or "")

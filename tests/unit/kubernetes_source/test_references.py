@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from holdshort.contracts.keys import Key
+from holdshort.kubernetes_source.core.references import NOTHING, Place, References, of_document
+from tests.support.documents import gateway, grant, https_listener, listener, route, rule
+from tests.support.user import key_of
+
+WEB, ABROAD = Key("service", "shop", "web"), Key("service", "bank", "web")
+SHOP = Key("namespace", "_", "shop")
+
+
+@pytest.fixture
+def references():
+    return References(lambda _: None)
+
+
+def put(references, document, place=Place.CLUSTER):
+    key = Key.parse(key_of(document))
+    references.set(place, key, of_document(key, json.dumps(document).encode()))
+    return lambda: references.set(place, key, NOTHING)
+
+
+def test_a_service_stays_named_while_any_revision_names_it(references):
+    removals = [put(references, route("web"), place) for place in Place]
+    for remove in removals:
+        assert references.is_named(WEB)
+        remove()
+    assert not references.is_named(WEB)
+
+
+def test_another_namespace_is_read_only_under_its_grant(references):
+    put(references, route("web", rule(backend={"name": "web", "namespace": "bank", "port": 80})))
+    put(references, grant("bank", "HTTPRoute", "other", "Service"))
+    assert not references.is_named(ABROAD)
+    revoke = put(references, grant("bank", "HTTPRoute", "shop", "Service"))
+    assert references.is_named(ABROAD)
+    revoke()
+    assert not references.is_named(ABROAD)
+
+
+def test_a_grant_for_services_gives_no_secret(references):
+    https = https_listener(443, "key")
+    https["tls"]["certificateRefs"][0]["namespace"] = "bank"
+    put(references, gateway("edge", https))
+    put(references, grant("bank", "Gateway", "shop", "Service"))
+    assert not references.is_named(Key("secret", "bank", "key"))
+
+
+def test_a_namespace_is_read_only_for_a_listener_that_selects(references):
+    put(references, route("web", parentRefs=[{"name": "edge"}]))
+    put(references, gateway("edge", listener(80)))
+    assert not references.is_named(SHOP)
+    namespaces = {"from": "Selector", "selector": {"matchLabels": {"a": "b"}}}
+    put(references, gateway("edge", listener(80, allowedRoutes={"namespaces": namespaces})))
+    assert references.is_named(SHOP)
