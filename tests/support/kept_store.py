@@ -5,6 +5,7 @@ Run it once for each new format, on the oldest nats-server that is supported. Ke
 
 import asyncio
 import contextlib
+import json
 import sys
 import tarfile
 import tempfile
@@ -19,7 +20,7 @@ from tests.support.documents import bundle, endpoints, route, rule, secret, serv
 from tests.support.envoy import Envoy, echo_backend
 from tests.support.kuma import timeout, to_service
 from tests.support.stack import Stack
-from tests.support.user import User
+from tests.support.user import User, key_of
 
 FOLDER = Path(__file__).parents[1] / "integration" / "stored"
 CURRENT = FOLDER / f"streams-{streams.FORMAT_VERSION}-cache-{cache.FORMAT_VERSION}.tar.gz"
@@ -38,6 +39,7 @@ REJECTED = route("catalog", rule("/catalog", misspelt=True))
 HELD = route("cart", rule("/cart", bundle="absent"))
 BEFORE_HELD = route("cart", rule("/cart", bundle="orders"))
 DELETED = route("old", rule("/old"))
+SOURCED = route("sourced", rule("/sourced"))  # from format 3
 UNREAD = route("late", rule("/late"))  # still in the log
 
 
@@ -54,7 +56,9 @@ async def fill(stack):
     async with echo_backend() as backend:
         documents = (*SOUND, BUNDLE, BEFORE_HELD, DELETED)
         await user.apply(*documents, place := endpoints("web", backend.port))
-        for document in documents:
+        origin = {"Holdshort-Source": "consul", "Holdshort-Source-Created": "1700000000"}
+        await user.publish(key_of(SOURCED), json.dumps(SOURCED).encode(), origin)
+        for document in (*documents, SOURCED):
             await user.verdict_becomes(document, state="ok")
         for document in (REJECTED, HELD):
             revision = await user.apply(document)

@@ -32,7 +32,7 @@ async def stack(tmp_path, archive):
 @pytest.mark.parametrize(
     "archive", sorted({kept.CURRENT, *kept.FOLDER.glob("*.tar.gz")}), ids=lambda path: path.name
 )
-async def test_a_kept_store_opens_whole(stack, user):
+async def test_a_kept_store_opens_whole(stack, user, archive):
     async with echo_backend() as backend:
         await kept.start_services(stack, "intake")
         place = endpoints("web", backend.port)
@@ -47,6 +47,8 @@ async def test_a_kept_store_opens_whole(stack, user):
         await user.verdict_becomes(kept.REJECTED, state="warn", reason="Invalid")
         await user.verdict_becomes(kept.HELD, state="warn", reason="BundleNotReady")
         await user.verdict_becomes(kept.DELETED, state="gone")
+        if int(archive.name.split("-")[1]) >= 3:
+            await user.verdict_becomes(kept.SOURCED, ready=True, source="consul")
 
         expected = {"/catalog": 200, "/late": 200, "/old": 404, "/orders": 403, "/cart": 403}
         assert {path: await envoy.status(path) for path in expected} == expected
