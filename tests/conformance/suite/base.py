@@ -1,4 +1,4 @@
-"""What the tests share: a GatewayClass, certificates, and base.yaml's Gateways and backends."""
+"""What the tests share: certificates, and base.yaml's Gateways and backends."""
 
 import datetime
 import re
@@ -13,7 +13,7 @@ from tests.conformance.suite.cluster import named
 from tests.conformance.suite.statuses import CONTROLLER
 from tests.support.node import PYTHON
 
-CLASS = "conformance"
+CLASS = "holdshort"
 VARIABLES = {
     "{GATEWAY_CLASS_NAME}": CLASS,
     "{GATEWAY_CONTROLLER_NAME}": CONTROLLER,
@@ -40,7 +40,6 @@ def documents(chosen):
 
 
 async def set_up(cluster, shared):
-    await cluster.apply(named(f"GatewayClass/{CLASS}") | {"spec": {"controllerName": CONTROLLER}})
     accepted = [{"type": "Accepted", "status": "True"}]
     wait = {"do": "status", "object": f"GatewayClass/{CLASS}", "conditions": accepted}
     await steps.take(cluster, wait, VARIABLES)
@@ -51,7 +50,7 @@ async def set_up(cluster, shared):
 
 async def tear_down(cluster, shared):
     """The namespaces stay, as they are slow to go and would be in the way of the next run."""
-    made = [*shared, *map(named, [*_SECRETS, f"GatewayClass/{CLASS}"])]
+    made = [*shared, *map(named, _SECRETS)]
     await cluster.remove(*(one for one in made if one["kind"] != "Namespace"))
 
 
