@@ -1,12 +1,9 @@
 """Issues and renews the certificate with which a Gateway's proxies reach xds and the loaders."""
 
 import base64
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.exceptions import UnsupportedAlgorithm
 
 from holdshort.contracts.identities import Identity, Role
 from holdshort.contracts.keys import Key
@@ -17,8 +14,7 @@ from holdshort.runtime.errors import StartupError
 
 _DAYS = 90
 # More than half of its life, so that a pod which misses one renewal lasts until the next.
-_RENEW_BEFORE = timedelta(days=60)
-_UNUSABLE = (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.ExtensionNotFound)
+_RENEW_DAYS_BEFORE = 60
 
 
 class Issuer:
@@ -28,11 +24,12 @@ class Issuer:
             parts = ((folder / name).read_bytes() for name in (AUTHORITY, "ca.key"))
             self._authority = Authority(*parts)
             trial = Identity(Role.GATEWAY, "trial")
-            self._verify(trial, self._issue(trial))
+            if not self._is_good(trial, self._issue(trial)):
+                raise ValueError("the key is not the certificate's")
         except OSError as error:
             message = f"--authority: cannot read {error.filename}: {error.strerror}"
             raise StartupError(message) from error
-        except _UNUSABLE as error:
+        except (ValueError, TypeError, UnsupportedAlgorithm) as error:
             message = f"--authority: {folder} has no authority from `holdshort credentials init`"
             raise StartupError(message) from error
 
@@ -42,9 +39,7 @@ class Issuer:
         files = {
             name: base64.b64decode(dig(secret, "data", name) or "") for name in (CERTIFICATE, KEY)
         }
-        try:
-            self._verify(identity, files)
-        except _UNUSABLE:
+        if not self._is_good(identity, files):
             files = self._issue(identity)
         return files | {AUTHORITY: self._authority.certificate}
 
@@ -52,13 +47,6 @@ class Issuer:
         key = new_key()
         return {CERTIFICATE: self._authority.certify(identity, key, _DAYS, ()), KEY: key}
 
-    def _verify(self, identity: Identity, files: dict[str, bytes]) -> None:
-        leaf = x509.load_pem_x509_certificate(files[CERTIFICATE])
-        leaf.verify_directly_issued_by(x509.load_pem_x509_certificate(self._authority.certificate))
-        names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        if Identity.among(names.get_values_for_type(x509.UniformResourceIdentifier)) != identity:
-            raise ValueError("it is another's")
-        if load_pem_private_key(files[KEY], None).public_key() != leaf.public_key():
-            raise ValueError("it is for another key")
-        if leaf.not_valid_after_utc - _RENEW_BEFORE < datetime.now(UTC):
-            raise ValueError("it is due for renewal")
+    def _is_good(self, identity: Identity, files: dict[str, bytes]) -> bool:
+        certificate, key = files[CERTIFICATE], files[KEY]
+        return self._authority.has_certified(certificate, identity, key, _RENEW_DAYS_BEFORE, ())
