@@ -29,6 +29,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     credentials = await sign_in(settings.kubeconfig, settings.in_cluster)
     runtime.use_lease()
     reading, writing = connect(named_objects.WORKERS), connect(2 * status_writer.WORKERS)
+    await asyncio.sleep(0)  # a task that is cancelled before it has begun would close nothing
     controller = Controller(runtime, settings, reading, writing)
     cluster = controller.cluster
     runtime.on_connection(listen)
