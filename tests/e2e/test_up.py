@@ -16,10 +16,11 @@ from holdshort.runtime.settings import loopback
 from tests.e2e.main_job import COMPONENTS
 from tests.e2e.stacks import Up
 from tests.support import documents
+from tests.support.envoy import traffic
 from tests.support.ports import free_port
 from tests.support.stack import HOLDSHORT
 from tests.support.user import User
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, has
 
 POLICY = {"policy.rego": "package envoy.authz\nallow := true"}
 
@@ -98,6 +99,65 @@ async def test_whatever_dies_is_restarted_at_the_same_address(tmp_path):
         assert "envoy was ended by signal 9; starting it again" in up.output
 
 
+async def test_each_gateway_has_an_envoy_and_run_json_names_only_live_ports(tmp_path, backend):
+    def gateway(name, *ports, namespace="shop"):
+        listeners = (documents.listener(port, f"p{port}") for port in ports)
+        return documents.gateway(name, *listeners, namespace=namespace)
+
+    async def listens(path, *ports):
+        urls = [f"http://127.0.0.1:{port}" for port in sorted(ports)]
+        await eventually(lambda: up.run_file["gateways"].get(path), has(urls=urls))
+        return urls
+
+    one, two, moved = free_port(), free_port(), free_port()
+    async with Up(tmp_path) as up:
+        user = await User.connect(up.nats_url)
+        parents = [{"name": "old"}, {"name": "new"}]
+        await user.apply(documents.service("web"), documents.endpoints("web", backend.port))
+        await user.apply(gateway("old", one), documents.route("web", parentRefs=parents))
+        await user.send("docker-source", gateway("new", two))
+        await user.verdict_becomes("httproute.shop.web", state="ok")
+        urls = await listens("shop/old", one) + await listens("shop/new", two)
+        assert [await status(url) for url in (*urls, up.gateway_url)] == [200, 200, 404]
+
+        async with traffic(lambda: status(urls[1]), clients=1) as seen:
+            await user.apply(gateway("old", one, two))
+            verdict = await user.verdict_becomes("gateway.shop.old", reason="PortUnavailable")
+            assert f"port {two} belongs to the Gateway shop/new" in verdict["message"]
+            await listens("shop/old")
+
+            with socket.create_server(("127.0.0.1", 0)) as busy:
+                port = busy.getsockname()[1]
+                await user.apply(gateway("old", one, port))
+                await listens("shop/old", one)
+                await eventually(
+                    lambda: user.verdict("gateway.shop.old"),
+                    lambda verdict: "Address already in use" in (verdict["message"] or ""),
+                )
+            await listens("shop/old", one, port)
+            await user.verdict_becomes("gateway.shop.old", state="ok")
+
+            process = psutil.Process(up.run_file["pids"]["envoy.shop.old"])
+            await user.delete("gateway.shop.old")
+            await eventually(lambda: "envoy.shop.old" not in up.run_file["pids"])
+            assert up.run_file["gateways"].keys() == {"default/gateway", "shop/new"}
+            assert not alive([process])
+        assert set(seen) == {200}
+
+        await user.apply(gateway("gateway", moved, namespace="default"))
+        assert await listens("default/gateway", moved) == [up.run_file["gateway"]]
+        await user.close()
+
+        await up.stop()
+        with socket.create_server(("127.0.0.1", moved)):
+            await up.start()
+            assert up.run_file["gateway"] is None
+        await listens("default/gateway", moved)
+        assert await status(up.run_file["gateway"]) == 404
+        assert await status(*await listens("shop/new", two)) == 200
+        assert "Traceback" not in up.output
+
+
 async def test_losing_its_folder_ends_the_run_in_one_line(tmp_path):
     async with Up(tmp_path) as up:
         pids = up.run_file["pids"]
@@ -113,14 +173,22 @@ async def test_settings_reach_the_services_and_one_folder_serves_one_run(tmp_pat
     variables = {
         "HOLDSHORT_AUTHZ": f"127.0.0.1:{authz}",
         "HOLDSHORT_REQUIRE": "billing",
+        "DOCKER_HOST": f"unix://{tmp_path}/no-engine",
         "NATS_URL": f"nats://127.0.0.1:{free_port()}",
     }
-    flags = ("--gateway", "edge/front", "--gateway-port", str(gateway))
+    flags = ("--gateway", "edge/front", "--gateway-port", str(gateway), "--docker")
     async with Up(tmp_path, *flags, variables=variables) as up:
         assert up.gateway_url == f"http://127.0.0.1:{gateway}"
         assert up.run_file["authz"] == f"http://127.0.0.1:{authz}"
         assert await status(up.gateway_url) == 404
         assert await status(f"{up.run_file['health']}/health") == 503  # billing is missing
+        user = await User.connect(up.nats_url)
+        source = await eventually(
+            lambda: user.request("holdshort.query.health.component.docker-source"),
+            lambda verdict: "no-engine" in (verdict["message"] or ""),
+        )
+        assert (source["ready"], source["required"]) == (False, False)
+        await user.close()
         node = json.loads((up.state / "envoy.json").read_text())["node"]
         assert node["id"] == "gateway.edge.front"
         assert up.state.stat().st_mode & 0o077 == 0
@@ -167,9 +235,13 @@ def test_a_service_that_cannot_start_is_quoted(tmp_path):
     assert "no-such-group" in line
 
 
-def test_the_binder_is_given_the_kubeconfig(tmp_path):
-    plan = make_plan(Choices(tmp_path, free_ports=True, kubeconfig=tmp_path / "cluster"), {})
-    assert plan.launches["binder"].variables["HOLDSHORT_KUBECONFIG"] == str(tmp_path / "cluster")
+@pytest.mark.parametrize("bindings_only", [False, True])
+def test_the_binder_and_the_source_are_given_the_kubeconfig(tmp_path, bindings_only):
+    file = tmp_path / "cluster"
+    choices = Choices(tmp_path, free_ports=True, kubeconfig=file, bindings_only=bindings_only)
+    launches = make_plan(choices, {}).launches
+    assert launches["binder"].variables["HOLDSHORT_KUBECONFIG"] == str(file)
+    assert ("kubernetes-source" in launches) != bindings_only
 
 
 def test_nats_syncs_each_write():

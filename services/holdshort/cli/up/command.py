@@ -14,7 +14,9 @@ def _port(name: str, what: str) -> Any:
     return typer.Option(envvar=f"HOLDSHORT_{name}_PORT", min=1, max=65535, help=what)
 
 
-@app.command(epilog=examples("holdshort up", "holdshort up --dir try --free-ports"))
+@app.command(
+    epilog=examples("holdshort up", "holdshort up --docker", "holdshort up --dir try --free-ports")
+)
 def up(
     folder: Annotated[
         Path, typer.Option("--dir", envvar="HOLDSHORT_DIR", help="Where state and logs are kept.")
@@ -32,16 +34,34 @@ def up(
     ] = None,
     kubeconfig: Annotated[
         Path | None,
-        typer.Option(exists=True, dir_okay=False, help="A cluster for the binder to serve too."),
+        typer.Option(
+            envvar="HOLDSHORT_KUBECONFIG",
+            exists=True,
+            dir_okay=False,
+            help="A Kubernetes cluster whose Gateways and bindings to serve.",
+        ),
     ] = None,
+    bindings_only: Annotated[
+        bool,
+        typer.Option(
+            "--bindings-only",
+            envvar="HOLDSHORT_BINDINGS_ONLY",
+            help="Leave that cluster's Gateways and routes alone.",
+        ),
+    ] = False,
+    docker: Annotated[
+        bool,
+        typer.Option("--docker", envvar="HOLDSHORT_DOCKER", help="Follow labelled containers."),
+    ] = False,
     gateway_port: Annotated[int | None, _port("GATEWAY", "Envoy's port; 8080 by default.")] = None,
     nats_port: Annotated[int | None, _port("NATS", "The bus's port; 4222 by default.")] = None,
     health_port: Annotated[
         int | None, _port("HEALTH", "The health view's port; 7070 by default.")
     ] = None,
 ) -> None:
-    """Run NATS, the six services and an Envoy, until SIGINT or SIGTERM."""
+    """Run NATS, the six services and an Envoy for each Gateway, until SIGINT or SIGTERM."""
     from holdshort.cli.up.plan import Choices
     from holdshort.cli.up.supervisor import run
 
-    run(Choices(folder, free_ports, gateway, kubeconfig, gateway_port, nats_port, health_port))
+    ports = gateway_port, nats_port, health_port
+    run(Choices(folder, free_ports, gateway, kubeconfig, docker, *ports, bindings_only))

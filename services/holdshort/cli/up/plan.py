@@ -1,15 +1,17 @@
 """Decides what runs where. Whatever can be found wrong is found before anything starts."""
 
-import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from holdshort.cli.common.components import settings_type
-from holdshort.contracts.components import Component
+from holdshort.cli.up.allocation import MAX_ENVOYS
+from holdshort.contracts.components import Component, SourceComponent
+from holdshort.contracts.keys import Key
 from holdshort.runtime import settings
 from holdshort.runtime.errors import StartupError, listening_on
 from holdshort.runtime.ports import free_port, probe
@@ -19,7 +21,10 @@ from holdshort.xds.api import bootstrap
 
 _NATS_PORT = 4222
 _ENVOY_ADMIN_PORT = 9901
+_SPARE_ADMIN_PORTS = range(19901, 19900 + MAX_ENVOYS)
 _GIB = 1024**3
+
+_Service = Component | SourceComponent
 
 
 @dataclass(frozen=True)
@@ -28,26 +33,35 @@ class Choices:
     free_ports: bool = False
     gateway: str | None = None
     kubeconfig: Path | None = None
+    docker: bool = False
     gateway_port: int | None = None
     nats_port: int | None = None
     health_port: int | None = None
+    bindings_only: bool = False  # of what the cluster has
 
 
 @dataclass(frozen=True)
 class Launch:
     command: list[str | Path]
     variables: dict[str, str] = field(default_factory=dict)
+    files: dict[Path, object] = field(default_factory=dict)  # written as JSON before it starts
+    is_essential: bool = True
 
 
 @dataclass(frozen=True)
 class Plan:
     launches: dict[str, Launch]
-    files: dict[Path, str]
+    folder: Path
+    common: CommonSettings
+    envoy_program: Path
     nats: Address
     health: Address
     gateway: Address
     authz: Address
+    xds: Address
     envoy_admin: Address
+    spare_admins: tuple[Address, ...]  # for the Envoys of other Gateways than the default
+    own_ports: frozenset[int]
 
     @property
     def urls(self) -> dict[str, str]:
@@ -58,6 +72,17 @@ class Plan:
             "authz": f"http://{self.authz}",
         }
 
+    def bootstrap_file(self, name: str) -> Path:
+        return self.folder / f"{name}.json"
+
+    def envoy(self, name: str, gateway: Key, admin: Address) -> Launch:
+        file = self.bootstrap_file(name)
+        return Launch(
+            [self.envoy_program, "-c", file, "--disable-hot-restart"],
+            files={file: bootstrap(gateway, self.xds.host, self.xds.port, admin.port)},
+            is_essential=gateway == self.common.default_gateway,
+        )
+
 
 class _Ports:
     def __init__(self, pick_free: bool) -> None:
@@ -67,6 +92,11 @@ class _Ports:
     @property
     def claimed(self) -> set[int]:
         return {address.port for address in self._users}
+
+    def set_aside(self, defaults: range) -> list[int]:
+        """Ports that may never be needed, and so need not be free now."""
+        ports = (free_port() if self._pick_free else port for port in defaults)
+        return [port for port in ports if port not in self.claimed]
 
     def claim(self, user: str, default: Address, chosen: int | None = None) -> Address:
         address = Address(default.host, chosen or default.port)
@@ -85,65 +115,85 @@ class _Ports:
 
 def make_plan(choices: Choices, environ: Mapping[str, str]) -> Plan:
     folder = choices.folder.absolute()
-    # Six services cannot share one address for their probes.
+    # The services cannot share one address for their probes.
     environ = {name: value for name, value in environ.items() if name != variable("http")}
     flags = [] if choices.gateway is None else [f"--gateway={choices.gateway}"]
     common = settings.load(CommonSettings, flags, environ)
-    configured = {
-        component: msgspec.structs.asdict(settings.load(settings_type(component), flags, environ))
-        for component in Component
+    sources = _sources(choices)
+    configured: dict[_Service, dict[str, Any]] = {
+        service: msgspec.structs.asdict(settings.load(settings_type(service), flags, environ))
+        for service in (*Component, *sources)
     }
     nats_server, envoy = NATS.require(), ENVOY.require()
     OPA.require()
 
     ports = _Ports(choices.free_ports)
     nats = ports.claim("NATS", loopback(_NATS_PORT), choices.nats_port)
-    listener = Address(str(configured[Component.XDS]["listener_address"]), common.gateway_port)
+    listener = Address(configured[Component.XDS]["listener_address"], common.gateway_port)
     gateway = ports.claim("the gateway", listener, choices.gateway_port)
     admin = ports.claim("Envoy's admin pages", loopback(_ENVOY_ADMIN_PORT))
-    listeners: dict[Component, dict[str, Address]] = {component: {} for component in Component}
-    for component, values in configured.items():
+    listeners: dict[_Service, dict[str, Address]] = {service: {} for service in configured}
+    for service, values in configured.items():
         for name, value in values.items():
             if isinstance(value, Address):
                 chosen = value.port if environ.get(variable(name)) else None
-                if (component, name) == (Component.HEALTH_AGGREGATOR, "http"):
+                if (service, name) == (Component.HEALTH_AGGREGATOR, "http"):
                     chosen = choices.health_port
-                listeners[component][name] = ports.claim(component, value, chosen)
+                listeners[service][name] = ports.claim(service, value, chosen)
+    # Set aside now, so that xds lets no route lead to one even before its Envoy has connected.
+    spare = ports.set_aside(_SPARE_ADMIN_PORTS)
+    own_ports = (ports.claimed | set(spare)) - {gateway.port}
 
     shared = {
         "nats_url": f"nats://{nats}",
-        "credentials": "",  # the shell's are for another installation
         "instance": "local",
         "gateway": common.gateway,
         "gateway_port": gateway.port,
         "bindings_root": folder / "bindings",
         "cache_dir": folder / "bundles",
         "kubeconfig": choices.kubeconfig,
-        "reserved_ports": ",".join(map(str, sorted(ports.claimed - {gateway.port}))),
+        "reserved_ports": ",".join(map(str, sorted(own_ports))),
+        # So that a source is Missing if it fails before its first heartbeat.
+        "optional": ",".join((*sources, *configured[Component.HEALTH_AGGREGATOR]["optional"])),
+        # The cluster's Gateways get local Envoys, and no pods.
+        "gateway_address": environ.get(variable("gateway_address")) or _reachable(gateway).host,
+        "proxy_image": "",
+        "bootstrap_image": "",
     }
-    nats_file, envoy_file = folder / "nats.conf", folder / "envoy.json"
-    launches = {"nats": Launch([nats_server, "--config", nats_file, "--store_dir", folder])}
-    for component in Component:
-        given = (shared | listeners[component]).items()
-        launches[component] = Launch(
-            [sys.executable, "-P", "-m", "holdshort.cli", "run", component],
+    nats_file = folder / "nats.conf"
+    command: list[str | Path] = [nats_server, "--config", nats_file, "--store_dir", folder]
+    launches = {"nats": Launch(command, files={nats_file: nats_settings(nats)})}
+    for service in configured:
+        given = (shared | listeners[service]).items()
+        launches[service] = Launch(
+            [sys.executable, "-P", "-m", "holdshort.cli", "run", service],
             {variable(name): str(value) for name, value in given if value is not None},
+            is_essential=service not in sources,
         )
-    xds = _reachable(listeners[Component.XDS]["grpc"])
-    launches["envoy"] = Launch([envoy, "-c", envoy_file, "--disable-hot-restart"])
-    files = {
-        nats_file: nats_settings(nats),
-        envoy_file: bootstrap(common.default_gateway, xds.host, xds.port, admin.port),
-    }
-    return Plan(
+    plan = Plan(
         launches,
-        {path: json.dumps(content, indent=2) + "\n" for path, content in files.items()},
+        folder,
+        common,
+        envoy,
         nats,
         health=listeners[Component.HEALTH_AGGREGATOR]["http"],
         gateway=_reachable(gateway),
         authz=_reachable(listeners[Component.LOADER]["authz"]),
+        xds=_reachable(listeners[Component.XDS]["grpc"]),
         envoy_admin=admin,
+        spare_admins=tuple(map(loopback, spare)),
+        own_ports=frozenset(own_ports),
     )
+    launches["envoy"] = plan.envoy("envoy", common.default_gateway, admin)
+    return plan
+
+
+def _sources(choices: Choices) -> list[SourceComponent]:
+    wanted = {
+        SourceComponent.KUBERNETES: choices.kubeconfig and not choices.bindings_only,
+        SourceComponent.DOCKER: choices.docker,
+    }
+    return [source for source, is_wanted in wanted.items() if is_wanted]
 
 
 def nats_settings(address: Address) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """Asks the stack whether it is up. These calls block, and load no HTTP library of any weight."""
 
 import http.client
+import re
 from contextlib import closing
 
 import msgspec
@@ -26,7 +27,21 @@ def obstacle(plan: Plan) -> str | None:
         summary = verdict.components.get(component)
         if not (summary and summary.ready):
             return f"{component}: {summary.message}" if summary else component
-    return None if _get(plan.envoy_admin, "/ready").strip() == b"LIVE" else "envoy"
+    return None if _is_live(plan.envoy_admin) else "envoy"
+
+
+def listening_ports(admin: Address) -> list[int] | None:
+    """Those of an Envoy's listeners. None while it is down, or has yet to get its configuration."""
+    if not _is_live(admin):
+        return None
+    # A line is NAME::HOST:PORT. The probes' listener has no port.
+    if not (lines := _get(admin, "/listeners")):
+        return None
+    return [int(port) for port in re.findall(rb"(?m)^port/.*:(\d+)$", lines)]
+
+
+def _is_live(admin: Address) -> bool:
+    return _get(admin, "/ready").strip() == b"LIVE"
 
 
 def _get(address: Address, path: str) -> bytes:
