@@ -113,7 +113,8 @@ async def test_a_route_shows_its_endpoints_and_traffic_beside_proxies_and_certif
     )
     async with replicas() as three:
         await user.apply(make.tls_secret("tls", issued, "default"), edge)
-        await user.apply(make.service("web"), make.slice_of("web", three), orders)
+        await user.apply(make.service("web"), make.slice_of("web", three))
+        await user.send("docker-source", orders)
         await user.verdict_becomes(orders, state="ok")
         await three[2].stop()
         async with traffic(partial(envoy.status, "/cart", host="shop.example"), 1) as statuses:
@@ -137,6 +138,11 @@ async def test_a_route_shows_its_endpoints_and_traffic_beside_proxies_and_certif
         await expect(page.locator(".at-fault")).to_contain_text("Service shop/web")
         await page.set_viewport_size({"width": 1360, "height": 1240})
         await picture(page, "route")
+
+        await expect(page.get_by_text("; from docker-source")).to_be_visible()
+        await page.get_by_label("Search").fill("docker")
+        names = page.locator("#resources td:nth-child(3)")
+        await expect(names).to_have_text(["shop/orders from docker-source"])
 
 
 async def test_users_text_stays_text_and_a_lost_connection_shows(stack, user, page):
