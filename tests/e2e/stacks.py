@@ -131,6 +131,8 @@ class Up(WithShop):
 class Compose(WithShop):
     """The real docker-compose.yml, under a name and on ports of its own."""
 
+    checkout = ROOT
+
     def __init__(self, folder, base_images):
         super().__init__(folder)
         ports = {f"HOLDSHORT_{name}_PORT": free_port() for name in ("NATS", "GATEWAY")}
@@ -143,13 +145,12 @@ class Compose(WithShop):
             "SHOP_BUNDLES_PORT": self.bundles_port,
             "SHOP_DELAY": UNTIL_HURRIED,
             "COMPOSE_PROJECT_NAME": project,
-            "HOLDSHORT_IMAGE": f"{project}-holdshort",
         }
-        self.images = [f"{project}-holdshort", f"{project}-nats"]
+        self.images = [f"{project}-nats"]
         self.variables = os.environ | base_images | {k: str(v) for k, v in chosen.items()}
 
     async def compose(self, *arguments):
-        return await run("docker", "compose", *arguments, cwd=ROOT, env=self.variables)
+        return await run("docker", "compose", *arguments, cwd=self.checkout, env=self.variables)
 
     def documents(self):
         return read_examples("shop", "compose")
@@ -178,8 +179,6 @@ class Compose(WithShop):
             (self.folder / f"{service}.log").write_text("\n".join(kept))
         await self.compose("down", "--volumes")
         await run("docker", "image", "rm", "--force", *self.images)
-        # The Dockerfile's build stage has no name, but it inherits the stand-ins' label.
-        await run("docker", "image", "prune", "--force", "--filter", "label=holdshort.stand-in")
 
 
 class ComposeCluster(Compose):

@@ -3,45 +3,20 @@
 import contextlib
 import json
 import os
-import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
 
-from holdshort.runtime.programs import ENVOY, OPA
 from holdshort.runtime.settings import CommonSettings
 from holdshort.xds.core.envoy.bootstrap import bootstrap
 from tests.e2e.main_job import ALICE, COMPONENTS, MainJob
 from tests.e2e.stacks import ROOT, Compose, ComposeCluster, run
 from tests.support.bindings import binding, deployment
+from tests.support.docker import require_compose
 from tests.support.documents import route, rule, secret
 from tests.support.envoy import fetch, traffic
 from tests.support.user import User
 from tests.support.waiting import eventually, has
-
-
-def docker_can(*arguments):
-    command = ["docker", *arguments]
-    return shutil.which("docker") and not subprocess.run(command, capture_output=True).returncode
-
-
-def require_compose():
-    if not docker_can("info"):
-        pytest.skip("no Docker engine")
-    if not docker_can("compose", "version"):
-        pytest.skip("no docker compose")
-
-
-@pytest.fixture
-async def stand_ins():
-    require_compose()
-    if os.geteuid() or not shutil.which("debootstrap"):
-        pytest.skip("the stand-in images need root and debootstrap")
-    script = ROOT / "tests/e2e/stand-ins.sh"
-    printed = await run(script, sys.executable, OPA.require(), ENVOY.require())
-    return dict(line.split("=") for line in printed.split())
 
 
 @pytest.mark.timeout(900)

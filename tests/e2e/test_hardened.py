@@ -5,19 +5,22 @@ import pytest
 import yaml
 
 from tests.e2e.main_job import ALICE
-from tests.e2e.stacks import ROOT, Compose
-from tests.e2e.test_compose import stand_ins  # noqa: F401
+from tests.e2e.stacks import ROOT, Compose, run
 from tests.support.commands import holdshort
+from tests.support.docker import SOCKET, Project
 from tests.support.envoy import fetch
+from tests.support.waiting import eventually
 
 
 class HardenedCompose(Compose):
     def __init__(self, folder, base_images):
         super().__init__(folder, base_images)
         self.keyring = folder / "the $credentials"
+        self.variables |= {"DOCKER_GID": str(SOCKET.stat().st_gid), "COMPOSE_PROFILES": "shop"}
 
     async def compose(self, *arguments):
         files = "-f", "docker-compose.yml", "-f", "deploy/hardened/compose.yml"
+        files += "-f", "deploy/docker/compose.yml"
         return await super().compose("--env-file", self.keyring / "compose.env", *files, *arguments)
 
     async def open(self):
@@ -36,8 +39,9 @@ class HardenedCompose(Compose):
 
 @pytest.mark.timeout(900)
 @pytest.mark.compose
-async def test_a_publisher_protects_a_route(stand_ins, tmp_path):  # noqa: F811
-    async with HardenedCompose(tmp_path, stand_ins) as stack:
+async def test_a_publisher_protects_a_route(stand_ins, tmp_path):
+    project = Project()
+    async with HardenedCompose(tmp_path, stand_ins | {"HOLDSHORT_PROJECTS": project.name}) as stack:
         await stack.hurry_the_bundle_server()
         shop = list(stack.documents().values())
         applied = await stack.command("publisher-shop", "apply", "-f", "-", "--wait", stdin=shop)
@@ -45,6 +49,14 @@ async def test_a_publisher_protects_a_route(stand_ins, tmp_path):  # noqa: F811
         assert await stack.status("GATEWAY", "/orders", headers=ALICE) == 200
         assert await stack.status("GATEWAY", "/orders") == 403
         assert (await stack.command("operator-admin", "status")).status == 0
+
+        async with project:
+            network = f"{stack.variables['COMPOSE_PROJECT_NAME']}_default"
+            container = await project.start("web-1", network=network, host="own.test")
+            await eventually(lambda: stack.status("GATEWAY", "/", host="own.test"), (200).__eq__)
+            await run("docker", "pause", container)
+            asked = "operator-admin", "status", "service", f"{project.name}/web"
+            await eventually(lambda: stack.command(*asked), lambda said: "is paused" in said.out)
 
         assert (await holdshort("status", bus=stack.nats_url)).status == 3
         token = (stack.keyring / "service-health-aggregator/token").read_text().strip()

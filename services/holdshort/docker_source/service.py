@@ -8,6 +8,7 @@ from holdshort.runtime.service import Runtime
 async def run(runtime: Runtime, settings: Settings) -> None:
     runtime.use_lease()
     publisher = Publisher(runtime, settings)
+    runtime.lead_only_while(publisher.inventory.is_current)
     await runtime.load()
     # A standby follows the engine too, so that it can take over at once.
     runtime.spawn(publisher.inventory.run())
