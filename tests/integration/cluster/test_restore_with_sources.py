@@ -80,3 +80,14 @@ async def test_a_restore_stops_where_a_source_has_gained_on_the_export(stack, us
     tied = await restore()
     assert (tied.status, "routes tie, and their ages have changed" in tied.err) == (1, True)
     assert (await restore("--force")).status == 0
+
+    damaged = await holdshort("restore", "-f", "-", stdin=export.out.replace("[", "", 1))
+    assert (damaged.status, "holdshort.dev/export is damaged" in damaged.out + damaged.err) == (
+        1,
+        True,
+    )
+
+    await user.delete(service("web"))
+    await user.delete(ours)  # which leaves an export with nothing but its comment
+    export = await holdshort("export", bus=stack.nats_url)
+    assert (len(export.out.splitlines()), (await restore()).status) == (1, 0)

@@ -86,6 +86,11 @@ async def test_a_publisher_writes_its_own_namespace_only(stack, operator):
     assert (listing.status, "may not read or manage the store" in listing.err) == (3, True)
     assert (await stack.command(PUBLISHER, "delete", "service", "shop/web", "--wait")).status == 0
 
+    await operator.send("docker-source", service("theirs"))
+    await operator.verdict_becomes(service("theirs"), source="docker-source")
+    refused = await stack.command(PUBLISHER, "delete", "service", "shop/theirs")
+    assert (refused.status, refused.out, "OwnedElsewhere" in refused.err) == (1, "", True)
+
 
 async def test_a_reply_subject_takes_no_guest_past_its_rights(stack, operator):
     victim = service("web", "bank")
