@@ -86,7 +86,7 @@ class Project:
 
 
 class SocketProxy:
-    """Stands before the engine, as one that limits its API does. It allows what the manual lists."""
+    """Stands before the engine, and allows only the requests that the manual lists."""
 
     def __init__(self, path):
         self.url = f"unix://{path}"

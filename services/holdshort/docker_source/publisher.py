@@ -3,12 +3,13 @@
 import asyncio
 import time
 
-from holdshort.contracts.health import Readiness
+from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import ENDPOINT_SLICE
+from holdshort.contracts.reasons.docker_source import DockerSourceReason
 from holdshort.docker_source.core import documents
 from holdshort.docker_source.core.addresses import Reach
-from holdshort.docker_source.core.plans import Plan, make_plans, route_key
+from holdshort.docker_source.core.plans import Notice, Plan, make_plans, route_key
 from holdshort.docker_source.inventory import Inventory
 from holdshort.docker_source.settings import Settings
 from holdshort.runtime.service import Runtime
@@ -42,7 +43,8 @@ class Publisher:
         for key in self._plans.keys() - plans.keys():
             self._lingering[key] = self._plans[key], self._start_lingering()
             self.mirror.discard(documents.slice_key(key))
-            self._runtime.clear_readiness(key)
+            message = f"its containers were removed; it is kept for {self._linger_seconds:g} s"
+            self._tell(key, Notice(State.NOT_READY, DockerSourceReason.NO_READY_CONTAINER, message))
         for key, plan in plans.items():
             if plan != self._plans.get(key):
                 self._lingering.pop(key, None)
@@ -61,8 +63,11 @@ class Publisher:
             mirror.put(route_key(key), documents.route(key, plan), error=plan.fault)
         elif not plan.fault:
             mirror.discard(route_key(key))
-        if plan.notice and plan.is_complete:
-            seen = Readiness(*plan.notice, observed=True, boot=self._runtime.health.boot)
+        self._tell(key, plan.notice if plan.is_complete else None)
+
+    def _tell(self, key: Key, notice: Notice | None) -> None:
+        if notice:
+            seen = Readiness(*notice, observed=True, boot=self._runtime.health.boot)
             self._runtime.set_readiness(key, seen)
         else:
             self._runtime.clear_readiness(key)
@@ -75,6 +80,7 @@ class Publisher:
                 self._released.add(key)
                 self.mirror.discard(route_key(key))
                 self.mirror.discard(key)
+                self._tell(key, None)
         if self._has_lingered():
             self._released.clear()
 

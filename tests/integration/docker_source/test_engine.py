@@ -129,6 +129,7 @@ async def test_a_protected_route_stays_closed_whatever_becomes_of_its_container(
 
     # The route was public, and the label that was to protect it is mistyped.
     await docker("rm", "--force", container)
+    await site.says("service", "admin", "were removed; it is kept for 300 s")
     await site.comes_to(503, path="/admin/")
     async with traffic(lambda: site.ask("/admin/"), clients=1) as answers:
         await project.start("admin-1", **admin, bundel="staff")
