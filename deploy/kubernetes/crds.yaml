@@ -203,6 +203,7 @@ spec:
             status:
               type: object
               properties:
+                controllerName: {type: string, description: The installation that writes this status.}
                 conditions:
                   type: array
                   x-kubernetes-list-type: map

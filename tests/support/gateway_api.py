@@ -9,9 +9,9 @@ HEALTHY = "holdshort.dev/Healthy"
 
 
 class Source:
-    def __init__(self, stack, cluster, admin):
-        self.class_name = admin.namespace
-        self.controller_name = f"holdshort.dev/{admin.namespace}"
+    def __init__(self, stack, cluster, admin, class_name=None):
+        self.class_name = class_name or admin.namespace
+        self.controller_name = f"holdshort.dev/{self.class_name}"
         self._stack = stack
         self._cluster = cluster
         self._admin = admin

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import time
 from collections.abc import Callable
 
@@ -45,8 +46,8 @@ class ClusterView:
             for kind in (*kinds.ROUTING, *kinds.KUMA)
         }
         self.is_in_touch = asyncio.Event()  # the API server answers
-        self.is_current = asyncio.Event()  # in all the routing kinds
-        self.is_loaded = asyncio.Event()  # and all else has been read, or has failed to be
+        self.knows_gateways = asyncio.Event()  # and so which objects are ours
+        self.is_loaded = asyncio.Event()  # routing is current, and all else is read or has failed
         self.service_of_slice: dict[Key, Key] = {}  # of those in the store
         self._runtime = runtime
         self._client = client
@@ -68,15 +69,15 @@ class ClusterView:
         return any(key.kind == token for key in self.mirror.held())
 
     def _is_known(self, key: Key) -> bool:
-        if key.kind in BATCHED_TOKENS:
+        if key.kind in BATCHED_TOKENS or key.kind in kinds.ROUTING_TOKENS:
             return self._may_route
         if watch := self.watches.get(key.kind):
             return watch.is_current
         if self.mirror.wants(key):
-            return True
+            return self.named.is_current(key)
         # It is to be deleted. Endpoints still follow their Service while routing is unknown.
         named = self.service_of_slice.get(key, key) if key.kind == ENDPOINT_SLICE.token else key
-        return self.named.is_known(named) or (self._may_route and not self.named.is_watched(named))
+        return self.named.is_current(named) or (self._may_route and not self.named.is_needed(named))
 
     def _on_state(self) -> None:
         routing = [self.watches[kind.token] for kind in kinds.ROUTING]
@@ -84,14 +85,16 @@ class ClusterView:
         listing = any(not (one.is_current or one.problem) for one in self.watches.values())
         is_busy = listing or self.named.is_busy
         # Without its Namespace's labels, a protected route could fail to attach.
-        unlabelled = self.named.loading(NAMESPACE)
+        unreadable = (key for key in self.named.problems if key.kind == NAMESPACE.token)
+        unlabelled = [*unreadable] or self.named.loading(NAMESPACE)
         self._may_route = is_current and not unlabelled and not self._holds(is_busy)
         _set(self.is_in_touch, any(watch.is_current for watch in routing))
-        _set(self.is_current, is_current)
+        deciding = self.watches[GATEWAY_CLASS.token], self.watches[GATEWAY.token]
+        _set(self.knows_gateways, all(watch.is_current for watch in deciding))
         _set(self.is_loaded, is_current and not (is_busy or unlabelled))
         blocking = [
             *(watch.problem for watch in routing),
-            *map(self.named.problems.get, unlabelled),
+            *map(self.named.problems.get, itertools.islice(unlabelled, 1)),
         ]
         self._report(next(filter(None, blocking), None))
         self.mirror.wake()

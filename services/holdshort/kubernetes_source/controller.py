@@ -49,6 +49,9 @@ class Controller:
         found = self.cluster.watches[key.kind].get(key)
         others = self._selection.update(key, found)
         self._publish(key, found)
+        if key.kind == GATEWAY_CLASS.token:  # the writer of a bundle's status may have changed
+            for bundle in self.cluster.watches[POLICY_BUNDLE.token]:
+                self.statuses.add(bundle)
         for other in others:
             self._publish(other, self.cluster.watches[other.kind].get(other))
 
@@ -106,7 +109,8 @@ class Controller:
             parents, name = selection.our_parents(key, found), selection.controller_name
             status = route_status(key, found, parents, name, judged, now)
         elif watch.kind is POLICY_BUNDLE:
-            status = bundle_status(found, judged, now)
+            name = selection.controller_name
+            status = bundle_status(found, name, judged, now) if selection.may_judge(found) else {}
         elif watch.kind is GATEWAY_CLASS:
             status = class_status(found, now) if selection.is_ours(key) else {}
         elif selection.is_ours(key):
@@ -115,5 +119,5 @@ class Controller:
             status = gateway_status(found, judged, provision, count, now)
             is_passing |= not provision or provision.generation != found["metadata"]["generation"]
         else:
-            status = released_status(found, selection.has_class(key), now)
+            status, is_passing = released_status(found, selection.has_class(key), now), True
         return Wanted(watch.path(key), found, status, is_passing)

@@ -67,10 +67,15 @@ class NamedObjects:
     def loading(self, kind: Kind) -> Set[Key]:
         return self._loading[kind.token]
 
-    def is_known(self, key: Key) -> bool:
-        return key in self._known
+    def is_current(self, key: Key) -> bool:
+        """For a named object, or an EndpointSlice that one has brought."""
+        named = self._published.keys(key) or [key]
+        return all(one in self._known and one not in self.problems for one in named)
 
-    def is_watched(self, key: Key) -> bool:
+    def is_needed(self, key: Key) -> bool:
+        return self._is_watched(key) or self.references.is_named(key)
+
+    def _is_watched(self, key: Key) -> bool:
         return key in self._known or key in self._loading.get(key.kind, ())
 
     def on_stored(self, key: Key) -> None:
@@ -81,7 +86,9 @@ class NamedObjects:
     def _on_reference(self, key: Key) -> None:
         if self.references.is_named(key):
             self._unnamed_since.pop(key, None)
-            if not self.is_watched(key):
+            # Anyone on the bus can put a name in the store, so that only keeps a Secret there.
+            may_fetch = key.kind != SECRET.token or self.references.is_named_in_cluster(key)
+            if may_fetch and not self._is_watched(key):
                 self._loading[key.kind].add(key)
                 self._on_state()
         else:
@@ -95,8 +102,9 @@ class NamedObjects:
                 self._release(key)
                 return
             self.queue.add_later(key, left)
-        elif not self.is_watched(key):
+        elif not self._is_watched(key):
             return
+        before = key in self._known, self.problems.get(key)
         try:
             found = await self._read(key)
         except NotSyncedError:
@@ -110,7 +118,8 @@ class NamedObjects:
             self.problems.pop(key, None)
             self._loading[key.kind].discard(key)
             self._known.add(key)
-        self._on_state()
+        if before != (key in self._known, self.problems.get(key)):
+            self._on_state()
 
     async def _read(self, key: Key) -> dict[Key, Object]:
         """The documents to publish for it."""

@@ -40,7 +40,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     runtime.spawn(controller.provisioner.run())
     await runtime.leading()
     runtime.spawn(controller.verdicts.watch_for_silence())
-    runtime.spawn(controller.statuses.run(cluster.is_current.wait))
+    runtime.spawn(controller.statuses.run(cluster.knows_gateways.wait))
     await cluster.is_loaded.wait()
     await cluster.mirror.settled()
     await runtime.serve()

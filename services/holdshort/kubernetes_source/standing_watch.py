@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -16,6 +16,7 @@ from holdshort.kube.objects import Object
 from holdshort.kube.scopes import ApiResource, Scope
 
 _ASK_AGAIN_SECONDS = 5
+_REDISCOVER_SECONDS = 1
 # An API server that has just started denies having kinds that it has not loaded yet.
 _ABSENT_AFTER_SECONDS = 10
 
@@ -41,12 +42,12 @@ class StandingWatch:
     def is_current(self) -> bool:
         """Whether an object that it does not have is known not to exist."""
         if informer := self._informer:
-            return informer.error_code == 404 or (informer.synced and not informer.problem)
+            return informer.synced and not (informer.problem or informer.is_relisting)
         return self._is_absent
 
     @property
     def problem(self) -> str | None:
-        """Why it is not current. None during its first list too."""
+        """Why it is not current. None during a list too."""
         if self.is_current:
             return None
         return self._informer.problem if self._informer else self._problem
@@ -54,6 +55,10 @@ class StandingWatch:
     def get(self, key: Key) -> Object | None:
         held = self._informer.in_namespace(_namespace(key)) if self._informer else {}
         return msgspec.json.decode(held[key.name].body, type=Object) if key.name in held else None
+
+    def __iter__(self) -> Iterator[Key]:
+        names = self._informer.names() if self._informer else ()
+        return (self.kind.key(namespace or CLUSTER_SCOPE, name) for namespace, name in names)
 
     def path(self, key: Key) -> str:
         assert self._informer is not None
@@ -63,12 +68,24 @@ class StandingWatch:
         def on_change(namespace: str, name: str, *_: object) -> None:
             self._on_change(self.kind.key(namespace or CLUSTER_SCOPE, name))
 
-        scope = Scope(await self._until_served(discovery))
-        self._informer = Informer(
-            client, scope, seconds, on_change, self._on_state, full_objects=True
-        )
-        self._on_state()
-        await self._informer.run()
+        def on_state() -> None:
+            if self._informer and self._informer.error_code == 404:
+                watching.cancel()
+            self._on_state()
+
+        while True:
+            scope = Scope(await self._until_served(discovery))
+            self._informer = Informer(
+                client, scope, seconds, on_change, on_state, full_objects=True
+            )
+            self._on_state()
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(self._informer.run())
+            # Only discovery can tell a kind that has gone from one that has another version now.
+            self._problem, self._is_absent = self._informer.problem, False
+            self._informer = None
+            discovery.invalidate(scope.resource.api_version)
+            await asyncio.sleep(_REDISCOVER_SECONDS)
 
     async def _until_served(self, discovery: Discovery) -> ApiResource:
         missing_since = None

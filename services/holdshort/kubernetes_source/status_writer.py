@@ -50,12 +50,12 @@ class StatusWriter:
             self._gathering.add(key)
             self._queue.add_later(key, _GATHER_SECONDS)
 
-    async def run(self, is_current: Callable[[], Awaitable[object]]) -> None:
-        """Writes only while this replica leads, and while the cluster's objects are current."""
+    async def run(self, knows_gateways: Callable[[], Awaitable[object]]) -> None:
+        """Writes only while this replica leads, and knows which objects are ours."""
 
         async def turn() -> None:
-            await is_current()
-            await self._runtime.until_active()
+            await knows_gateways()
+            await self._runtime.leading()
 
         await self._queue.run(turn)
 

@@ -7,7 +7,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Document
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE
 from holdshort.contracts.kinds.core import ENDPOINT_SLICE, NAMESPACE, SERVICE, SERVICE_NAME_LABEL
-from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, REFERENCE_GRANT, Gateway
+from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
 from holdshort.contracts.records import Accepted, Serving
 from holdshort.contracts.route_tables import ACCEPTED_ROUTES, SERVING_ROUTES
 from holdshort.contracts.routes import Route
@@ -28,7 +28,7 @@ class StoreFollower:
         for table in ACCEPTED_ROUTES:
             runtime.follow(table, self._on_route)
         runtime.follow(SERVING_ROUTES, self._on_serving)
-        for kind in (GATEWAY, POLICY_BUNDLE, REFERENCE_GRANT):
+        for kind in (GATEWAY, POLICY_BUNDLE):
             runtime.follow(tables.accepted(Raw).under(kind.token), self._on_document)
         runtime.follow(tables.accepted(Gateway).under(GATEWAY.token), self._on_gateway)
         runtime.follow(tables.accepted(Document).under(NAMESPACE.token), self._on_namespace)
@@ -42,13 +42,9 @@ class StoreFollower:
         self._name_backends(Place.SERVING, change.key, change.value.route if change.value else None)
 
     def _name_backends(self, place: Place, key: Key, route: Accepted[Route] | None) -> None:
-        names = NOTHING
-        if route:
-            names = references.of_route(route.document, route.source == self._source)
-        self._references.set(place, key, names)
+        self._references.set(place, key, references.of_route(route.document) if route else NOTHING)
 
     def _on_document(self, change: Change[Key, Accepted[Raw]]) -> None:
-        # Only our own, or a publisher on the bus could have the cluster's Secrets fetched.
         key, record, names = change.key, change.value, NOTHING
         if record and record.source == self._source:
             names = references.of_document(key, bytes(record.document))

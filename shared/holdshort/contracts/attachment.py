@@ -1,10 +1,10 @@
-"""Gateway API's rules of who may use what: a route a listener, and a referrer another namespace."""
+"""Gateway API's rules of which routes a listener takes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS
-from holdshort.contracts.kinds.gateway_api.gateway import Gateway, Listener, ReferenceGrant
+from holdshort.contracts.kinds.catalog import ROUTE_KINDS
+from holdshort.contracts.kinds.gateway_api.gateway import Gateway, Listener
 from holdshort.contracts.routes.hostnames import ANY_HOST, patterns_covering
 
 SUPPORTED_PROTOCOLS = ("HTTP", "HTTPS")
@@ -50,19 +50,3 @@ def owns(listener: Listener, host: str, gateway: Gateway) -> bool:
     }
     owner = next(pattern for pattern in patterns_covering(host) if pattern in on_port)
     return owner == (listener.hostname or ANY_HOST)
-
-
-def permits(referrer: Key, key: Key, grants: Iterable[ReferenceGrant]) -> bool:
-    """Whether one resource may refer to another. `grants` are those of the other's namespace."""
-    source, target, namespace = KINDS[referrer.kind], KINDS[key.kind], referrer.namespace
-    return key.namespace == namespace or any(
-        any(
-            (f.group, f.kind, f.namespace) == (source.group, source.name, namespace)
-            for f in grant.spec.from_
-        )
-        and any(
-            (to.group, to.kind) == (target.group, target.name) and to.name in (None, key.name)
-            for to in grant.spec.to
-        )
-        for grant in grants
-    )

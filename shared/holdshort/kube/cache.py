@@ -41,6 +41,7 @@ class _Subscription(Generic[Holder]):
         self.holders: set[Holder] = set()
         self.bodies: dict[str, _Body] = {}
         self.over_limit = False
+        self.selected: set[str] | None = None  # the names that its labels select, once known
 
 
 class InformerCache(Generic[Holder]):
@@ -56,7 +57,8 @@ class InformerCache(Generic[Holder]):
         self._held: defaultdict[Holder, set[Scope]] = defaultdict(set)
         self._assignments: dict[Scope, Scope] = {}  # from a held scope to the watched one
         self._served: dict[Scope, list[Scope]] = {}  # the reverse
-        self._selectors: dict[tuple[Scope, str], list[Scope]] = {}  # by watch and namespace
+        # By watch, namespace, and a label that they require, so an event meets few of them.
+        self._selectors: dict[tuple[Scope, str, tuple[str, str] | None], list[Scope]] = {}
         self._informers: dict[Scope, Informer] = {}
         self._forbidden: set[Scope] = set()
         self._outdated = asyncio.Event()
@@ -99,7 +101,10 @@ class InformerCache(Generic[Holder]):
         objects = informer.in_namespace(scope.namespace)
         if scope.name:
             return {scope.name: objects[scope.name].version} if scope.name in objects else {}
-        return {name: s.version for name, s in objects.items() if scope.selects(s.labels or {})}
+        subscription = self._subscriptions[scope]
+        if subscription.selected is None:
+            subscription.selected = {n for n, s in objects.items() if scope.selects(s.labels or {})}
+        return {name: objects[name].version for name in subscription.selected}
 
     def require_current(self, scope: Scope) -> None:
         """Raises as `versions` does, and ApiUnavailableError while the scope's watch is failing."""
@@ -179,13 +184,16 @@ class InformerCache(Generic[Holder]):
         for scope, subscription in self._subscriptions.items():
             watched = self._assignments.get(scope)
             moved_to_open_informer = watched != previous.get(scope) and watched in self._informers
+            if watched != previous.get(scope) and not scope.name:
+                subscription.selected = None if moved_to_open_informer else set()
             if moved_to_open_informer or subscription.over_limit != (watched is None):
                 subscription.over_limit = watched is None
                 self._notify(scope)
             if watched is not None:
                 self._served.setdefault(watched, []).append(scope)
                 if not scope.name:
-                    self._selectors.setdefault((watched, scope.namespace), []).append(scope)
+                    place = watched, scope.namespace, scope.required_label
+                    self._selectors.setdefault(place, []).append(scope)
 
     def _on_change(
         self,
@@ -197,9 +205,19 @@ class InformerCache(Generic[Holder]):
     ) -> None:
         if self._assignments.get(named := Scope(watched.resource, namespace, name)) == watched:
             self._notify(named)
-        for scope in self._selectors.get((watched, namespace), ()):
-            if any(cached and scope.selects(cached.labels or {}) for cached in (before, after)):
-                self._notify(scope)
+        versions = [cached.labels or {} for cached in (before, after) if cached]
+        for label in {None, *(label for labels in versions for label in labels.items())}:
+            for scope in self._selectors.get((watched, namespace, label), ()):
+                if any(map(scope.selects, versions)):
+                    self._select(scope, name, after)
+
+    def _select(self, scope: Scope, name: str, cached: CachedObject | None) -> None:
+        subscription = self._subscriptions.get(scope)
+        if subscription and subscription.selected is not None:
+            subscription.selected.discard(name)
+            if cached and scope.selects(cached.labels or {}):
+                subscription.selected.add(name)
+        self._notify(scope)
 
     def _on_state(self, watched: Scope) -> None:
         if self._informers[watched].error_code == 403 and self._served[watched] != [watched]:

@@ -11,6 +11,7 @@ import msgspec
 
 from holdshort.kube.credentials import KubeCredentials
 from holdshort.kube.errors import ApiUnavailableError, CredentialsError, StatusError
+from holdshort.kube.nesting import shallow
 from holdshort.kube.objects import Object, dig
 from holdshort.runtime import telemetry
 
@@ -95,7 +96,7 @@ class KubeClient:
         async with self._open(
             self._requests, method, path, headers, _RESPONSE_SECONDS, **options
         ) as response:
-            return await response.read()
+            return shallow(await response.read())
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -186,4 +187,4 @@ async def _lines(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
     async for chunk in content.iter_any():
         *lines, rest = (rest + chunk).split(b"\n")
         for line in filter(None, lines):
-            yield line
+            yield shallow(line)

@@ -59,7 +59,7 @@ OnChange = Callable[[str, str, CachedObject | None, CachedObject | None], object
 class Informer:
     """Keeps its store while the API server is unreachable.
 
-    It calls `on_state` whenever `synced`, `error_code` or `problem` changes.
+    It calls `on_state` whenever `synced`, `is_relisting`, `error_code` or `problem` changes.
     """
 
     def __init__(
@@ -74,6 +74,7 @@ class Informer:
     ) -> None:
         self.scope = scope
         self.synced = False
+        self.is_relisting = False  # behind, by no fault
         self.error_code: int | None = None  # the HTTP status, while the server refuses the watch
         self.problem: str | None = None  # why the store is stale
         self._client = client
@@ -83,7 +84,7 @@ class Informer:
         self._full_objects = full_objects
         self._objects: dict[str, dict[str, CachedObject]] = {}
         self._version = ""
-        self._failing_since: float | None = None
+        self._refusal: tuple[int, float] | None = None  # the status that repeats, and since when
         selectors = {
             "fieldSelector": f"metadata.name={scope.name}" if scope.name else "",
             "labelSelector": scope.label_selector,
@@ -106,11 +107,13 @@ class Informer:
                 await self._watch()
             except StatusError as error:
                 self._version = ""
-                if error.code != 410:  # 410 Gone only means that the resourceVersion is too old
+                if error.code == 410:  # which only means that the resourceVersion is too old
+                    self._set_relisting(True)
+                else:
                     self._on_status_error(error)
             except (ApiUnavailableError, msgspec.DecodeError) as error:
                 # The server may be restored from a backup that is older than our resourceVersion.
-                self._version = ""
+                self._version, self._refusal = "", None
                 unavailable = isinstance(error, ApiUnavailableError)
                 why = str(error) if unavailable else "the API server's answer cannot be read"
                 retry_after = getattr(error, "retry_after", 0)
@@ -122,8 +125,9 @@ class Informer:
                 await asyncio.sleep(max(retry_after, back_off(failures, first=0.25, longest=15)))
 
     def _on_status_error(self, error: StatusError) -> None:
-        self._failing_since = self._failing_since or time.monotonic()
-        in_grace = self._objects and time.monotonic() - self._failing_since < _GRACE_SECONDS
+        if self._refusal is None or self._refusal[0] != error.code:
+            self._refusal = error.code, time.monotonic()
+        in_grace = self._objects and time.monotonic() - self._refusal[1] < _GRACE_SECONDS
         if error.code == 404 and not in_grace:  # the kind is gone, and its objects with it
             for namespace, name in list(self.names()):
                 self._put(namespace, name, None)
@@ -133,6 +137,11 @@ class Informer:
     def _set_state(self, synced: bool, error_code: int | None, problem: str | None) -> None:
         if (synced, error_code, problem) != (self.synced, self.error_code, self.problem):
             self.synced, self.error_code, self.problem = synced, error_code, problem
+            self._on_state()
+
+    def _set_relisting(self, is_relisting: bool) -> None:
+        if is_relisting != self.is_relisting:
+            self.is_relisting = is_relisting
             self._on_state()
 
     async def _list(self) -> None:
@@ -158,6 +167,7 @@ class Informer:
         for (namespace, name), cached in found.items():
             self._put(namespace, name, cached)
         self._version = listed.metadata.resource_version
+        self._set_relisting(False)
 
     async def _watch(self) -> None:
         # The jitter spreads the renewals of watches that began together.
@@ -169,7 +179,7 @@ class Informer:
             resourceVersion=self._version,
             **self._query,
         ) as lines:
-            self._failing_since = None
+            self._refusal = None
             self._set_state(True, None, None)
             async for line in lines:
                 event = msgspec.json.decode(line, type=_Event)

@@ -46,6 +46,12 @@ class Scope(Struct, frozen=True, gc=False, cache_hash=True):
         return all(requirement.holds(labels) for requirement in self.labels)
 
     @property
+    def required_label(self) -> tuple[str, str] | None:
+        """A label that every object in it has."""
+        equal = (one for one in self.labels if one.operator == "In" and len(one.values) == 1)
+        return next(((one.key, one.values[0]) for one in equal), None)
+
+    @property
     def label_selector(self) -> str:
         return ",".join(map(_term, self.labels))
 

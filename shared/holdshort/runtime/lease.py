@@ -8,6 +8,7 @@ it starts afresh, since what it remembers having written is no longer so.
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
 import msgspec
 
@@ -48,7 +49,7 @@ class Lease:
             self._renewed.clear()
             await self._renewed.wait()
 
-    async def win(self, connection: Connection) -> None:
+    async def win(self, connection: Connection, may_lead: Callable[[], bool]) -> None:
         seen, silent_since = None, 0.0
         while True:
             record = await self._read(connection)
@@ -64,7 +65,7 @@ class Lease:
                 and silence < leader.ttl
             ):
                 self._report_standby(leader, is_renewing=bool(record) and silence < TTL_SECONDS / 2)
-            elif await self._renew(connection):
+            elif may_lead() and await self._renew(connection):
                 log.info("took the lease")
                 self._health.set(self, State.NOT_READY, RuntimeReason.STARTING, "taking over")
                 self.won.set()

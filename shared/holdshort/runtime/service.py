@@ -64,7 +64,7 @@ class Runtime:
         self.tasks = asyncio.TaskGroup()
         self._lease_ttl = settings.lease_ttl
         self._lease: Lease | None = None
-        self._is_in_touch: asyncio.Event | None = None
+        self._is_in_touch: Callable[[], bool] = lambda: True
         self._feeds: dict[Stream, Feed] = {}
         self._writers: dict[Stream, Writer] = {}
         self._outputs: list[Outputs[Any, Any]] = []
@@ -83,9 +83,7 @@ class Runtime:
         async def job(connection: Connection) -> None:
             if not lease.won.is_set():
                 await self.caught_up()
-                if self._is_in_touch:
-                    await self._is_in_touch.wait()
-                await lease.win(connection)
+                await lease.win(connection, self._is_in_touch)
             await lease.keep(connection)
 
         self.on_connection(job)
@@ -101,7 +99,7 @@ class Runtime:
                     await asyncio.sleep(HEARTBEAT_SECONDS)
             raise RestartError("it cannot reach what it follows, so another copy may try")
 
-        self._is_in_touch = is_in_touch
+        self._is_in_touch = is_in_touch.is_set
         self.spawn(resign_when_cut_off())
 
     async def leading(self) -> None:

@@ -19,6 +19,7 @@ from holdshort.contracts import subjects, tables
 from holdshort.contracts.health import State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Kind
+from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.records import Accepted, Checkpoint, Recovery, Rejection, Unread
 from holdshort.runtime import jetstream, telemetry
@@ -54,6 +55,7 @@ class Mirror:
         self._on_stored = on_stored
         self._differences = Differences(runtime.instance.component)
         self._checkpoint = 0
+        self._paused: set[Key | None] = set()
         self._woken = asyncio.Event()
         self._is_settled = asyncio.Event()
         # The other system has the truth, so a store that was wiped is refilled at once.
@@ -112,6 +114,19 @@ class Mirror:
         self._differences.dirty.add(key)
         self.wake()
 
+    def _retry(self, key: Key) -> None:
+        def resume() -> None:
+            self._paused.remove(group)
+            self.wake()
+
+        self._differences.dirty.add(key)
+        if (group := _group(key)) not in self._paused:
+            self._paused.add(group)
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, resume)
+
+    def _is_due(self, key: Key) -> bool:
+        return _group(key) not in self._paused and self._is_known(key)
+
     def _on_accepted(self, change: Change[Key, Accepted[Unread]]) -> None:
         self._note(self._differences.accepted, change.key, change.value)
 
@@ -135,7 +150,7 @@ class Mirror:
             self.wake()
 
     async def _publish_differences(self, connection: Connection) -> None:
-        differences, loop = self._differences, asyncio.get_running_loop()
+        differences = self._differences
         await self._runtime.caught_up()
         differences.start_over()
         while True:
@@ -146,11 +161,11 @@ class Mirror:
                 if differences.has_yielded(key):
                     self._on_stored(key)
                 elif differences.is_unmet(key):  # its batch was given up, say
-                    loop.call_later(_RETRY_SECONDS, self._mark, key)
-            if events := differences.take(self._is_known):
+                    self._retry(key)
+            if events := differences.take(self._is_due):
                 await self._publish(connection, events)
                 continue
-            if not differences.is_in_flight:
+            if not (differences.is_in_flight or self._paused):
                 self._is_settled.set()
             await self._woken.wait()
 
@@ -174,3 +189,8 @@ class Mirror:
         else:
             health.clear(self)
             self._differences.sent(events, last_revision)
+
+
+def _group(key: Key) -> Key | None:
+    """The kinds of a batch wait together, or a public route could overtake a protected one."""
+    return None if key.kind in BATCHED_TOKENS else key

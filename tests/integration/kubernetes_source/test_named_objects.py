@@ -1,5 +1,7 @@
 """Services, endpoints and Secrets are read only where something names them."""
 
+import json
+
 import pytest
 import trustme
 
@@ -8,6 +10,7 @@ from tests.support.documents import https_listener, listener, rule, secret, tls_
 from tests.support.gateway_api import attached, pods, unprobed
 from tests.support.kubernetes import definition
 from tests.support.kuma import timeout, to_service
+from tests.support.user import key_of
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -60,6 +63,29 @@ async def test_an_event_may_name_a_service_but_no_secret(source, admin, user):
     await source.publishes(user, *events)
     await endpoints_become(source, user, "web", "192.0.2.1")
     assert await source.record(user, secret("key")) is None
+
+    published = await user.record(f"holdshort.apply.secret.{admin.namespace}.*")
+    forged = admin.placed(events[1] | {"metadata": {"name": "forged", "namespace": "shop"}})
+    as_source = {"Holdshort-Source": "kubernetes-source"}
+    revision = await user.publish(key_of(forged), json.dumps(forged).encode(), as_source)
+    await eventually(
+        lambda: user.stored("accepted.checkpoint.latest"), lambda at: at["revision"] > revision
+    )
+    await source.removes(user, forged)
+    assert published == []
+
+
+async def test_a_deeply_nested_object_is_rejected_alone(source, admin, user):
+    deep = documents.bundle("deep", url="https://127.0.0.1/b", x="here")
+    body = json.dumps(admin.placed(deep)).replace('"here"', "[" * 2000 + "]" * 2000)
+    path, headers = admin.path(deep).removesuffix("/deep"), {"Content-Type": "application/json"}
+    async with admin.session.post(path, data=body, headers=headers) as answer:
+        assert answer.status == 201
+    await user.readiness_becomes("intake", admin.placed(deep), reason="Invalid")
+    await admin.apply(gateway := source.gateway("edge", listener(80)))
+    await source.publishes(user, gateway)
+    async with admin.session.delete(admin.path(deep)) as answer:
+        assert answer.status == 200
 
 
 async def test_a_name_that_an_event_holds_is_taken_over_only_when_it_is_free(source, admin, user):

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support.documents import document, listener, rule
-from tests.support.gateway_api import attached, pods, unprobed
+from tests.support.documents import bundle, document, grant, listener, rule
+from tests.support.gateway_api import HEALTHY, Source, attached, pods, unprobed
+from tests.support.kubernetes import GATEWAY_API_CRDS, manifests
 from tests.support.ports import free_port
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
@@ -13,7 +14,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.cluster
 
 SOURCE = "kubernetes-source"
-RBAC = "rbac.authorization.k8s.io"
+GATEWAY_GROUP, RBAC = "gateway.networking.k8s.io", "rbac.authorization.k8s.io"
 ROUTES = attached("web"), attached("orders", rule("/orders", bundle="orders"))
 
 
@@ -90,7 +91,7 @@ async def test_an_absent_api_server_changes_nothing(stack, cluster, source, admi
 
 async def test_denied_requests_change_nothing(stack, cluster, source, admin, user, events):
     async def allow(*resources):
-        groups = ["", "discovery.k8s.io", "gateway.networking.k8s.io", "holdshort.dev"]
+        groups = ["", "discovery.k8s.io", GATEWAY_GROUP, "holdshort.dev"]
         rules = [{"apiGroups": groups, "resources": resources, "verbs": ["get", "list", "watch"]}]
         await admin.apply(document(f"{RBAC}/v1", "ClusterRole", name, None, rules=rules))
 
@@ -117,6 +118,44 @@ async def test_denied_requests_change_nothing(stack, cluster, source, admin, use
     await source.publishes(user, attached("new"))
     await source.reports(user, "limited", state="warn")
     assert names(events) == ["new"]
+
+
+async def test_a_kind_is_followed_to_another_version(source, admin, user, events):
+    first = grant("shop", "HTTPRoute", "a", "Service") | {"apiVersion": f"{GATEWAY_GROUP}/v1beta1"}
+    second = first | {"metadata": {"name": "second", "namespace": "shop"}}
+    await admin.apply(first)
+    await source.publishes(user, first)
+    (kind,) = manifests(GATEWAY_API_CRDS[-1])
+    older = [one | {"served": one["name"] != "v1"} for one in kind["spec"]["versions"]]
+    await admin.apply(kind | {"spec": kind["spec"] | {"versions": older}})
+    try:
+        await source.reports(user, reason="ClusterUnavailable")
+        await admin.apply(second)
+        await source.publishes(user, second)
+    finally:
+        await admin.apply(kind)
+    assert names(events) == ["grant", "second"]
+
+
+async def test_two_installations_leave_each_others_status_alone(
+    stack, cluster, source, admin, published
+):
+    other = Source(stack, cluster, admin, f"{admin.namespace}-other")
+    policy = bundle("orders", url="https://127.0.0.1/b")
+    await admin.apply(other.gateway_class(), policy)
+    await source.says(policy, HEALTHY, "Unknown")
+    await source.says(published[0], HEALTHY, "Unknown")
+    before = await admin.get(policy)
+
+    other.launch(name=f"{SOURCE}-other", prefix="other")
+    await admin.apply(theirs := other.gateway("theirs", listener(80)))
+    await other.says(other.gateway_class(), "Accepted")
+    await admin.apply(later := other.gateway("later", listener(80)))
+    for gateway in (theirs, later):
+        await other.says(gateway, HEALTHY, "Unknown")
+    assert await admin.get(policy) == before
+    assert HEALTHY in await source.conditions(published[0])
+    await admin.delete(policy)
 
 
 async def test_a_lost_store_is_filled_again(stack, source, user, published):

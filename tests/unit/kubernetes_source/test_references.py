@@ -40,6 +40,12 @@ def test_another_namespace_is_read_only_under_its_grant(references):
     assert not references.is_named(ABROAD)
 
 
+def test_a_grant_in_the_store_counts_for_nothing(references):
+    put(references, route("web", rule(backend={"name": "web", "namespace": "bank", "port": 80})))
+    put(references, grant("bank", "HTTPRoute", "shop", "Service"), Place.ACCEPTED)
+    assert not references.is_named(ABROAD)
+
+
 def test_a_grant_for_services_gives_no_secret(references):
     https = https_listener(443, "key")
     https["tls"]["certificateRefs"][0]["namespace"] = "bank"
@@ -48,8 +54,9 @@ def test_a_grant_for_services_gives_no_secret(references):
     assert not references.is_named(Key("secret", "bank", "key"))
 
 
-def test_a_namespace_is_read_only_for_a_listener_that_selects(references):
-    put(references, route("web", parentRefs=[{"name": "edge"}]))
+@pytest.mark.parametrize("fields", [{}, {"unknown": "so that it is rejected"}])
+def test_a_namespace_is_read_only_for_a_listener_that_selects(references, fields):
+    put(references, route("web", parentRefs=[{"name": "edge"}], **fields))
     put(references, gateway("edge", listener(80)))
     assert not references.is_named(SHOP)
     namespaces = {"from": "Selector", "selector": {"matchLabels": {"a": "b"}}}

@@ -75,8 +75,10 @@ def released_status(gateway: Object, has_class: bool, now: str) -> Object:
     kept = [one for one in before if one["type"] != ConditionType.HEALTHY]
     if len(kept) == len(before):
         return {}
-    if has_class:  # the rest is its new controller's
-        return {"conditions": kept}
+    if has_class:  # the rest is its new controller's, and so is a verdict on this generation
+        generation = gateway["metadata"]["generation"]
+        is_theirs = any(c not in kept and c.get("observedGeneration") == generation for c in before)
+        return {} if is_theirs else {"conditions": kept}
     findings: Findings = {_ACCEPTED: _UNCLAIMED, _PROGRAMMED: _UNCLAIMED}
     conditions = merged(kept, findings, gateway["metadata"]["generation"], now)
     return {"conditions": conditions, "listeners": [], "addresses": []}

@@ -56,11 +56,11 @@ def _findings(key: Key, ref: Object, judged: Judgement) -> Findings:
     return {_ACCEPTED: accepted, _RESOLVED_REFS: resolved, ConditionType.HEALTHY: healthy}
 
 
-def bundle_status(bundle: Object, judged: Judgement, now: str) -> Object:
+def bundle_status(bundle: Object, controller: str, judged: Judgement, now: str) -> Object:
     accepted = first(judged.problems, _ACCEPTED) or true(_ACCEPTED) if judged.verdict else None
     findings: Findings = {
         _ACCEPTED: accepted,
         ConditionType.HEALTHY: judged.healthy(judged.problems),
     }
     before, generation = dig(bundle, "status", "conditions"), bundle["metadata"]["generation"]
-    return {"conditions": merged(before, findings, generation, now)}
+    return {"controllerName": controller, "conditions": merged(before, findings, generation, now)}

@@ -20,7 +20,7 @@ def parent_gateway(route: Key, ref: Object) -> Key | None:
 class Selection:
     def __init__(self, controller_name: str) -> None:
         self.controller_name = controller_name
-        self._classes: dict[Key, bool] = {}  # whether each is ours
+        self._classes: dict[Key, str] = {}  # each one's controller
         self._parents: Index[Key, Key] = Index()  # a Gateway's class, and a route's Gateways
 
     def update(self, key: Key, found: Object | None) -> list[Key]:
@@ -29,7 +29,7 @@ class Selection:
         if key.kind == GATEWAY_CLASS.token:
             self._classes.pop(key, None)
             if found:
-                self._classes[key] = dig(found, "spec", "controllerName") == self.controller_name
+                self._classes[key] = found["spec"]["controllerName"]
         elif key.kind == GATEWAY.token:
             name = dig(found, "spec", "gatewayClassName")
             self._parents.set(key, [GATEWAY_CLASS.key(CLUSTER_SCOPE, name)] if name else [])
@@ -43,11 +43,19 @@ class Selection:
     def is_ours(self, key: Key) -> bool:
         """For a GatewayClass, a Gateway or a route."""
         if key.kind == GATEWAY_CLASS.token:
-            return self._classes.get(key, False)
+            return self._classes.get(key) == self.controller_name
         return any(map(self.is_ours, self._parents.values(key)))
 
     def has_class(self, gateway: Key) -> bool:
         return any(one in self._classes for one in self._parents.values(gateway))
+
+    def may_judge(self, bundle: Object) -> bool:
+        """Every installation loads a bundle. The first to write its status keeps that right."""
+        writer = dig(bundle, "status", "controllerName")
+        installed = self._classes.values()
+        return self.controller_name in installed and (
+            writer == self.controller_name or writer not in installed
+        )
 
     def our_parents(self, key: Key, route: Object) -> list[Object]:
         gateways = ((ref, parent_gateway(key, ref)) for ref in _refs(route))

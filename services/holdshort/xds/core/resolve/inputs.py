@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from holdshort.contracts.attachment import permits
+from holdshort.contracts.grants import Grants
 from holdshort.contracts.keys import CLUSTER_SCOPE, Instance, Key, ReportKey
 from holdshort.contracts.kinds.base import Document
 from holdshort.contracts.kinds.core import (
@@ -70,7 +70,7 @@ class Inputs:
         self.unenforced: dict[str, dict[Key, Unenforced]] = defaultdict(dict)
         self._slices: dict[Key, dict[Key, EndpointSlice]] = defaultdict(dict)
         self._service_of_slice: dict[Key, Key] = {}
-        self._grants: dict[str, dict[Key, ReferenceGrant]] = defaultdict(dict)
+        self._grants = Grants()
         self._loaders: dict[Key, dict[Instance, ServingBundle]] = defaultdict(dict)
 
     def gateway(self, key: Key) -> Gateway | None:
@@ -142,7 +142,7 @@ class Inputs:
 
     def permits(self, referrer: Key, key: Key) -> bool:
         """Whether one resource may refer to another, as by a ReferenceGrant."""
-        return permits(referrer, key, self._grants.get(key.namespace, {}).values())
+        return self._grants.permits(referrer, key)
 
     def services_of_slice(self, key: Key, part: EndpointSlice | None) -> set[Key]:
         """The Services that this change of a slice would touch."""
@@ -156,7 +156,7 @@ class Inputs:
             _set_member(self._slices, service, key, part)
 
     def set_grant(self, key: Key, grant: ReferenceGrant | None) -> None:
-        _set_member(self._grants, key.namespace, key, grant)
+        self._grants.set(key, grant)
 
     def set_unenforced(self, key: Key, notice: Unenforced | None) -> None:
         _set_member(
