@@ -86,6 +86,8 @@ make_cgroups() {
     parent=$parent${path%/} group=$parent/$name
     echo "$group" >>"$dir/cgroups"
     mkdir -p "$group"
+    # Or on a busy machine the whole node would get the time of one process.
+    [ ! -e "$group/cpu.shares" ] || echo 10240 >"$group/cpu.shares"
     if [ "$controllers" = cpuset ]; then
       cat "$parent/cpuset.cpus" >"$group/cpuset.cpus"
       cat "$parent/cpuset.mems" >"$group/cpuset.mems"

@@ -1,6 +1,7 @@
 """`holdshort credentials`, and what is said of credentials that cannot be used."""
 
 import contextlib
+import shutil
 import stat
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from holdshort.cli.credentials.permissions import Accounts
 from holdshort.client import Client, DeniedError
 from holdshort.contracts import tables
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import Component, SourceComponent
 from holdshort.contracts.identities import Identity, Role
 from holdshort.contracts.streams import Table
 from holdshort.runtime.connection import connect
@@ -46,6 +47,23 @@ async def test_files_are_private_and_never_overwritten(tmp_path):
     assert (await holdshort("credentials", "renew", "--dir", folder)).status == 0
     changed = {name for name, content in contents(folder).items() if before.get(name) != content}
     assert changed == {name for name in before if name.endswith("tls.crt")}
+
+
+async def test_renew_gives_an_older_folder_the_sources(tmp_path):
+    before = contents(folder := make_keyring(tmp_path / "keyring"))
+    for source in SourceComponent:
+        shutil.rmtree(folder / f"service-{source}")
+    outcome = await holdshort("credentials", "renew", "--dir", folder)
+    assert (outcome.status, outcome.out.count("made ")) == (0, 2)
+    after = contents(folder)
+    assert after.keys() == before.keys()
+    assert after["bus-nats/accounts.conf"] == before["bus-nats/accounts.conf"]
+
+
+@pytest.mark.parametrize("users", ["publisher", "service/loader", "plugin/No_Secret"])
+async def test_a_bad_list_of_users_is_refused(users):
+    outcome = await holdshort("credentials", "keep", "--users", f"watcher/pager,{users}")
+    assert (outcome.status, outcome.err.count("\n")) == (2, 1)
 
 
 @pytest.mark.parametrize(
