@@ -53,8 +53,8 @@ def base_images():
 class Project:
     """Small web servers, labelled as compose would, on networks of their own."""
 
-    def __init__(self):
-        self.name = f"holdshort-test-{secrets.token_hex(4)}"
+    def __init__(self, name=None):
+        self.name = name or f"holdshort-test-{secrets.token_hex(4)}"
         self.network = self.name
         self._label = f"com.docker.compose.project={self.name}"
 

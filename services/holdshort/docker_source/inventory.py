@@ -13,6 +13,7 @@ from holdshort.runtime.bus import first_error
 from holdshort.runtime.reporter import Reporter
 
 _RETRY_SECONDS = 1
+_COALESCE_SECONDS = 0.02
 
 
 class Inventory:
@@ -29,6 +30,7 @@ class Inventory:
         self._stale: set[str] = set()
         self._inspections: dict[str, asyncio.Task[None]] = {}
         self._unreadable: set[str] = set()
+        self._has_changed = asyncio.Event()
 
     def containers(self) -> list[Container]:
         return [one.after(self._signals.get(id_, {})) for id_, one in self._containers.items()]
@@ -54,7 +56,7 @@ class Inventory:
         def on_event(event: Event) -> None:
             if event.signal:
                 self._signals.setdefault(event.container, {})[event.signal] = event.at
-                self._on_change()  # at once: the engine may be slow to show one that is stopping
+                self._has_changed.set()  # the engine may be slow to show one that is stopping
             is_ours = event.container in self._containers or event.container in self._inspections
             if event.is_labelled or is_ours:
                 refresh(event.container)
@@ -62,6 +64,7 @@ class Inventory:
         self._inspections.clear()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(engine.follow(on_event))
+            tasks.create_task(self._announce_changes())
             while True:
                 await self._list(engine, refresh)
                 for _ in range(self._settings.relist_seconds // _RETRY_SECONDS):
@@ -76,13 +79,22 @@ class Inventory:
         if self._inspections:
             await asyncio.wait(self._inspections.values())
         self._health.clear(self)
-        self.is_current.set()
-        self._on_change()
+        if not self.is_current.is_set():
+            self.is_current.set()
+            self._on_change()
+
+    async def _announce_changes(self) -> None:
+        """The first of a burst goes at once, and the rest together."""
+        while await self._has_changed.wait():
+            self._has_changed.clear()
+            self._on_change()
+            await asyncio.sleep(_COALESCE_SECONDS)
 
     async def _inspect(self, engine: Engine, container: str) -> None:
         """One task for each container, so that answers are in order and a slow one delays none."""
         while container in self._stale:
             self._stale.remove(container)
+            before = self._containers.get(container)
             try:
                 found = await engine.inspect(container)
             except EngineError as error:
@@ -96,7 +108,8 @@ class Inventory:
                 else:
                     self._containers.pop(container, None)
                     self._signals.pop(container, None)
-            self._on_change()
+            if self._containers.get(container) != before:
+                self._has_changed.set()
         del self._inspections[container]
 
     def _keep(self, container: str, error: EngineError) -> None:

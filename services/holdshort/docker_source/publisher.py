@@ -39,7 +39,9 @@ class Publisher:
             return
         if self._current_since is None:
             self._current_since = self._start_lingering()
-        plans = make_plans(self.inventory.containers(), self._reach, self.mirror.is_taken)
+        self._release([key for key, (_, at) in self._lingering.items() if self._has_lingered(at)])
+        earlier = {key: last for key, (last, _) in self._lingering.items()} | self._plans
+        plans = make_plans(self.inventory.containers(), self._reach, self.mirror.is_taken, earlier)
         for key in self._plans.keys() - plans.keys():
             self._lingering[key] = self._plans[key], self._start_lingering()
             self.mirror.discard(documents.slice_key(key))
@@ -50,7 +52,9 @@ class Publisher:
                 self._lingering.pop(key, None)
                 self._put(key, plan)
         self._plans = plans
-        self._release()
+        self._release(list(filter(self._has_successor, self._lingering)))
+        if self._has_lingered():
+            self._released.clear()
         self.mirror.wake()
 
     def _put(self, key: Key, plan: Plan) -> None:
@@ -72,17 +76,18 @@ class Publisher:
         else:
             self._runtime.clear_readiness(key)
 
-    def _release(self) -> None:
-        for key, (last, since) in list(self._lingering.items()):
-            heirs = (plan for one, plan in self._plans.items() if one.namespace == key.namespace)
-            if self._has_lingered(since) or any(heir.succeeds(last) for heir in heirs):
-                del self._lingering[key]
-                self._released.add(key)
-                self.mirror.discard(route_key(key))
-                self.mirror.discard(key)
-                self._tell(key, None)
-        if self._has_lingered():
-            self._released.clear()
+    def _release(self, keys: list[Key]) -> None:
+        for key in keys:
+            del self._lingering[key]
+            self._released.add(key)
+            self.mirror.discard(route_key(key))
+            self.mirror.discard(key)
+            self._tell(key, None)
+
+    def _has_successor(self, key: Key) -> bool:
+        last, _ = self._lingering[key]
+        heirs = (plan for one, plan in self._plans.items() if one.namespace == key.namespace)
+        return any(heir.succeeds(last) for heir in heirs)
 
     def _start_lingering(self) -> float:
         asyncio.get_running_loop().call_later(self._linger_seconds + _TIMER_SLACK, self._update)

@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from holdshort.docker_source.core.labels import own_name
 from tests.e2e.stacks import run
 from tests.support.bundles import only
 from tests.support.docker import Project, SocketProxy, base_images
@@ -26,7 +27,9 @@ class Site:
         self.stack, self.user, self.project, self.envoy = stack, user, project, envoy
 
     def launch_source(self, **settings):
-        self.stack.launch(SOURCE, projects=self.project.name, **settings)
+        self.stack.launch(
+            SOURCE, projects=f"{self.project.name},guest-{self.project.name}", **settings
+        )
 
     def key(self, kind, name):
         return f"{kind}.{self.project.name}.{name}"
@@ -46,7 +49,7 @@ class Site:
 
     async def says(self, kind, name, *words, **fields):
         def accept(verdict):
-            return has(**fields)(verdict) and all(word in verdict["message"] for word in words)
+            return has(**fields)(verdict) and all(w in (verdict["message"] or "") for w in words)
 
         await eventually(lambda: self.user.verdict(self.key(kind, name)), accept)
 
@@ -145,6 +148,15 @@ async def test_a_protected_route_stays_closed_whatever_becomes_of_its_container(
         await site.comes_to(503, path="/admin/", **{"x-user": "ada"})
         await docker("rm", "--force", public)
         await docker("restart", "--timeout=0", container)
+        await site.comes_to("admin-1", path="/admin/", **{"x-user": "ada"})
+
+        # Another project wants the Service, without the bundle, and its owner's container goes.
+        async with Project(f"guest-{project.name}") as guest:
+            intruder = await guest.start("admin-1", **admin, namespace=project.name)
+            await site.says("service", own_name(intruder), f"stays with {container}")
+            await docker("rm", "--force", container)
+            await site.says("service", "admin", "were removed")
+        await project.start("admin-1", **admin, bundle="staff")
         await site.comes_to("admin-1", path="/admin/", **{"x-user": "ada"})
 
         # It is removed while the source is down, and a new source finds the route an orphan.

@@ -25,8 +25,8 @@ def container(number=1, project="shop", status="running", others=None, **ours):
     return Container(name, labels.read(name, given), number, status, attachments=attached)
 
 
-def plans(*containers, taken=()):
-    return make_plans(containers, Reach(), lambda key: key.kind in taken)
+def plans(*containers, taken=(), earlier=None):
+    return make_plans(containers, Reach(), lambda key: key.kind in taken, earlier or {})
 
 
 def closed(key, plan):
@@ -106,6 +106,30 @@ def test_another_project_may_join_a_service_and_cannot_close_it(given):
     ((key, plan),) = found.items()
     assert "copy-web-1" in plan.fault
     assert closed(key, plan) in (None, "/ on b.test")
+
+
+@pytest.mark.parametrize("given", [{"port": "81"}, {"service": "Web"}])
+def test_a_faulty_container_that_is_named_like_a_service_does_not_close_it(given):
+    own = container(1, host="a.test")
+    written = {labels.PROJECT: "other", "holdshort.dev/namespace": "shop"}
+    written |= {f"holdshort.dev/{name}": value for name, value in given.items()}
+    found = plans(own, Container("web", labels.read("web", written), 2, "running"))
+    assert found.pop(WEB) == plans(own)[WEB]
+    assert [bool(plan.fault) for plan in found.values()] == [True]
+
+
+def test_a_service_keeps_its_owner_while_that_is_recreated_or_lingers():
+    def blue(number):
+        return container(number, "blue", namespace="shop", path="/admin", bundle="staff")
+
+    public = container(2, "other", namespace="shop", path="/admin")
+    first = plans(blue(1), public)
+    assert plans(public, blue(3), earlier=first)[WEB].bundle == "staff"
+    assert WEB not in plans(public, earlier=first)
+    assert plans(public)[WEB].addresses == ("10.0.0.2",)
+
+    green = container(4, "green", namespace="shop", path="/admin", bundle="staff")
+    assert plans(green, public, earlier=first)[WEB].owner == green
 
 
 def test_a_container_does_not_mix_with_a_resource_that_is_anothers():

@@ -4,6 +4,7 @@ Labels with a fault are still read as far as they can be, because the requests t
 for have to be closed.
 """
 
+import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -59,6 +60,12 @@ def as_name(text: str) -> str:
     return re.sub("[^a-z0-9]", "-", text.lower()).strip("-")[:63].rstrip("-") or "unnamed"
 
 
+def own_name(container: str) -> str:
+    """Names a Service for one faulty container, whose fault must close no other's."""
+    digest = hashlib.blake2b(container.encode(), digest_size=4).hexdigest()
+    return f"{as_name(container)[:54]}-{digest}"
+
+
 def read(container: str, labels: Mapping[str, str]) -> Labels:
     ours = {label: labels[label] for label in sorted(labels) if _is_meant_for_us(label)}
     # Where a label is there both rightly and wrongly spelt, the right one counts.
@@ -68,7 +75,7 @@ def read(container: str, labels: Mapping[str, str]) -> Labels:
     namespace = valid.get("namespace") or as_name(project or "default")
     name = valid.get("service") or as_name(labels.get(_COMPOSE_SERVICE, container))
     if {"service", "namespace"} & (meant.keys() - valid.keys()):
-        name = as_name(container)  # so that its fault closes no Service that it was not meant for
+        name = own_name(container)
     fault = next(_faults(ours), None)
     return Labels(
         SERVICE.key(namespace, name),

@@ -1,7 +1,7 @@
 """Groups containers into Services, and decides each one's endpoints and route."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from holdshort.contracts.health import State
@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     addresses: tuple[str, ...] = ()
     is_complete: bool = True  # whether every container could be read
     notice: Notice | None = None
+    owner: Container | None = None  # the newest of the project that the Service belongs to
 
     def succeeds(self, other: "Plan") -> bool:
         """Whether its route takes all the requests of the other's, and opens none."""
@@ -45,12 +46,27 @@ def route_key(service: Key) -> Key:
 
 
 def make_plans(
-    containers: Iterable[Container], reach: Reach, is_taken: Callable[[Key], bool]
+    containers: Iterable[Container],
+    reach: Reach,
+    is_taken: Callable[[Key], bool],
+    earlier: Mapping[Key, Plan],
 ) -> dict[Key, Plan]:
-    """By Service. `is_taken` tells whether a resource exists and is another's."""
-    claimed = _by_service(sorted(containers, key=lambda one: (one.created_at, one.name)))
-    groups = _by_service(one for group in claimed.values() for one in _without_intruders(group))
-    return {key: _plan(key, group, reach, is_taken) for key, group in groups.items()}
+    """By Service. `is_taken` tells whether a resource exists and is another's.
+
+    `earlier` has the last plans, lingering ones included, so that a Service keeps its owner.
+    """
+    former = {key: plan.owner for key, plan in earlier.items()}
+    admitted: list[Container] = []
+    by_age = sorted(containers, key=lambda one: (one.created_at, one.name))
+    for key, group in _by_service(by_age).items():
+        admitted += _without_intruders(group, _owner(group, former.get(key)))
+    plans = {}
+    for key, group in _by_service(admitted).items():
+        owner = _owner(group, former.get(key))
+        if owner not in group:  # it has left the Service to projects that agreed with it
+            owner = _owner(group, None)
+        plans[key] = _plan(key, group, reach, is_taken)._replace(owner=owner)
+    return plans
 
 
 def _by_service(containers: Iterable[Container]) -> dict[Key, list[Container]]:
@@ -60,19 +76,25 @@ def _by_service(containers: Iterable[Container]) -> dict[Key, list[Container]]:
     return groups
 
 
-def _without_intruders(group: Sequence[Container]) -> Iterator[Container]:
+def _owner(group: Sequence[Container], former: Container | None) -> Container:
+    """Of the project that the namespace is named for, or else the former's, or the oldest's."""
+    namespace = group[0].labels.service.namespace
+    namesakes = (one for one in group if labels.as_name(one.labels.project or "") == namespace)
+    first = next(namesakes, former or group[0])
+    return next((one for one in group[::-1] if one.labels.project == first.labels.project), first)
+
+
+def _without_intruders(group: Sequence[Container], owner: Container) -> Iterator[Container]:
     """Projects may share a Service. One that differs from the owner is moved to one of its own."""
-    key = group[0].labels.service
-    projects = [one.labels.project for one in group]
-    owner = next((p for p in projects if p and labels.as_name(p) == key.namespace), projects[0])
-    model = next(one for one in reversed(group) if one.labels.project == owner)
+    key = owner.labels.service
     for container in group:
         its = container.labels
-        if its.project != owner and (fault := its.fault or _disagreement(model, container)):
+        is_guest = its.project != owner.labels.project
+        if is_guest and (fault := its.fault or _disagreement(owner, container)):
             its = its._replace(
-                service=Key(key.kind, key.namespace, labels.as_name(container.name)),
-                requests=None if its.requests == model.labels.requests else its.requests,
-                fault=f"{fault}; the Service {key.path} stays with {model.name}",
+                service=Key(key.kind, key.namespace, labels.own_name(container.name)),
+                requests=None if its.requests == owner.labels.requests else its.requests,
+                fault=f"{fault}; the Service {key.path} stays with {owner.name}",
             )
         yield container._replace(labels=its)
 
@@ -117,8 +139,6 @@ def _faults(
 
 
 def _disagreement(one: Container, other: Container) -> str | None:
-    if one.labels.fault:
-        return None
     theirs = other.labels.terms
     for label, value in one.labels.terms.items():
         if value != theirs[label]:
