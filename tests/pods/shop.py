@@ -81,7 +81,8 @@ def _is_routed(node, address):
 
 
 @contextlib.contextmanager
-def no_request_fails(node, address, during):
+def no_request_fails(node, address, during, but=()):
+    """`but` has the texts of the failures that are expected."""
     command = node.command(sys.executable, "-m", "tests.pods.clients", address)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=ROOT, **pipes) as clients:
@@ -92,4 +93,5 @@ def no_request_fails(node, address, during):
             seen = json.loads(clients.communicate()[0])
             print(f"{during}: {len(seen['failures'])} of {seen['requests']} requests failed")
     assert seen["requests"] > 0
-    assert not seen["failures"], "\n".join(seen["failures"][:40])
+    failures = [one for one in seen["failures"] if not any(text in one for text in but)]
+    assert not failures, "\n".join(failures[:40])
