@@ -143,7 +143,7 @@ class Cluster:
             service_account_issuer=self.url,
             service_account_key_file="server.crt",
             service_account_signing_key_file="server.key",
-            service_cluster_ip_range="10.96.0.0/24",
+            service_cluster_ip_range="10.96.0.0/16",
             disable_admission_plugins="ServiceAccount",
         )
 

@@ -39,7 +39,7 @@ def routes(count, per_host=10):
     ]
 
 
-async def static_envoy(stack, name, manager, clusters=()):
+async def static_envoy(stack, name, manager, clusters=(), address="127.0.0.1"):
     """An Envoy with one listener and no control plane. Returns its port."""
     port = free_port()
     package = "type.googleapis.com/envoy.extensions.filters"
@@ -50,7 +50,7 @@ async def static_envoy(stack, name, manager, clusters=()):
         "http_filters": [router],
     } | manager
     listener = {
-        "address": {"socket_address": {"address": "127.0.0.1", "port_value": port}},
+        "address": {"socket_address": {"address": address, "port_value": port}},
         "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}],
     }
     path = stack.folder / f"{name}.json"
@@ -164,11 +164,12 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def running_site(observes=True):
+async def running_site(observes=True, backend_address="127.0.0.1"):
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Stack(Path(folder))) as stack:
         await stack.start_nats()
         answer = {"status": 200, "body": {"inline_string": "ok"}}
-        backend_port = await static_envoy(stack, "backend", one_route(direct_response=answer))
+        manager = one_route(direct_response=answer)
+        backend_port = await static_envoy(stack, "backend", manager, address=backend_address)
         site = Site(stack, await User.connect(stack.nats_url), backend_port, observes)
         try:
             await site.start()
