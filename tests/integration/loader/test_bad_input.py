@@ -121,7 +121,7 @@ async def test_a_looping_policy_times_out_and_stops_burning_cpu(loader):
 
 
 async def test_a_policy_that_eats_memory_ends_only_its_own_engine(loader):
-    await loader.start(decision_seconds=5)
+    await loader.start(decision_seconds=30)  # so that memory runs out first, on any machine
     await loader.load("good", ALLOW)
     (other,) = loader.engines()
     hungry = """

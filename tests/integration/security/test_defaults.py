@@ -35,9 +35,16 @@ def test_each_default_address_is_on_loopback(component):
     ids=lambda file: str(file.relative_to(ROOT)),
 )
 def test_compose_publishes_on_loopback(file):
-    for service in yaml.load(file.read_text(), yaml.BaseLoader)["services"].values():
-        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
-        assert service.get("network_mode") != "host"
+    """But for the overlay whose one purpose is to publish Envoy's ports 80 and 443."""
+    services = yaml.load(file.read_text(), yaml.BaseLoader)["services"]
+    public = [
+        (name, port.rpartition(":")[2])
+        for name, service in services.items()
+        for port in service.get("ports", ())
+        if not port.startswith("127.0.0.1:")
+    ]
+    assert public == ([("envoy", "80"), ("envoy", "443")] if file.name == "public.yml" else [])
+    assert all(service.get("network_mode") != "host" for service in services.values())
 
 
 async def test_every_socket_that_up_listens_on_is_on_loopback(tmp_path):

@@ -228,7 +228,8 @@ async def test_a_protected_route_keeps_its_place_when_it_is_rewritten_in_a_burst
 
 
 async def test_a_mirror_that_waits_holds_nothing_back(envoy, settle):
-    mirror = {"type": "RequestMirror", "requestMirror": {"backendRef": BINDING}}
+    unbound = BINDING | {"name": "unbound"}  # the shared stack may still have the address of db
+    mirror = {"type": "RequestMirror", "requestMirror": {"backendRef": unbound}}
     said = await settle(
         route("web", rule(filters=[mirror])), state="warn", reason="BindingNotReady"
     )
