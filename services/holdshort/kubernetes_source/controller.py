@@ -21,6 +21,7 @@ from holdshort.kubernetes_source.core.gateway_status import (
     released_status,
 )
 from holdshort.kubernetes_source.core.kinds import JUDGED_TOKENS
+from holdshort.kubernetes_source.core.provision import Fault
 from holdshort.kubernetes_source.core.references import NOTHING, Place
 from holdshort.kubernetes_source.core.route_status import bundle_status, route_status
 from holdshort.kubernetes_source.core.selection import Selection
@@ -39,10 +40,11 @@ class Controller:
         """Writes have a client of their own, so that no number of them delays an endpoint."""
         self.statuses = StatusWriter(runtime, writing, self._wanted_status)
         self.verdicts = Verdicts(self.statuses.add)
-        self.provisioner = Provisioner(runtime, writing, settings, self.statuses.add)
+        self.provisioner = Provisioner(runtime, writing, settings, self._on_provision)
         self.cluster = ClusterView(runtime, settings, reading, self._on_object, self._on_stored)
         self._attached = AttachedRoutes(settings.default_gateway, self.statuses.add)
         self._selection = Selection(settings.controller_name)
+        self._outages: dict[Key, Fault] = {}
         StoreFollower(runtime, self.cluster, self._attached)
 
     def _on_object(self, key: Key) -> None:
@@ -62,11 +64,22 @@ class Controller:
             self._provide(key)
         self.cluster.named.on_stored(key)
 
+    def _on_provision(self, key: Key) -> None:
+        self.statuses.add(key)
+        before, provision = self._outages.pop(key, None), self.provisioner.provision(key)
+        if provision and provision.outage:
+            self._outages[key] = provision.outage
+        if self._outages.get(key) != before:
+            for route in self._selection.routes(key):
+                self.statuses.add(route)
+
     def _provide(self, key: Key) -> None:
         """Proxies for a Gateway whose name an event has taken would get that one's private keys."""
         mirror = self.cluster.mirror
         is_ours = mirror.wants(key) and not mirror.is_taken(key)
         self.provisioner.set(key, self.cluster.watches[key.kind].get(key) if is_ours else None)
+        if not is_ours:
+            self._outages.pop(key, None)
 
     def _publish(self, key: Key, found: Object | None) -> None:
         mirror, names = self.cluster.mirror, NOTHING
@@ -107,7 +120,7 @@ class Controller:
         is_passing = judged.is_passing and self.cluster.mirror.wants(key)
         if key.kind in ROUTE_KINDS:
             parents, name = selection.our_parents(key, found), selection.controller_name
-            status = route_status(key, found, parents, name, judged, now)
+            status = route_status(key, found, parents, name, judged, self._outages, now)
         elif watch.kind is POLICY_BUNDLE:
             name = selection.controller_name
             status = bundle_status(found, name, judged, now) if selection.may_judge(found) else {}

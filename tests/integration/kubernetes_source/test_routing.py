@@ -103,6 +103,12 @@ async def test_a_protected_path_never_falls_to_a_public_route(stack, source, adm
         assert await edge.status("/orders") == 403
         assert await edge.status("/orders", headers={"x-user": "ada"}) == 200
 
+        unsound = {"matches": [{"path": {"type": "RegularExpression", "value": "/x(["}}]}
+        rules = *orders["spec"]["rules"], rule("/new", edge.web, "orders"), unsound
+        await admin.apply(attached("orders", *rules))
+        await edge.answers(500, "/new")
+        assert await edge.status("/orders", headers={"x-user": "ada"}) == 200
+
         misspelt = documents.misspelt(attached("cart", rule("/cart", edge.web, "orders")))
         await admin.apply(misspelt)
         await source.says(misspelt, "Accepted", "False", "UnsupportedValue")

@@ -67,6 +67,10 @@ def test_names_come_from_labels_then_from_compose_then_from_the_container():
         ({"path": "/x", "others": {"Holdshort.io/Bundle": "b"}}, "io/Bundle", "/x on any host"),
         # These name no request, and closing all would take other projects'.
         ({"host": "", "path": "/x"}, "holdshort.dev/host", None),
+        ({"path": '"/admin"'}, "holdshort.dev/path", "/admin on any host"),
+        ({"path": "/api,/admin"}, "holdshort.dev/path", "/admin, /api on any host"),
+        ({"path": "/api /admin"}, "holdshort.dev/path", "/admin, /api on any host"),
+        ({"host": "'a.test'", "path": "/x"}, "holdshort.dev/host", "/x on a.test"),
         ({"path": "*"}, "holdshort.dev/path", None),
         ({"bundle": "staff"}, "holdshort.dev/bundle", None),
     ],

@@ -31,7 +31,7 @@ class Requests(NamedTuple):
     """What a route matches."""
 
     hosts: tuple[str, ...]  # none is any
-    path: str
+    paths: tuple[str, ...]  # several only where they are guessed
 
 
 class Labels(NamedTuple):
@@ -45,8 +45,8 @@ class Labels(NamedTuple):
     @property
     def terms(self) -> dict[str, object]:
         """What replicas must agree on, by label."""
-        hosts, path = self.requests or ((), None)
-        values = {"port": self.port, "host": ",".join(hosts), "path": path, "bundle": self.bundle}
+        host, path = map(",".join, self.requests or ((), ()))
+        values = {"port": self.port, "host": host, "path": path, "bundle": self.bundle}
         return {f"{DOMAIN}/{name}": value or None for name, value in values.items()}
 
 
@@ -105,9 +105,9 @@ def _is_hosts(value: str) -> bool:
 
 
 def _is_path(value: str) -> bool:
-    """A route would take `*` literally, and so `/admin/*` would protect next to nothing."""
+    """A route would take `*` and `,` literally, and so `/admin/*` would protect next to nothing."""
     problems = check_match(Match(PathMatch(value=value)))
-    return "*" not in value and len(value) <= MAX_PATH_LENGTH and not any(problems)
+    return not {*value} & {*"*,"} and len(value) <= MAX_PATH_LENGTH and not any(problems)
 
 
 _NAME = (
@@ -119,7 +119,7 @@ _FORMS: dict[str, tuple[Callable[[str], bool], str]] = {
     "service": _NAME,
     "namespace": _NAME,
     "host": (_is_hosts, f"up to {_MAX_HOSTS} host names without a port, separated by commas"),
-    "path": (_is_path, "a normalised path prefix such as /api, without '*'"),
+    "path": (_is_path, "one normalised path prefix such as /api, without '*' or ','"),
     "bundle": (lambda value: _conforms(value, Name), "the name of a PolicyBundle"),
 }
 _KNOWN = {f"{DOMAIN}/{name}": name for name in _FORMS}
@@ -154,13 +154,19 @@ def _faults(ours: Mapping[str, str]) -> Iterator[str]:
 
 def _requests(meant: Mapping[str | None, str], valid: Mapping[str, str]) -> Requests | None:
     """A guess is never widened to any host, which would take other projects' requests."""
-    words = re.split(r"[\s,]+", meant.get("host", "").lower())
+    words = _words(meant.get("host", "").lower())
     guesses = (re.sub(r"^[a-z]+://|\.?(?:[:/].*)?\Z", "", word) for word in words)
     hosts = tuple(sorted({host for host in guesses if _conforms(host, Hostname)}))[:_MAX_HOSTS]
-    path = valid.get("path") or _start_of(meant.get("path", ""))
-    if hosts or ("host" not in meant and ("path" in valid or path != "/")):
-        return Requests(hosts, path)
+    starts = sorted({*map(_start_of, _words(meant.get("path", "")))} - {"/"})[:_MAX_HOSTS]
+    paths = (valid["path"],) if "path" in valid else tuple(starts)
+    if hosts or (paths and "host" not in meant):
+        return Requests(hosts, paths or ("/",))
     return None
+
+
+def _words(value: str) -> list[str]:
+    """A label in compose's list form keeps its quotes, and one value may be meant as several."""
+    return re.split(r"""[\s,"']+""", value)
 
 
 def _start_of(path: str) -> str:

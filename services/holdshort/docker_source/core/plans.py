@@ -107,7 +107,7 @@ def _plan(
     if fault := next(filter(None, _faults(key, replicas, is_taken)), None):
         return _closed(replicas, fault)
     newest = group[-1].labels
-    hosts, path = newest.requests or ((), None)
+    hosts, paths = newest.requests or ((), ())
     found = {one: reach.address_of(one) for one in replicas if not one.why_not_ready}
     addresses = tuple(sorted(set(filter(None, found.values()))))
     notice = None
@@ -119,7 +119,6 @@ def _plan(
         message = _about(replicas, lambda one: one.why_not_ready)
         notice = Notice(State.NOT_READY, DockerSourceReason.NO_READY_CONTAINER, message)
     is_complete = all(one.is_read for one in replicas)
-    paths = (path,) if path else ()
     return Plan(newest.port, hosts, paths, newest.bundle, None, addresses, is_complete, notice)
 
 
@@ -155,7 +154,7 @@ def _closed(replicas: Sequence[Container], fault: str) -> Plan:
     if not routed:
         return Plan(None, fault=fault)
     requests, bundle = max(reversed(routed), key=lambda one: one[1] is not None)
-    paths = sorted({one.path for one, _ in routed if one.hosts == requests.hosts})
+    paths = sorted({path for one, _ in routed if one.hosts == requests.hosts for path in one.paths})
     return Plan(None, requests.hosts, tuple(paths), bundle, fault)
 
 

@@ -70,16 +70,17 @@ def of_new_route(kind: RouteKind, body: bytes, since: int) -> Closure | None:
     return _bounded(closure)
 
 
-def of_edit(kind: RouteKind, body: bytes, since: int) -> Closure | None:
+def of_edit(kind: RouteKind, body: bytes, since: int, by_source: bool = False) -> Closure | None:
     """An earlier revision serves, so only a rule whose ExtensionRef cannot be resolved is closed,
-    and nothing is guessed."""
+    and nothing is guessed. A source's author has been told that the edit is made, as by kubectl,
+    so there each protected rule is."""
     if (read := _document_and_spec(body)) is None:
         return None
     _, spec = read
     rules = _items(spec, "rules", MAX_CLOSED_MATCHES)
     given = (
         match
-        for rule in filter(_dangles, rules)
+        for rule in filter(_names_a_policy if by_source else _dangles, rules)
         for match in _items(rule, "matches", MAX_CLOSED_MATCHES) or [{}]
     )
     matches = tuple(filter(None, map(kind.read_match, itertools.islice(given, MAX_CLOSED_MATCHES))))

@@ -200,7 +200,7 @@ class Ledger:
         if (kind := ROUTE_KINDS.get(key.kind)) is None or is_malformed(key):
             return None
         if (known := self.accepted.get(key)) and known.source == author.source:
-            return closures.of_edit(kind, refusal.body, known.age) or earlier
+            return closures.of_edit(kind, refusal.body, known.age, bool(known.source)) or earlier
         since = author.created_at or (earlier.since if earlier else self._next_age())
         return closures.of_new_route(kind, refusal.body, since) or earlier
 

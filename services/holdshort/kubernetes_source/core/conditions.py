@@ -107,7 +107,7 @@ class Judgement:
             return true("Healthy")
         message = f"{worst.state}: {worst.message}"
         cause = verdict.cause if worst == verdict.conditions[0] else None
-        if cause and cause.message != worst.message:
+        if cause and (cause.message or "") not in worst.message:
             path = Key(cause.kind, cause.namespace or CLUSTER_SCOPE, cause.name).path
             message += f". Root cause: {cause.kind} {path}, {cause.reason}: {cause.message}"
         return false(worst.reason, message)

@@ -19,6 +19,12 @@ class Provision(NamedTuple):
     not_accepted: Fault | None = None
     not_programmed: Fault | None = None
 
+    @property
+    def outage(self) -> Fault | None:
+        """Why no client reaches a proxy, though one that is draining may still be connected."""
+        fault = self.not_programmed
+        return fault if fault and fault.reason == "Pending" else None
+
 
 class FaultError(Exception):
     """Provisioning cannot go on, and the Gateway's status is to say why."""

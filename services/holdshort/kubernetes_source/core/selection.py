@@ -1,5 +1,7 @@
 """Which of a cluster's objects are ours: our classes, their Gateways, and the routes on those."""
 
+from collections.abc import Set
+
 from holdshort.contracts.keys import CLUSTER_SCOPE, Key
 from holdshort.contracts.kinds.catalog import ROUTE_KINDS
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, GATEWAY_CLASS
@@ -45,6 +47,9 @@ class Selection:
         if key.kind == GATEWAY_CLASS.token:
             return self._classes.get(key) == self.controller_name
         return any(map(self.is_ours, self._parents.values(key)))
+
+    def routes(self, gateway: Key) -> Set[Key]:
+        return self._parents.keys(gateway)
 
     def has_class(self, gateway: Key) -> bool:
         return any(one in self._classes for one in self._parents.values(gateway))

@@ -72,7 +72,7 @@ def _service(ref: BackendRef, cluster: ClusterKey, inputs: Inputs) -> Backend:
 
 def _no_endpoints(key: Key, port: int, source: str | None) -> Condition:
     remedy = (
-        f"{source} sees no pod or container of it that is ready"
+        f"no pod or container of it was ready when {source} last looked"
         if source
         else f"apply an EndpointSlice labelled kubernetes.io/service-name={key.name}, "
         "with a port of the same name"
