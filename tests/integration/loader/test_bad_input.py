@@ -121,7 +121,7 @@ async def test_a_looping_policy_times_out_and_stops_burning_cpu(loader):
 
 
 async def test_a_policy_that_eats_memory_ends_only_its_own_engine(loader):
-    await loader.start(decision_seconds=30)  # so that memory runs out first, on any machine
+    await loader.start(decision_seconds=5)
     await loader.load("good", ALLOW)
     (other,) = loader.engines()
     hungry = """
@@ -130,7 +130,8 @@ default allow := true
 allow := false if {
     input.parsed_path == ["eat"]
     text := sprintf("%999999d", [1])
-    count([concat("", [text, format_int(n, 10)]) | some n in numbers.range(1, 1500)]) > 0
+    # One allocation, which fails at once. Filling the memory could outlast the deadline.
+    count(concat("", [text | some _ in numbers.range(1, 4000)])) > 0
 }"""
     await loader.load("hungry", rego(hungry))
     assert (await loader.check("hungry", "/eat")).status == 503
