@@ -8,6 +8,7 @@ import yaml
 
 from tests.pods import shop
 from tests.support import documents as make
+from tests.support.launcher import HOLDSHORT
 
 OURS = "--namespace=holdshort"
 _GET = """
@@ -67,7 +68,7 @@ def test_a_publisher_that_is_added_can_change_a_redirect_that_names_no_port(inst
     assert [name for name in after if after[name] != before[name]] == ["bus-nats"]
 
     bus = "NATS_URL=nats://nats.holdshort.svc.cluster.local:4222"
-    publisher = ["env", bus, f"HOLDSHORT_CREDENTIALS={tmp_path}", "holdshort"]
+    publisher = ["env", bus, f"HOLDSHORT_CREDENTIALS={tmp_path}", *HOLDSHORT]
     installed.run(*publisher, "apply", "-f", "-", "--wait", input=redirect("two.test"))
     assert get(installed, gateway, "/sale") == "302 http://two.test/sale"
     installed.run(*publisher, "delete", "-f", "-", input=redirect("two.test"))
