@@ -15,6 +15,8 @@ RULES_QUERY = f"{QUERY}.rules"
 EXPLAIN_QUERY = f"{QUERY}.explain"
 INSPECT_QUERY = f"{QUERY}.inspect"
 DECISION_QUERY = f"{QUERY}.decision"
+QUOTAS_QUERY = f"{QUERY}.quotas"
+ALL_NAMESPACES = "_all"
 
 # A change event with this header counts only while that revision is the accepted one; 0 is none.
 IF_REVISION_HEADER = "Holdshort-If-Revision"
@@ -47,6 +49,10 @@ def resource_health(key: Key) -> str:
 
 def decisions(bundle: Key) -> str:
     return f"{DECISION}.{bundle.namespace}.{bundle.name}"
+
+
+def quotas(component: str, namespace: str = ALL_NAMESPACES) -> str:
+    return f"{QUOTAS_QUERY}.{component}.{namespace}"
 
 
 def query(subject: str) -> str:

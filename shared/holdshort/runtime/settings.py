@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import DNS_NAME, AdmissionConfig
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
+from holdshort.contracts.quotas import Limits
 from holdshort.runtime.errors import UsageError
 
 S = TypeVar("S", bound=Struct)
@@ -125,13 +126,15 @@ def load(kind: type[S], arguments: Sequence[str], environ: Mapping[str, str], us
             text = environ.get(source) or None
         if text is not None:
             try:
-                values[field.name] = _convert(text, field.type)
+                values[field.name] = _convert(text, field.type, field.default)
             except ValueError as error:
                 raise UsageError(f"{source}: {error}") from error
     return kind(**values)
 
 
-def _convert(text: str, annotation: Any) -> object:
+def _convert(text: str, annotation: Any, default: object) -> object:
+    if isinstance(default, Limits):
+        return default.changed_by(text)
     bare = get_args(annotation)[0]
     options = get_args(bare) or (bare,)
     if Address in options:
