@@ -44,12 +44,18 @@ def _all(*parts: streams.Table[Any, Any] | Stream) -> tuple[str, ...]:
 
 
 _SERVICES: dict[str, Rights] = {
-    Component.INTAKE: Rights(_all(ACCEPTED), reads=(LOG,)),
+    Component.INTAKE: Rights(
+        _all(ACCEPTED), reads=(LOG, SERVING), hears=(subjects.quotas(Component.INTAKE, ">"),)
+    ),
     Component.LOADER: Rights(
         _all(tables.SERVING_BUNDLES, tables.COVERAGE),
         reads=(ACCEPTED, SERVING),
         sends=(f"{subjects.DECISION}.>",),
-        hears=(subjects.DECISION_QUERY, f"{_CHANGED}.{SECRET.token}.>"),
+        hears=(
+            subjects.DECISION_QUERY,
+            subjects.quotas(Component.LOADER, ">"),
+            f"{_CHANGED}.{SECRET.token}.>",
+        ),
     ),
     Component.BINDER: Rights(
         _all(tables.BINDING_ADDRESSES), reads=(ACCEPTED,), hears=(_WATCHES_QUERY, f"{_CHANGED}.>")
@@ -105,13 +111,13 @@ def _guest(identity: Identity) -> Rights:
             subjects.group_health("*"),
             f"{subjects.HEALTH}.resource.{own}",
         )
-        return Rights(
-            sends=(f"{subjects.APPLY}.{own}", *map(subjects.query, verdicts)), hears=verdicts
-        )
+        queries = (*map(subjects.query, verdicts), subjects.quotas("*", identity.name))
+        return Rights(sends=(f"{subjects.APPLY}.{own}", *queries), hears=verdicts)
     if identity.role is Role.PLUGIN:
         return Rights(sends=(*_own_words(identity.name), _HEALTH_QUERIES), hears=(_VERDICTS,))
+    queries = (subjects.PROXIES_QUERY, subjects.RULES_QUERY, _WATCHES_QUERY)
     return Rights(
-        sends=(_HEALTH_QUERIES, subjects.PROXIES_QUERY, subjects.RULES_QUERY, _WATCHES_QUERY),
+        sends=(_HEALTH_QUERIES, *queries, f"{subjects.QUOTAS_QUERY}.>"),
         hears=(_VERDICTS, f"{subjects.READINESS}.>"),
     )
 
