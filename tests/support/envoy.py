@@ -57,8 +57,8 @@ class Envoy:
         self._stack = stack
 
     @classmethod
-    def launch(cls, stack, node=DEFAULT_GATEWAY, name="envoy", edit=None, xds="xds"):
-        """`edit` may change the bootstrap."""
+    def launch(cls, stack, node=DEFAULT_GATEWAY, name="envoy", edit=None, xds="xds", wrapper=()):
+        """`edit` may change the bootstrap. `wrapper` is a command that runs Envoy's."""
         host, port = stack.address(xds, "grpc").split(":")
         envoy = cls(stack, name, free_port())
         config = bootstrap(Key.parse(node), host, int(port), envoy.admin_port)
@@ -67,7 +67,8 @@ class Envoy:
         path = stack.folder / f"{name}.json"
         path.write_text(json.dumps(config))
         options = "--disable-hot-restart --concurrency 1 -l warn --file-flush-interval-msec 100"
-        stack.spawn(name, [ENVOY.require(), "-c", path, *options.split(), "--drain-time-s", "1"])
+        command = [ENVOY.require(), "-c", path, *options.split(), "--drain-time-s", "1"]
+        stack.spawn(name, [*wrapper, *command])
         return envoy
 
     @classmethod
