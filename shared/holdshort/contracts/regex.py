@@ -14,11 +14,20 @@ MAX_PROGRAM_SIZE = 1000
 
 ANYTHING = r"\C*"  # unlike a dot, it also takes bytes that are not UTF-8
 
+# A class need not be closed, or Python would backtrack for ever over one that is not.
+CLASS = r"\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]?"
 # An escape, a class, or any other character.
-_TOKEN = r"(?s)\\[pP]\{[^}]*\}|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]|."
+_TOKEN = rf"(?s)\\[pP]\{{\^?\w*\}}|\\.|{CLASS}|."
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
+# With little memory, RE2 gives up early on a program that is far above the limit.
+_TRIAL = re2.Options()
+_TRIAL.log_errors = False
+_TRIAL.max_mem = 128 * 1024
+
+_COUNT = re.compile(r"([0-9]{1,4}),?\}")
+_UNICODE_CLASS_SIZE = 100
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -59,14 +68,47 @@ def bounds(pattern: str) -> tuple[str, str]:
     return lowest[: len(list(common))].decode("latin-1"), lowest.decode("latin-1")
 
 
-def check(path: FieldPath, pattern: str) -> Iterator[Problem]:
+def literal_start(pattern: str) -> str:
+    """What every match begins with, or less. Unlike `bounds`, it compiles nothing."""
+    depth = 0
+    for token in re.findall(_TOKEN, pattern):
+        depth += (token == "(") - (token == ")")
+        if token == r"\Q" or (token == "|" and depth <= 0):
+            return ""
+    start = re.match(r"(?a)\^?((?:(?:[-\w/]|\\[-./])(?![?*{]|\(\?[-\w]*\)))*)", pattern)
+    return start[1].replace("\\", "") if start else ""
+
+
+def estimated_size(pattern: str) -> int:
+    """The work of compiling it, in instructions, from its text alone.
+
+    RE2 expands every count and Unicode class, even where it then drops them from the program.
+    """
+    classes = pattern.count(r"\p") + pattern.count(r"\P")
+    return 2 * len(pattern) + sum(map(int, _COUNT.findall(pattern))) + _UNICODE_CLASS_SIZE * classes
+
+
+def size(pattern: str) -> int:
+    """Its program size, or the estimate if that is larger or it does not pass `check`."""
+    found = _program_size(pattern)
+    is_valid = isinstance(found, int) and found <= MAX_PROGRAM_SIZE
+    return max(estimated_size(pattern), int(found) if is_valid else 0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _program_size(pattern: str) -> int | str:
+    """Or else RE2's complaint."""
     try:
-        size = re2.compile(pattern, _OPTIONS).programsize
+        return int(re2.compile(pattern, _TRIAL).programsize)
     except re2.error as error:
-        why = error.args[0].decode(errors="replace")[:200]
-        yield Problem(path, f"is not an RE2 expression: {why}")
-        return
-    if not pattern:
+        why: str = error.args[0].decode(errors="replace")[:200]
+        return MAX_PROGRAM_SIZE + 1 if why.startswith("pattern too large") else why
+
+
+def check(path: FieldPath, pattern: str) -> Iterator[Problem]:
+    if isinstance(found := _program_size(pattern), str):
+        yield Problem(path, f"is not an RE2 expression: {found}")
+    elif not pattern:
         yield Problem(path, "must not be empty")
-    elif size > MAX_PROGRAM_SIZE:
+    elif found > MAX_PROGRAM_SIZE:
         yield Problem(path, f"is too complex: its RE2 program size is above {MAX_PROGRAM_SIZE}")

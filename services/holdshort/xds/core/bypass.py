@@ -21,9 +21,7 @@ _NEEDLESS_ESCAPE = "%(?:2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e)"
 # Java and .NET, for two, take these for the ASCII letter when they ignore case.
 _ALSO_FOLDED = {"i": "\u0130\u0131", "k": "\u212a", "s": "\u017f"}
 # A symbol that stands for itself; or else an escape, a class, a group's start or a count.
-_REGEX_TOKEN = re.compile(
-    r"([:@!&',=]|\\[$()*+])|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]|\(\?[-\w]*:|\{[0-9,]+\}"
-)
+_REGEX_TOKEN = re.compile(rf"([:@!&',=]|\\[$()*+])|\\.|{regex.CLASS}|\(\?[-\w]*:|\{{[0-9,]+\}}")
 _SHORT = 24  # characters, of which any spelling fits in an expression
 
 

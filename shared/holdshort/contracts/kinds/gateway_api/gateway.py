@@ -90,6 +90,12 @@ class GatewaySpec(Strict, frozen=True):
 class Gateway(StrictDocument, frozen=True):
     spec: GatewaySpec
 
+    def cost(self) -> int:
+        """In the unit of a route's cost. Each port has route tables of its own."""
+        listeners = self.spec.listeners
+        certificates = sum(len(one.tls.certificate_refs) for one in listeners if one.tls)
+        return 100 * len({one.port for one in listeners}) + 10 * (len(listeners) + certificates)
+
     def secrets(self) -> set[Key]:
         """Those that its listeners take certificates from."""
         tls = (listener.tls for listener in self.spec.listeners if listener.tls)

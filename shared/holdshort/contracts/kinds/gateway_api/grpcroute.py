@@ -15,7 +15,11 @@ from holdshort.contracts import regex
 from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import AdmissionConfig, Strict, StrictDocument
 from holdshort.contracts.kinds.gateway_api.gateway import GROUP
-from holdshort.contracts.kinds.gateway_api.route_checks import check_match, check_route
+from holdshort.contracts.kinds.gateway_api.route_checks import (
+    check_budget,
+    check_match,
+    check_route,
+)
 from holdshort.contracts.kinds.gateway_api.route_parts import (
     Rule,
     ValueMatches,
@@ -123,6 +127,9 @@ def _check_match(match: GRPCMatch) -> Iterator[Problem]:
 
 
 def _check(route: GRPCRoute, config: AdmissionConfig) -> Iterator[Problem]:
+    if too_costly := check_budget(route, _to_route):
+        yield too_costly
+        return
     for name in _HTTP_ONLY:
         if name in route.metadata.annotations:
             yield Problem(("metadata", "annotations", name), "is only for an HTTPRoute")

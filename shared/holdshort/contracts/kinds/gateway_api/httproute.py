@@ -10,6 +10,7 @@ from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import AdmissionConfig, Strict, StrictDocument
 from holdshort.contracts.kinds.gateway_api.gateway import GROUP, VERSIONS
 from holdshort.contracts.kinds.gateway_api.route_checks import (
+    check_budget,
     check_match,
     check_route,
     check_timeouts,
@@ -51,6 +52,9 @@ class HTTPRoute(StrictDocument, frozen=True):
 
 
 def _check(route: HTTPRoute, config: AdmissionConfig) -> Iterator[Problem]:
+    if too_costly := check_budget(route, _to_route):
+        yield too_costly
+        return
     rules = [(rule, [match.lowered() for match in rule.matches]) for rule in route.spec.rules]
     for index, (rule, matches) in enumerate(rules):
         for position, match in enumerate(matches):

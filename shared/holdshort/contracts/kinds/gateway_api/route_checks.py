@@ -1,18 +1,23 @@
 """Validation that Gateway API's route kinds share: the rules that field types cannot state."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from holdshort.contracts import durations, regex
 from holdshort.contracts.authz import HOPS_HEADER, OUR_HEADERS, check_annotations, is_reserved
-from holdshort.contracts.kinds.base import Metadata
+from holdshort.contracts.kinds.base import Metadata, StrictDocument
 from holdshort.contracts.kinds.gateway_api.route_parts import BackendObject, Filter, Mirror, Rule
 from holdshort.contracts.problems import Problem, within
-from holdshort.contracts.routes import WAIT_FOR_BACKENDS, ParentRef, Timeouts
+from holdshort.contracts.routes import WAIT_FOR_BACKENDS, ParentRef, Route, Timeouts
+from holdshort.contracts.routes.cost import check_cost
 from holdshort.contracts.routes.filters import Cors, HeaderModifier, PathModifier
 from holdshort.contracts.routes.matches import Match
+
+D = TypeVar("D", bound=StrictDocument)
 
 MAX_MATCHES = 128
 
@@ -26,6 +31,14 @@ _NEVER_IN_A_NORMAL_PATH = re.compile(
 _FILTER_FIELDS = [field for field in msgspec.structs.fields(Filter) if field.name != "type"]
 _NO_REDIRECT = {"URLRewrite", "CORS"}  # Envoy skips both on a redirect
 _BACKEND_FILTERS = ("RequestHeaderModifier", "ResponseHeaderModifier")
+
+
+def check_budget(document: D, lower: Callable[[D, msgspec.Raw], Route]) -> Problem | None:
+    """It comes before any other check, as those compile every regular expression."""
+    metadata = document.metadata
+    if any(check_annotations(metadata.annotations, WAIT_FOR_BACKENDS)):
+        document = replace(document, metadata=replace(metadata, annotations={}))
+    return next(check_cost(lower(document, msgspec.Raw())), None)
 
 
 def check_match(match: Match) -> Iterator[Problem]:

@@ -1,0 +1,124 @@
+"""What a route costs Envoy and xds. A plain match on one host is 1: about 4 kB and 0.1 ms.
+
+The weights follow what each part was measured to take. Each hostname and each parent gets its own
+copy of every match, and each match its own copy of its rule's filters and backends.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sized
+
+import msgspec
+
+from holdshort.contracts import regex
+from holdshort.contracts.problems import Problem
+from holdshort.contracts.records import Closure
+from holdshort.contracts.routes import Filter, Forward, Mirror, Route, Rule
+from holdshort.contracts.routes.filters import Cors, HeaderFilter
+from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
+
+MAX_ROUTE_COST = 5_000
+DEFAULT_QUOTA = 200_000  # for all the routes of a namespace
+
+_ITEM = 0.2  # a condition, a header to change, an origin, or a further backend
+_BYTE = 1 / 350
+_REGEX, _INSTRUCTION = 0.5, 1 / 80
+# A protected match has a bypass guard, with an expression for its path and for each condition.
+_PROTECTION, _GUARDED_HEADER, _GUARDED_QUERY, _GUARDED_CHARACTER = 4, 1, 3.5, 0.1
+_LONGEST_GUARDED = 120  # a guard takes no more of a text
+_CLUSTER = 15
+
+_Sizer = Callable[[str], int]
+
+
+def route_cost(route: Route, size: _Sizer = regex.size) -> int:
+    # Routes mostly share their backends, so a route's first one is not counted.
+    clusters = {(ref.key, ref.port) for rule in route.rules for ref in rule.backends()}
+    further = _CLUSTER * max(len(clusters) - 1, 0) * (len(route.parents) or 1)
+    return _copies(route.hostnames, route.parents) * _on_one_host(route, size) + further
+
+
+def closure_cost(closure: Closure) -> int:
+    return _copies(closure.hostnames, closure.parents) * round(
+        math.fsum(map(closed_match_cost, closure.matches))
+    )
+
+
+def closed_match_cost(match: Match) -> float:
+    return _match(match, True, regex.size)
+
+
+def is_quick_to_compile(text: str, most: int = MAX_ROUTE_COST) -> bool:
+    """Whether the expressions in the text, whichever parts those are, cost no more than that."""
+    return regex.estimated_size(text) * _INSTRUCTION <= most
+
+
+def check_cost(route: Route) -> Iterator[Problem]:
+    """Compiles no expression unless the route's text alone is within the budget."""
+    for size in (regex.estimated_size, regex.size):
+        if (cost := route_cost(route, size)) > MAX_ROUTE_COST:
+            yield Problem(
+                ("spec",),
+                f"costs {cost:,} and a route may cost {MAX_ROUTE_COST:,}: its rules cost "
+                f"{_on_one_host(route, size):,}, for each of {len(route.hostnames) or 1} hostnames "
+                f"and {len(route.parents) or 1} parents; split it, or use fewer hostnames, "
+                "matches, regular expressions or backends",
+            )
+            return
+
+
+def _copies(hostnames: Sized, parents: Sized) -> int:
+    return (len(hostnames) or 1) * (len(parents) or 1)
+
+
+def _on_one_host(route: Route, size: _Sizer) -> int:
+    return round(
+        sum(
+            len(rule.matches) * _rule(rule)
+            + sum(_match(match, bool(rule.access), size) for match in rule.matches)
+            for rule in route.rules
+        )
+    )
+
+
+def _match(match: Match, is_protected: bool, size: _Sizer) -> float:
+    conditions = (*match.headers, *match.query_params)
+    cost = 1 + sum(_ITEM + _BYTE * len(one.name) for one in conditions)
+    if is_protected:
+        cost += _PROTECTION + _GUARDED_HEADER * (len(match.headers) + bool(match.method))
+        cost += _GUARDED_QUERY * len(match.query_params)
+    parts: tuple[PathMatch | ValueMatch, ...] = (match.path, *conditions)
+    for part in parts:
+        cost += _BYTE * len(part.value.encode())
+        if part.type == "RegularExpression":
+            cost += (_REGEX + _INSTRUCTION * size(part.value)) * (1 + is_protected)
+        if is_protected:
+            cost += _GUARDED_CHARACTER * min(len(part.value), _LONGEST_GUARDED)
+    return cost
+
+
+def _rule(rule: Rule) -> float:
+    filters = sum(map(_filter, (*rule.early_filters, *rule.filters)))
+    filters += _BYTE * len(rule.name or "")
+    # The options of a check go to the loader with each request, as headers of the route.
+    checks = _BYTE * sum(len(msgspec.json.encode(check.options)) for check in rule.access)
+    if not isinstance(rule.action, Forward):
+        # A redirect may take two of Envoy's routes.
+        return filters + checks + 1 + _BYTE * len(msgspec.json.encode(rule.action))
+    backends = rule.action.backends
+    if own := [one for backend in backends for one in backend.filters]:
+        filters = filters * len(backends) + sum(map(_filter, own))
+    names = _BYTE * sum(len(backend.name) for backend in backends)
+    return filters + checks + names + _ITEM * max(len(backends) - 1, 0)
+
+
+def _filter(one: Filter) -> float:
+    cost = _BYTE * len(msgspec.json.encode(one))
+    match one:
+        case HeaderFilter(modifier=change):
+            return cost + _ITEM * (len(change.set) + len(change.add) + len(change.remove))
+        case Cors(allow_origins=origins):
+            return cost + sum(_REGEX if "*" in origin else _ITEM for origin in origins)
+        case Mirror():
+            return cost + _ITEM
+        case _:
+            return cost + _REGEX  # a rewrite may be done by an expression
