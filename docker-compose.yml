@@ -121,6 +121,13 @@ services:
     profiles: [docker]
     command: [run, docker-source]
 
+  # Off until deploy/hardened/compose.yml is added, as only its publishers need it.
+  query-server:
+    <<: *service
+    profiles: [hardened]
+    command: [run, query-server]
+    cpu_shares: 128  # an eighth of another container's, while the cores are busy
+
   envoy:
     <<: *container
     image: ${ENVOY_IMAGE:-envoyproxy/envoy:v1.40.2}

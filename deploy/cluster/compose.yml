@@ -44,6 +44,7 @@ services:
   binder: *twice
   rules-compiler: *twice
   docker-source: *twice
+  query-server: *twice
   xds: *twice  # the name resolves to both, so Envoy knows both
 
   loader:

@@ -45,6 +45,11 @@ services:
     <<: *service
     volumes: ["${HOLDSHORT_KEYRING:?}/service-docker-source:/etc/holdshort:ro"]
 
+  query-server:
+    <<: *service
+    profiles: !reset []
+    volumes: ["${HOLDSHORT_KEYRING:?}/service-query-server:/etc/holdshort:ro"]
+
   health-aggregator:
     <<: *holder
     environment:

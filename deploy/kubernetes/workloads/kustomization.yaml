@@ -26,6 +26,7 @@ configMapGenerator:
       - HOLDSHORT_HTTP=0.0.0.0:7070
       - HOLDSHORT_GATEWAY_PORT=80  # the Service's own, since a redirect names the listener's
       - HOLDSHORT_REQUIRE=kubernetes-source
+      - HOLDSHORT_OPTIONAL=query-server
       - HOLDSHORT_RESERVED_PORTS=4222,9901,61000  # the last is the admin port of the proxies
   - name: proxies  # of the kubernetes-source alone
     literals:
@@ -39,7 +40,7 @@ patches:
   - path: every-service.yaml
     target:
       kind: Deployment|StatefulSet
-      name: intake|binder|rules-compiler|health-aggregator|kubernetes-source|loader|xds
+      name: intake|binder|rules-compiler|health-aggregator|query-server|kubernetes-source|loader|xds
   # After the patch above, which replaces the whole list.
   - target: {kind: Deployment, name: kubernetes-source}
     patch: |

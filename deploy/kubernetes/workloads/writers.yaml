@@ -88,6 +88,35 @@ spec:
 ---
 apiVersion: apps/v1
 kind: Deployment
+metadata: {name: query-server}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: query-server}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: query-server}
+    spec:
+      automountServiceAccountToken: false
+      containers:
+        - name: main
+          args: [run, query-server]
+          resources:
+            requests: {cpu: 10m, memory: 64Mi}  # so that it yields to the others
+            limits: {memory: 3Gi}  # one namespace's plan and read, each at --query-mib, and more
+      volumes:
+        - name: credentials
+          secret: {secretName: service-query-server}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: query-server}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: query-server}
+---
+apiVersion: apps/v1
+kind: Deployment
 metadata: {name: health-aggregator}
 spec:
   selector:

@@ -23,6 +23,7 @@ from holdshort.contracts.keys import Key
 from holdshort.runtime.connection import Message
 from holdshort.runtime.errors import BusError
 from holdshort.runtime.service import Runtime
+from holdshort.xds.core.explain.redaction import redact
 from holdshort.xds.core.explain.request import RequestExplanation
 from holdshort.xds.core.rollout.progress import AckStatus
 from holdshort.xds.engine import Engine
@@ -45,13 +46,19 @@ class Explainer:
 
     async def answer(self, request: Message) -> Explanation:
         question = msgspec.json.decode(request.data, type=Question)
-        explanation = RequestExplanation(self._engine.planner, question, self._proxies, time.time())
+        namespace = request.subject.removeprefix(subjects.EXPLAIN_QUERY).removeprefix(".") or None
+        explanation = RequestExplanation(
+            self._engine.planner, question, self._proxies, time.time(), namespace
+        )
         verdicts, ruling, _ = await asyncio.gather(
             self._verdicts(list({*explanation.dependencies, *explanation.observed.resources()})),
             self._ruling(explanation.check),
             self._attribute(explanation),
         )
-        return explanation.conclude(verdicts, ruling)
+        found = explanation.conclude(verdicts, ruling)
+        if namespace:
+            redact(found, namespace)
+        return found
 
     def _proxies(self, gateway: Key, route: Key) -> tuple[AckStatus | None, list[ProxyLink]]:
         fleet, needed = self._engine.fleet, self._engine.progress.generation(route, gateway)

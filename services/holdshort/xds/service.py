@@ -33,7 +33,8 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     runtime.follow(tables.CHECKPOINT, engine.note_checkpoint)
     runtime.on_connection(engine.restore)
     runtime.answer(subjects.PROXIES_QUERY, lambda _: engine.fleet.statuses())
-    runtime.answer(subjects.EXPLAIN_QUERY, Explainer(runtime, engine).answer)
+    for subject in (subjects.EXPLAIN_QUERY, subjects.explain_for("*")):
+        runtime.answer(subject, Explainer(runtime, engine).answer)
     inspector = Inspector(engine)
     runtime.answer(subjects.INSPECT_QUERY, inspector.answer)
     description = "Proxies connected here, for each Gateway that has routes"

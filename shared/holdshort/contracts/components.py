@@ -19,4 +19,12 @@ class SourceComponent(StrEnum):
     DOCKER = "docker-source"
 
 
-SERVICES: tuple[Component | SourceComponent, ...] = (*Component, *SourceComponent)
+class HardenedComponent(StrEnum):
+    """The services that only the hardened setup needs."""
+
+    QUERY_SERVER = "query-server"
+
+
+AnyComponent = Component | SourceComponent | HardenedComponent
+
+SERVICES: tuple[AnyComponent, ...] = (*Component, *SourceComponent, *HardenedComponent)

@@ -16,6 +16,7 @@ EXPLAIN_QUERY = f"{QUERY}.explain"
 INSPECT_QUERY = f"{QUERY}.inspect"
 DECISION_QUERY = f"{QUERY}.decision"
 QUOTAS_QUERY = f"{QUERY}.quotas"
+NAMESPACE_QUERY = f"{QUERY}.namespace"
 ALL_NAMESPACES = "_all"
 
 # A change event with this header counts only while that revision is the accepted one; 0 is none.
@@ -53,6 +54,16 @@ def decisions(bundle: Key) -> str:
 
 def quotas(component: str, namespace: str = ALL_NAMESPACES) -> str:
     return f"{QUOTAS_QUERY}.{component}.{namespace}"
+
+
+def namespace_query(namespace: str, operation: str) -> str:
+    """Where a publisher's commands ask the query-server."""
+    return f"{NAMESPACE_QUERY}.{namespace}.{operation}"
+
+
+def explain_for(namespace: str) -> str:
+    """Where the query-server asks for what that namespace may know of a request."""
+    return f"{EXPLAIN_QUERY}.{namespace}"
 
 
 def query(subject: str) -> str:

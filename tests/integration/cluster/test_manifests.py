@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from holdshort.cli.common.components import settings_type
-from holdshort.contracts.components import Component, SourceComponent
+from holdshort.contracts.components import Component, HardenedComponent, SourceComponent
 from holdshort.kubernetes_source.core.pods import OWN_PORTS, drain_command
 from holdshort.runtime import settings
 from tests.e2e.stacks import run
@@ -20,7 +20,7 @@ from tests.support.node import GATEWAY_API, REPLICATED, SMALL
 
 pytestmark = pytest.mark.skipif(not shutil.which("kubectl"), reason="not on PATH: kubectl")
 
-SERVICES = (*Component, SourceComponent.KUBERNETES)
+SERVICES = (*Component, SourceComponent.KUBERNETES, *HardenedComponent)
 
 
 class Rendered:

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from holdshort.client import Client, DeniedError, State
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import Component, HardenedComponent
 from holdshort.contracts.streams import STREAMS
 from holdshort.runtime.connection import connect
 from holdshort.runtime.errors import BusError
@@ -58,7 +58,7 @@ async def test_a_publisher_writes_its_own_namespace_only(stack, operator):
 
     foreign = await stack.command(PUBLISHER, "apply", "-f", "-", stdin=[service("web", "bank")])
     assert foreign.status == 3
-    assert "publisher-shop may not publish to holdshort.apply.service.bank.web" in foreign.err
+    assert "Service bank/web is outside the namespace shop" in foreign.err
     with pytest.raises(DeniedError, match=r"apply\.namespace\._\.shop"):
         await client(stack, PUBLISHER).apply(document("v1", "Namespace", "shop", None))
 
@@ -83,7 +83,7 @@ async def test_a_publisher_writes_its_own_namespace_only(stack, operator):
     with pytest.raises(DeniedError, match=r"query\.health\.resource\.service\.bank"):
         await anext(client(stack, PUBLISHER).verdicts("resource.service.bank.web"))
     listing = await stack.command(PUBLISHER, "get")
-    assert (listing.status, "may not read or manage the store" in listing.err) == (3, True)
+    assert (listing.status, "the query-server does not answer" in listing.err) == (1, True)
     assert (await stack.command(PUBLISHER, "delete", "service", "shop/web", "--wait")).status == 0
 
     await operator.send("docker-source", service("theirs"))
@@ -172,7 +172,7 @@ async def test_no_service_or_operator_writes_in_the_place_of_another(stack):
         "report.loader.a": {"loader"},
         "readiness.xds.a.httproute.shop.web": {"xds"},
     }
-    for name in (OPERATOR, *Component):
+    for name in (OPERATOR, *Component, *HardenedComponent):
         async with stack.user(name if name == OPERATOR else f"service-{name}") as holder:
             for subject, allowed in writers.items():
                 denied = await holder.is_denied("publish", f"holdshort.{subject}")

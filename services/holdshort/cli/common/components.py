@@ -5,20 +5,20 @@ import os
 from collections.abc import Sequence
 from types import ModuleType
 
-from holdshort.contracts.components import Component, SourceComponent
+from holdshort.contracts.components import AnyComponent
 from holdshort.runtime import settings
 
 
-def _module(component: Component | SourceComponent, name: str) -> ModuleType:
+def _module(component: AnyComponent, name: str) -> ModuleType:
     return importlib.import_module(f"holdshort.{component.replace('-', '_')}.{name}")
 
 
-def settings_type(component: Component | SourceComponent) -> type[settings.ServiceSettings]:
+def settings_type(component: AnyComponent) -> type[settings.ServiceSettings]:
     found: type[settings.ServiceSettings] = _module(component, "settings").Settings
     return found
 
 
-def run(component: Component | SourceComponent, flags: Sequence[str]) -> None:
+def run(component: AnyComponent, flags: Sequence[str]) -> None:
     from holdshort.runtime.host import run_process
 
     usage = f"holdshort run {component}"

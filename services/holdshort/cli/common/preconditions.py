@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from holdshort.admission.events import conflict
-from holdshort.cli.common import snapshot, stored
+from holdshort.cli.common import queries, snapshot, stored
 from holdshort.cli.common.terminal import complain, resource_name
 from holdshort.contracts import tables
 from holdshort.contracts.keys import Key
@@ -22,25 +23,43 @@ def require_one(expected: int | None, keys: Sequence[Key], pruning: bool = False
         raise UsageError("--if-revision is for exactly one resource")
 
 
-def holds(expected: int | None, key: Key, now: snapshot.Snapshot) -> bool:
-    if expected is None or expected == now.revision(key):
-        return True
-    complain(f"{resource_name(key)} was left as it is: {conflict(expected, now.revision(key))}")
-    return False
+def holds(expected: int, key: Key, accepted: int) -> bool:
+    if expected != accepted:
+        complain(f"{resource_name(key)} was left as it is: {conflict(expected, accepted)}")
+    return expected == accepted
+
+
+class AcceptedAfter(queries.Query[int | None], frozen=True):
+    """The accepted revision, or 0, once intake has processed an event. None if it has not."""
+
+    operation: ClassVar = "revision"
+    answer: ClassVar = int | None
+
+    key: Key
+    revision: int
+
+    def keys(self) -> Iterable[Key]:
+        return [self.key]
+
+    async def run(self, settings: CommonSettings, namespace: str | None) -> int | None:
+        key, revision, deadline = self.key, self.revision, time.monotonic() + _INTAKE_SECONDS
+        async with stored.connected(settings) as connection:
+            while not (await snapshot.checkpoint(connection)).covers(key.namespace, revision):
+                if time.monotonic() > deadline:
+                    return None
+                await asyncio.sleep(_PAUSE_SECONDS)
+            record = (await stored.read(connection, tables.accepted(Unread), [key])).get(key)
+        return record.revision if record else 0
 
 
 async def held(settings: CommonSettings, key: Key, revision: int, deleting: bool) -> bool:
     """Waits for intake to accept or reject a conditional event."""
-    deadline = time.monotonic() + _INTAKE_SECONDS
-    async with stored.connected(settings) as connection:
-        while (await snapshot.checkpoint(connection)).revision < revision:
-            if time.monotonic() > deadline:
-                complain(f"revision {revision} is stored, but intake has not processed it yet")
-                return False
-            await asyncio.sleep(_PAUSE_SECONDS)
-        record = (await stored.read(connection, tables.accepted(Unread), [key])).get(key)
-    if (record is None and deleting) or (record and record.revision == revision):
+    accepted = await queries.ask(settings, AcceptedAfter(key, revision))
+    if accepted is None:
+        complain(f"revision {revision} is stored, but intake has not processed it yet")
+        return False
+    if accepted == revision or (deleting and not accepted):
         return True
-    found = f"revision {record.revision} is the accepted one" if record else "it does not exist"
+    found = f"revision {accepted} is the accepted one" if accepted else "it does not exist"
     complain(f"{resource_name(key)}: revision {revision} lost to another write; {found}")
     return False

@@ -1,7 +1,7 @@
 """`--prune`: the resources that a label selector picks and the files no longer hold."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import msgspec
 
@@ -10,6 +10,7 @@ from holdshort.cli.common.snapshot import Document, Snapshot
 from holdshort.cli.common.terminal import complain, resource_name
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector, Requirement
+from holdshort.contracts.visibility import is_visible
 from holdshort.runtime.errors import UsageError
 
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*+"
@@ -63,14 +64,19 @@ def labels_of(document: Document) -> dict[str, str]:
     return holder.get("labels") or {}
 
 
-def left_over(snapshot: Snapshot, selector: LabelSelector, given: Iterable[Admitted]) -> list[Key]:
-    kept = set()
-    for admitted in given:
-        kept.add(key := admitted.key)
-        if not selector.selects(labels_of(msgspec.json.decode(admitted.document))):
-            complain(f"{resource_name(key)} does not match -l, so it will never be pruned")
+def warn_of_unlabelled(selector: LabelSelector, given: Iterable[Admitted]) -> None:
+    for one in given:
+        if not selector.selects(labels_of(msgspec.json.decode(one.document))):
+            complain(f"{resource_name(one.key)} does not match -l, so it will never be pruned")
+
+
+def left_over(
+    snapshot: Snapshot, selector: LabelSelector, kept: Container[Key], namespace: str | None
+) -> list[Key]:
     return sorted(
         key
         for key, record in snapshot.accepted.items()
-        if key not in kept and selector.selects(labels_of(record.document))
+        if key not in kept
+        and is_visible(key, namespace)
+        and selector.selects(labels_of(record.document))
     )

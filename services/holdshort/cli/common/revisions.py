@@ -1,27 +1,28 @@
 """A resource's past revisions, replayed from the log of change events."""
 
-from collections.abc import Collection, Iterator
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from holdshort.admission import events
-from holdshort.admission.batches import Batches, batch_of
+from holdshort.admission.batches import batch_of
 from holdshort.cli.common import selection, snapshot, stored
 from holdshort.cli.common.ownership import Rejected, judge, source_of
+from holdshort.cli.common.queries import Query
 from holdshort.cli.common.snapshot import Document
 from holdshort.cli.common.terminal import complain, resource_name
 from holdshort.contracts.components import Component
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
-from holdshort.contracts.kinds.catalog import BATCHED_TOKENS, KINDS
+from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.problems import InvalidError
-from holdshort.contracts.records import Accepted, Checkpoint
-from holdshort.contracts.streams import HISTORY_BYTES, LOG, MIB
-from holdshort.contracts.tables import WORKED
+from holdshort.contracts.records import Accepted, Cause, Checkpoint, Refusals
+from holdshort.contracts.streams import HISTORY_BYTES, MIB
+from holdshort.contracts.tables import REFUSALS, WORKED
 from holdshort.contracts.timestamps import timestamp
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
@@ -29,7 +30,9 @@ from holdshort.runtime.errors import UsageError
 from holdshort.runtime.jetstream import Entry
 from holdshort.runtime.settings import CommonSettings
 
-RETENTION = f"the log keeps the newest {HISTORY_BYTES // MIB} MiB of events"
+RETENTION = f"the log keeps {HISTORY_BYTES // MIB} MiB of recent events"
+
+_CAUSES = {Cause.BATCH: "its batch was not committed", Cause.QUOTA: "it exceeded a quota"}
 
 
 class Revision(Struct, frozen=True):
@@ -45,9 +48,13 @@ class Revision(Struct, frozen=True):
 
 def key_of(kind: str, name: str) -> Key:
     key = selection.resource_key(selection.kind_token(kind), name)
+    _refuse_secret(key)
+    return key
+
+
+def _refuse_secret(key: Key) -> None:
     if key.kind == SECRET.token:
         raise UsageError("a Secret keeps no history; apply the value that you want")
-    return key
 
 
 def document_of(key: Key, revisions: list[Revision], number: int) -> Document | None:
@@ -60,15 +67,36 @@ def document_of(key: Key, revisions: list[Revision], number: int) -> Document | 
     return found.document if found else None
 
 
-async def read_revisions(settings: CommonSettings, key: Key) -> list[Revision]:
+class History(Query[list[Revision]], frozen=True):
+    operation: ClassVar = "history"
+    answer: ClassVar = list[Revision]
+
+    key: Key
+
+    def keys(self) -> list[Key]:
+        return [self.key]
+
+    async def run(self, settings: CommonSettings, namespace: str | None) -> list[Revision]:
+        _refuse_secret(self.key)
+        return await _read_revisions(settings, self.key, namespace)
+
+
+async def _read_revisions(
+    settings: CommonSettings, key: Key, namespace: str | None
+) -> list[Revision]:
     async with stored.connected(settings) as connection:
         log = snapshot.events(connection, [f"{key.kind}.{key.namespace}."])
         own = [event async for found, event in log if found == key]
-        now = await snapshot.take(connection, settings.admission, [key])
-        uncommitted = await _uncommitted(connection, own)
+        reached = await snapshot.checkpoint(connection)
+        now = await snapshot.take(connection, settings.admission, [key], namespace)
+        refusals = await _refusals(connection, key.namespace)
         record = await jetstream.last(connection, WORKED.stream, WORKED.subject(key))
     worked = WORKED.decoder()(record.data) if record else ()
-    revisions = replay(key, own, now.accepted.get(key), settings.admission, uncommitted)
+    own = [event for event in own if event.sequence > refusals.forgotten]
+    causes = {event.sequence: refusals.cause(event.sequence) for event in own}
+    if key in now.uncommitted:
+        causes |= {one.sequence: Cause.BATCH for one in own if _is_in_open_batch(key, one, reached)}
+    revisions = replay(key, own, now.accepted.get(key), settings.admission, causes)
     return [replace(one, worked=one.revision in worked) for one in revisions]
 
 
@@ -77,22 +105,15 @@ def is_put_into_effect(key: Key) -> bool:
     return key.kind in KINDS and KINDS[key.kind].owner is not Component.INTAKE
 
 
-async def _uncommitted(connection: Connection, log: list[Entry]) -> set[int]:
-    """The revisions among these events whose batch did not take effect."""
-    # Each batch is replayed apart, so that those which intake let expire fill no quota.
-    batches = {name: Batches(Checkpoint(0)) for event in log if (name := batch_of(event))}
-    if not batches:
-        return set()
-    uncommitted = {event.sequence for event in log if batch_of(event)}
-    _, oldest = await jetstream.usage(connection, LOG)
-    first = None
-    async for key, event in snapshot.events(connection, (f"{kind}." for kind in BATCHED_TOKENS)):
-        first = first or event
-        if (batch := batches.get(batch_of(event) or "")) and (closed := batch.take(key, event)):
-            # The oldest batch may have been trimmed in part, and then its count cannot match.
-            is_trimmed = oldest > 1 and closed[0].event is first and closed[0].abandoned
-            uncommitted -= {due.event.sequence for due in closed if is_trimmed or not due.refusal}
-    return uncommitted
+async def _refusals(connection: Connection, namespace: str) -> Refusals:
+    record = await jetstream.last(connection, REFUSALS.stream, REFUSALS.subject(namespace))
+    return REFUSALS.decoder()(record.data) if record else Refusals()
+
+
+def _is_in_open_batch(key: Key, event: Entry, checkpoint: Checkpoint) -> bool:
+    name = batch_of(event)
+    is_taken = checkpoint.covers(key.namespace, event.sequence)
+    return name is not None and (name in checkpoint.batches or not is_taken)
 
 
 def replay(
@@ -100,7 +121,7 @@ def replay(
     log: list[Entry],
     current: Accepted[Document] | None,
     site: AdmissionConfig,
-    uncommitted: Collection[int],
+    causes: Mapping[int, Cause | None],
 ) -> Iterator[Revision]:
     """Judges each event again, as intake did."""
     accepted: int | None = None  # not known while it may be an event that has left the log
@@ -113,8 +134,8 @@ def replay(
         number, source = event.sequence, source_of(event)
         entry = Revision(number, timestamp(event.stored_at), "rejected", source=source)
         is_current = current is not None and current.revision == number
-        if number in uncommitted and not is_current:
-            yield replace(entry, message="its batch was not committed")
+        if (cause := causes.get(number)) and not is_current:
+            yield replace(entry, message=_CAUSES[cause])
             continue
         existed = 0
         if current and current.created < number:  # a resource has one owner for all its life

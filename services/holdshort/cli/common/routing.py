@@ -7,9 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from holdshort.cli.common.snapshot import Records
+from holdshort.contracts.health import Condition
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.kinds.gateway_api.gateway import implied_gateway
+from holdshort.contracts.routes.hostnames import patterns_covering
 from holdshort.xds import api as xds
 from holdshort.xds.api import ANY_HOST, Request, RouteEntry, ir
 
@@ -31,10 +33,10 @@ class Routing:
         self._outcomes: dict[int, Outcome] = {}
         self.routes = set(self._inputs.routes)
 
-    def aimed_at(self) -> dict[Key, str]:
-        """The routes that another controller's policy is meant for, and the message for each."""
+    def aimed_at(self) -> dict[Key, Condition]:
+        """The routes that another controller's policy is meant for, and the condition of each."""
         return {
-            key: condition.message
+            key: condition
             for key, state in self._planner.routes.items()
             if state.plan
             and (condition := xds.unenforced_on(key, state.plan.resolved.reads, self._inputs))
@@ -66,8 +68,13 @@ class Routing:
 
     def is_at_home(self, route: Key, at: ir.GatewayPort, host: str) -> bool:
         """Whether the route names the host, and does not just come to it by a wildcard."""
+        return self.home(route, at, host) == host
+
+    def home(self, route: Key, at: ir.GatewayPort, host: str) -> str:
+        """The host if the route is at home there, or else the wildcard that it comes by."""
         plan = self._planner.routes[route].plan
-        return plan is not None and any(host == one.host for one in plan.placements[at].bindings)
+        own = {one.host for one in plan.placements[at].bindings} if plan else set()
+        return next((one for one in patterns_covering(host) if one in own), ANY_HOST)
 
     def is_protected(self, route: Key) -> bool:
         """Whether any of its rules is, attached or not."""

@@ -72,7 +72,7 @@ class Snapshot:
             admitted.kind.name, revision, created, 0, document, author.origin, created_at
         )
 
-    def take(self, due: Due, at: float, site: AdmissionConfig) -> None:
+    def take(self, due: Due[Entry], at: float, site: AdmissionConfig) -> None:
         key, event, refusal, _ = due
         if refusal:
             self.rejected.setdefault(key, source_of(event))
@@ -99,20 +99,24 @@ def same(first: object, second: object) -> bool:
 
 
 async def take(
-    connection: Connection, site: AdmissionConfig, keys: Collection[Key] = ()
+    connection: Connection,
+    site: AdmissionConfig,
+    keys: Collection[Key] = (),
+    namespace: str | None = None,
 ) -> Snapshot:
-    """Of these resources, or of all."""
+    """Of these resources, or of all. A namespace limits it to that one's records and events."""
+    under = [f"*.{namespace}." if namespace else ""]
     # In this order, as an event leaves the log only after its outcome is stored.
     wanted, reached = set(keys), await checkpoint(connection)
-    batches = Batches(reached)
+    batches: Batches[Entry] = Batches(reached)
     pending = [
         (due, event.stored_at)
-        async for key, event in events(connection, after=reached.read_after)
+        async for key, event in events(connection, under, reached.read_after)
         for due in batches.take(key, event)
         if due.key in wanted or not wanted
     ]
-    accepted = await _accepted(connection, keys)
-    rejections = await stored.read(connection, tables.REJECTIONS, keys)
+    accepted = await _accepted(connection, keys, namespace)
+    rejections = await stored.read(connection, tables.REJECTIONS, keys, namespace=namespace)
     snapshot = Snapshot(accepted, {key: one.source for key, one in rejections.items()})
     for due, at in pending:
         if due.event.sequence > snapshot.revision(due.key):
@@ -121,12 +125,14 @@ async def take(
     return snapshot
 
 
-async def _accepted(connection: Connection, keys: Collection[Key]) -> Records:
+async def _accepted(
+    connection: Connection, keys: Collection[Key], namespace: str | None
+) -> Records:
     """A Secret that is being replaced is absent for a moment, so Secrets are read again."""
-    records = await stored.read(connection, tables.accepted(Document), keys)
+    records = await stored.read(connection, tables.accepted(Document), keys, namespace=namespace)
     if not keys:
         for table in (tables.stand_ins(Document), tables.accepted(Document)):
-            records |= await stored.read(connection, table, kind=SECRET.token)
+            records |= await stored.read(connection, table, (), SECRET.token, namespace)
     return records
 
 

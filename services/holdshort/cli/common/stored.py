@@ -30,8 +30,11 @@ async def read(
     table: Table[Key, V],
     keys: Collection[Key] = (),
     kind: str | None = None,
+    namespace: str | None = None,
 ) -> dict[Key, V]:
-    """The records of these keys, or of one kind, or all."""
+    """The records of these keys. With none, those of a kind, of a namespace, of both, or all."""
+    if not keys and namespace:
+        return await consumer.read(connection, table.under(kind or "*", namespace))
     if not keys:
         return await consumer.read(connection, table.under(kind) if kind else table)
     records: dict[Key, V] = {}
@@ -42,9 +45,7 @@ async def read(
     return {key: records[key] for key in keys if key in records}
 
 
-async def known(
-    connection: Connection, keys: Collection[Key] = (), kind: str | None = None
-) -> set[Key]:
+async def known(connection: Connection, kind: str, namespace: str | None = None) -> set[Key]:
     """The resources that have an accepted or a rejected revision."""
-    accepted = await read(connection, tables.accepted(Unread), keys, kind)
-    return accepted.keys() | await read(connection, tables.REJECTIONS, keys, kind)
+    accepted = await read(connection, tables.accepted(Unread), (), kind, namespace)
+    return accepted.keys() | await read(connection, tables.REJECTIONS, (), kind, namespace)

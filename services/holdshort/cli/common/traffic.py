@@ -1,8 +1,9 @@
 """The requests that would go another way, and the routes that would get none."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -12,7 +13,9 @@ from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.routes import Protocol
 from holdshort.contracts.routes.matches import Match
 from holdshort.xds import api as xds
-from holdshort.xds.api import Request, RouteEntry, matching
+from holdshort.xds.api import Request, RouteEntry, ir, matching
+
+_Pair = tuple[RouteEntry | None, RouteEntry | None]
 
 
 class Shift(Struct, frozen=True):
@@ -24,6 +27,27 @@ class Shift(Struct, frozen=True):
     after: Outcome | None
     unprotected: bool
     certain: bool = True  # or a regular expression leaves it open, and `request` describes them
+
+
+class Finding(NamedTuple):
+    """A shift, and what it was worked out from."""
+
+    shift: Shift
+    at: ir.GatewayPort
+    host: str
+    winners: _Pair  # before and after
+    sources: _Pair  # the entries whose matches its request is made of
+    is_example: bool = True  # or `request` only describes it
+
+    @property
+    def identity(self) -> object:
+        """The same for the same shift on another host."""
+        shift, matches = self.shift, (entry and entry.match for entry in self.winners)
+        return shift.gateway, shift.before, shift.after, shift.unprotected, *matches
+
+    @property
+    def clarity(self) -> tuple[bool, bool]:
+        return self.shift.certain, self.is_example
 
 
 class Shadow(Struct, frozen=True, order=True):
@@ -42,17 +66,19 @@ class Traffic:
     unprotected: list[str] = field(default_factory=list)
 
 
-def compare(before: Routing, after: Routing) -> Traffic:
-    shifts: dict[object, Shift] = {}
+def compare(
+    before: Routing, after: Routing, redact: Callable[[Finding], Finding | None] = lambda one: one
+) -> Traffic:
+    findings: dict[object, Finding] = {}
     shadowed = set()
     for at, host in sorted(before.hosts() | after.hosts()):
         old, new = before.table(at, host), after.table(at, host)
         if not (changed := _changed(old, new)):
             continue
         origin = after.origin(at, host) or before.origin(at, host) or ""
-        for identity, shift in _Host(at.gateway.path, origin, old, new, changed).shifts():
-            if identity not in shifts or shift.certain > shifts[identity].certain:
-                shifts[identity] = shift
+        for found in filter(None, map(redact, _Host(at, host, origin, old, new, changed).shifts())):
+            if found.clarity > findings.setdefault(found.identity, found).clarity:
+                findings[found.identity] = found
         already = xds.shadowed(old.entries)
         shadowed |= {
             Shadow(
@@ -66,15 +92,14 @@ def compare(before: Routing, after: Routing) -> Traffic:
             for route, by in xds.shadowed(new.entries).items()
             if route not in already and after.is_at_home(route, at, host)
         }
-    exposed = {
-        shift.before.route for shift in shifts.values() if shift.before and shift.unprotected
-    }
+    shifts = [found.shift for found in findings.values()]
+    exposed = {shift.before.route for shift in shifts if shift.before and shift.unprotected}
     # Also where no request shows it yet, as when the route moves or is not attached.
     kept = before.routes & after.routes
     exposed |= {
         key.path for key in kept if before.is_protected(key) and not after.is_protected(key)
     }
-    ordered = sorted(shifts.values(), key=lambda s: (not s.unprotected, not s.before, s.request))
+    ordered = sorted(shifts, key=lambda s: (not s.unprotected, not s.before, s.request))
     return Traffic(ordered, sorted(shadowed), sorted(exposed))
 
 
@@ -90,24 +115,24 @@ def _changed(old: Table, new: Table) -> set[int]:
 
 @dataclass
 class _Host:
-    gateway: str
+    at: ir.GatewayPort
+    host: str
     origin: str
     old: Table
     new: Table
     changed: set[int]
 
-    def shifts(self) -> Iterator[tuple[object, Shift]]:
-        """Each comes with what tells it from the same shift on another host."""
+    def shifts(self) -> Iterator[Finding]:
         for was, now in self._pairs():
             matches = [entry.match for entry in (was, now) if entry]
             for request in example_requests.shared_requests(matches[0], matches[-1]):
-                yield from self._try(request)
+                yield from self._try(request, (was, now))
             if was and now and self._may_expose(was, now):
                 both = dict.fromkeys(xds.describe(entry.match) for entry in (was, now))
                 what = f"{self.origin}: any that match {' and '.join(both)}"
-                yield self._shift(what, was, now, certain=False)
+                yield self._finding(what, (was, now), (was, now), certain=False)
 
-    def _pairs(self) -> Iterator[tuple[RouteEntry | None, RouteEntry | None]]:
+    def _pairs(self) -> Iterator[_Pair]:
         """An old and a new winner that a request could have, of which at least one has changed."""
         for entry in self.old.entries:
             yield from ((entry, other) for other in self._near(entry, self.new))
@@ -123,15 +148,15 @@ class _Host:
             if has_changed or id(near) in self.changed:
                 yield near
 
-    def _try(self, request: Request) -> Iterator[tuple[object, Shift]]:
+    def _try(self, request: Request, sources: _Pair) -> Iterator[Finding]:
         was, now = winners = self._winners(request)
         if self.old.outcome(was) != self.new.outcome(now):
             is_grpc = any(one and one.rule.protocol is Protocol.GRPC for one in winners)
             forms = example_requests.readable(request, is_grpc)
             fitting = (one for one in forms if self._winners(one) == winners)
-            yield self._shift(self._spell(next(fitting, request)), was, now, certain=True)
+            yield self._finding(self._spell(next(fitting, request)), winners, sources, certain=True)
 
-    def _winners(self, request: Request) -> tuple[RouteEntry | None, RouteEntry | None]:
+    def _winners(self, request: Request) -> _Pair:
         return self.old.winner(request), self.new.winner(request)
 
     def _may_expose(self, was: RouteEntry, now: RouteEntry) -> bool:
@@ -150,13 +175,11 @@ class _Host:
             and not _is_preceded(now, self.new, was.match, now.match)
         )
 
-    def _shift(
-        self, request: str, was: RouteEntry | None, now: RouteEntry | None, certain: bool
-    ) -> tuple[object, Shift]:
-        before, after = self.old.outcome(was), self.new.outcome(now)
+    def _finding(self, request: str, winners: _Pair, sources: _Pair, certain: bool) -> Finding:
+        before, after = self.old.outcome(winners[0]), self.new.outcome(winners[1])
         unprotected = bool(before and before.bundle and after and not after.bundle)
-        identity = self.gateway, before, after, was and was.match, now and now.match
-        return identity, Shift(self.gateway, request, before, after, unprotected, certain)
+        shift = Shift(self.at.gateway.path, request, before, after, unprotected, certain)
+        return Finding(shift, self.at, self.host, winners, sources)
 
     def _spell(self, request: Request) -> str:
         query = "&".join(f"{name}={value}" for name, value in request.query.items())

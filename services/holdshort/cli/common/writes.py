@@ -7,17 +7,22 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from holdshort.admission.documents import Admitted
 from holdshort.cli.common import (
     heartbeats,
     ownership,
     preconditions,
     pruning,
+    queries,
     snapshot,
     stored,
     warnings,
 )
+from holdshort.cli.common.comparison import Compare, Standing, digest
 from holdshort.cli.common.options import Format
+from holdshort.cli.common.paging import UnansweredError
 from holdshort.cli.common.revisions import is_put_into_effect
 from holdshort.cli.common.terminal import (
     complain,
@@ -32,14 +37,16 @@ from holdshort.cli.common.terminal import (
 from holdshort.client.client import DELETION, Client, NotReadyError, Verdicts
 from holdshort.client.verdicts import SILENCE, ask
 from holdshort.contracts.health import ResourceVerdict
-from holdshort.contracts.identities import Role
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
 from holdshort.contracts.kinds.catalog import BATCHED, BATCHED_TOKENS, KINDS, display_name
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.runtime import telemetry
+from holdshort.runtime.errors import DeniedError
 from holdshort.runtime.settings import CommonSettings
 
+_LOOK_SECONDS = 5
+_LOOKS_PER_SECOND = 500
 _PROGRESS_SECONDS = 0.5
 _MOST_LINES = 20
 
@@ -61,20 +68,19 @@ async def write(
     """Publishes the documents that differ from what is accepted, and then what pruning deletes."""
     keys = [admitted.key for admitted in documents]
     preconditions.require_one(options.if_revision, keys, pruning=prune is not None)
-    needed = prune is not None or options.if_revision is not None
-    seen = await _look(settings, () if prune else keys, needed)
-    now = seen or snapshot.Snapshot({})
-    pruned = pruning.left_over(now, prune, documents) if prune else []
-    if await _is_refused(settings, seen, [*keys, *pruned]):
-        return 1
-    if not preconditions.holds(options.if_revision, keys[0], now):
+    if prune:
+        pruning.warn_of_unlabelled(prune, documents)
+    digests = [(one.key, digest(msgspec.json.decode(one.document))) for one in documents]
+    now = await _look(settings, Compare(digests, prune), options)
+    if await _is_refused(settings, now, keys, options):
         return 1
     events, unchanged = [], {}
     for admitted in sorted(documents, key=lambda admitted: _rank(admitted.key)):
-        if now.holds(admitted) and now.is_settled(admitted.key) and not options.force:
-            unchanged[admitted.key] = now.revision(admitted.key)
+        if now and now[admitted.key].is_unchanged and not options.force:
+            unchanged[admitted.key] = now[admitted.key].revision
         else:
             events.append((admitted.key, admitted.document))
+    pruned = [key for key, one in now.items() if one.is_pruned]
     return await _publish(settings, events + _deletions(pruned), unchanged, options)
 
 
@@ -82,13 +88,11 @@ def delete(settings: CommonSettings, keys: Sequence[Key], options: Options) -> i
     preconditions.require_one(options.if_revision, keys)
 
     async def work() -> int:
-        now = await _look(settings, keys, needed=options.if_revision is not None)
-        if await _is_refused(settings, now, keys):
+        now = await _look(settings, Compare([(key, b"") for key in keys]), options)
+        if await _is_refused(settings, now, keys, options):
             return 1
-        if now and not preconditions.holds(options.if_revision, keys[0], now):
-            return 1
-        for key in keys:
-            if now and not now.knows(key):
+        for key, one in now.items():
+            if not one.is_known:
                 complain(f"{resource_name(key)} is not known to exist")
         return await _publish(settings, _deletions(keys), {}, options)
 
@@ -118,32 +122,39 @@ async def recreate(settings: CommonSettings, routes: Sequence[Admitted]) -> None
     await Client(settings.nats_url, settings.prefix).publish(events)
 
 
-async def _look(
-    settings: CommonSettings, keys: Sequence[Key], needed: bool
-) -> snapshot.Snapshot | None:
-    """None for a publisher, which may write and not read."""
-    async with stored.connected(settings) as connection:
-        identity = connection.identity
-        if identity and identity.role is Role.PUBLISHER and not needed:
-            return None
-        return await snapshot.take(connection, settings.admission, keys)
+async def _look(settings: CommonSettings, query: Compare, options: Options) -> dict[Key, Standing]:
+    """A publisher's change does without the query-server if it can, and then this is empty."""
+    namespace = queries.publishers_namespace(settings)
+    if namespace is None or query.prune or options.if_revision is not None:
+        return {one.key: one for one in await queries.ask(settings, query)}
+    query.require_within(namespace)
+    try:
+        async with asyncio.timeout(_LOOK_SECONDS + len(query.digests) / _LOOKS_PER_SECOND):
+            return {one.key: one for one in await queries.ask(settings, query)}
+    except (UnansweredError, DeniedError, TimeoutError) as error:
+        why = str(error) or "the query-server has not answered in time"
+        complain(f"publishing without a comparison with the store: {why}")
+        return {}
 
 
 async def _is_refused(
-    settings: CommonSettings, now: snapshot.Snapshot | None, keys: Sequence[Key]
+    settings: CommonSettings, now: Mapping[Key, Standing], keys: Sequence[Key], options: Options
 ) -> bool:
-    """Whether any of these is a source's."""
-    owners = now.owned_elsewhere(keys) if now else await _owners_by_verdict(settings, keys)
-    if ownership.refuse(owners):
+    """Whether any of these is a source's, or has another revision than the one expected."""
+    owners = {key: one.owner for key, one in now.items() if one.owner}
+    if ownership.refuse(owners if now else await _owners_by_verdict(settings, keys)):
         complain("nothing was changed")
-    return bool(owners)
+        return True
+    expected = options.if_revision
+    return expected is not None and not preconditions.holds(
+        expected, keys[0], now[keys[0]].revision
+    )
 
 
 async def _owners_by_verdict(settings: CommonSettings, keys: Sequence[Key]) -> dict[Key, str]:
-    """For a publisher, which cannot read the store. Without an aggregator, intake alone refuses."""
+    """For a publisher without a comparison. With no aggregator either, intake alone refuses."""
+    topics = {f"resource.{key}": key for key in keys}
     async with stored.connected(settings) as connection:
-        namespace = connection.identity and connection.identity.name
-        topics = {f"resource.{key}": key for key in keys if key.namespace == namespace}
         verdicts = await ask(connection, list(topics))
     return {
         topics[topic]: verdict.source

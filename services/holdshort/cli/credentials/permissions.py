@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from holdshort.contracts import streams, subjects, tables
-from holdshort.contracts.components import SERVICES, Component, SourceComponent
+from holdshort.contracts.components import SERVICES, Component, HardenedComponent, SourceComponent
 from holdshort.contracts.identities import GUESTS, INSIDERS, Identity, Role
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.streams import ACCEPTED, LOG, READINESS, REPORTS, SERVING, Stream
@@ -72,6 +72,7 @@ _SERVICES: dict[str, Rights] = {
         hears=(
             subjects.PROXIES_QUERY,
             subjects.EXPLAIN_QUERY,
+            subjects.explain_for("*"),
             subjects.INSPECT_QUERY,
             f"{_CHANGED}.{SECRET.token}.>",
         ),
@@ -81,6 +82,11 @@ _SERVICES: dict[str, Rights] = {
         _all(REPORTS, READINESS, tables.WORKED),
         sends=(_VERDICTS, subjects.INSPECT_QUERY),
         hears=(_HEALTH_QUERIES,),
+    ),
+    HardenedComponent.QUERY_SERVER: Rights(
+        reads=(LOG, ACCEPTED, streams.OUTPUT),
+        sends=(_HEALTH_QUERIES, subjects.EXPLAIN_QUERY, subjects.explain_for("*")),
+        hears=(subjects.namespace_query("*", "*"),),
     ),
     SourceComponent.KUBERNETES: Rights(
         reads=(ACCEPTED, SERVING), sends=(*_all(LOG), _HEALTH_QUERIES), hears=(_VERDICTS,)
@@ -111,7 +117,11 @@ def _guest(identity: Identity) -> Rights:
             subjects.group_health("*"),
             f"{subjects.HEALTH}.resource.{own}",
         )
-        queries = (*map(subjects.query, verdicts), subjects.quotas("*", identity.name))
+        queries = (
+            *map(subjects.query, verdicts),
+            subjects.quotas("*", identity.name),
+            subjects.namespace_query(identity.name, "*"),
+        )
         return Rights(sends=(f"{subjects.APPLY}.{own}", *queries), hears=verdicts)
     if identity.role is Role.PLUGIN:
         return Rights(sends=(*_own_words(identity.name), _HEALTH_QUERIES), hears=(_VERDICTS,))

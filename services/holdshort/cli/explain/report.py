@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from holdshort.cli.common import queries
 from holdshort.cli.common.options import Format
-from holdshort.cli.common.replicas import ask_every_xds
 from holdshort.cli.common.terminal import (
     explanation,
     route_name,
@@ -15,24 +15,20 @@ from holdshort.cli.common.terminal import (
     some_of,
     title,
 )
-from holdshort.contracts import subjects
+from holdshort.cli.explain.query import Explain
 from holdshort.contracts.explanation import BackendLink, BundleLink, Explanation, Question
 from holdshort.contracts.health import State
-from holdshort.runtime.connection import connect
-from holdshort.runtime.errors import RefusedError, StartupError, UsageError
+from holdshort.runtime.errors import UsageError
 from holdshort.runtime.settings import CommonSettings
 
 Row = tuple[object, str]
 
 
 def explain(settings: CommonSettings, question: Question, output: Format) -> int:
-    answers = [msgspec.json.decode(data) for data in asyncio.run(_ask(settings, question))]
-    if error := next((answer["error"] for answer in answers if "error" in answer), None):
-        raise UsageError(error)
-    each = [msgspec.convert(answer, Explanation) for answer in answers]
-    # The worst that a copy of xds with proxies has to say.
-    found = min(each, key=lambda one: (not one.proxies, one.ready))
-    found.proxies = sorted(proxy for one in each for proxy in one.proxies)
+    try:
+        found = asyncio.run(queries.ask(settings, Explain(question)))
+    except UnicodeError:
+        raise UsageError("the URL and the headers must be UTF-8") from None
     if output is Format.JSON:
         say_json(found)
     else:
@@ -50,20 +46,6 @@ def headers_of(given: list[str]) -> dict[str, str]:
         joint = "; " if name == "cookie" else ","
         headers[name] = headers[name] + joint + value if name in headers else value
     return headers
-
-
-async def _ask(settings: CommonSettings, question: Question) -> list[bytes]:
-    try:
-        body = msgspec.json.encode(question)
-    except UnicodeError:
-        raise UsageError("the URL and the headers must be UTF-8") from None
-    async with connect(
-        settings.nats_url, settings.prefix, "command", settings.credentials
-    ) as connection:
-        try:
-            return await ask_every_xds(connection, subjects.EXPLAIN_QUERY, body)
-        except RefusedError as error:
-            raise StartupError(f"xds cannot be asked: {error}; see holdshort status") from None
 
 
 def _rows(found: Explanation) -> Iterator[Row]:
@@ -102,6 +84,8 @@ def _route(found: Explanation) -> Iterator[Row]:
             yield "  filters", ", ".join(rule.filters)
         for name, duration in rule.timeouts.items():
             yield "  timeout", f"{name} {duration}, which wins over any MeshTimeout"
+    elif found.route:
+        yield "route", route_name(found.route_kind, found.route)
     for rival in found.rivals:
         name = route_name(rival.kind, rival.route)
         yield "  not", f"{name} rule {rival.rule} ({rival.match}): {rival.why}"

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import Iterator
 
+from holdshort.cli.common import queries
 from holdshort.cli.common.differences import differences
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.revisions import (
     RETENTION,
+    History,
     Revision,
     document_of,
     is_put_into_effect,
-    read_revisions,
 )
 from holdshort.cli.common.snapshot import Document
 from holdshort.cli.common.terminal import complain, resource_name, say_columns, say_json, some_of
@@ -20,7 +21,7 @@ from holdshort.runtime.settings import CommonSettings
 
 
 def history(settings: CommonSettings, key: Key, number: int | None, output: Format) -> int:
-    revisions = asyncio.run(read_revisions(settings, key))
+    revisions = asyncio.run(queries.ask(settings, History(key)))
     if not revisions:
         complain(f"{resource_name(key)} has no history; {RETENTION}")
         return 1

@@ -4,33 +4,38 @@ import asyncio
 import contextlib
 import time
 from dataclasses import dataclass
+from typing import ClassVar
 
 import msgspec
+from msgspec import Raw
 
-from holdshort.admission.documents import Admitted
+from holdshort.admission.composer import Parsed
+from holdshort.admission.documents import Admitted, admit, identify
 from holdshort.cli.common import (
     files,
     findings,
     ownership,
     pruning,
+    queries,
     snapshot,
     stored,
-    traffic,
     warnings,
 )
 from holdshort.cli.common.differences import differences
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.routing import Routing
 from holdshort.cli.common.snapshot import Records, Snapshot
-from holdshort.cli.common.terminal import complain, counting, say_json
-from holdshort.cli.plan import report, rules
+from holdshort.cli.common.terminal import complain, counting, resource_name, say_json
+from holdshort.cli.plan import redaction, report, rules
 from holdshort.cli.plan.report import Change, Plan
 from holdshort.contracts import subjects
 from holdshort.contracts.explanation import Explanation, Question
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
-from holdshort.runtime.errors import BusError
+from holdshort.contracts.problems import InvalidError
+from holdshort.contracts.visibility import is_visible
+from holdshort.runtime.errors import BusError, UsageError
 from holdshort.runtime.settings import CommonSettings
 
 _XDS_SECONDS = 2
@@ -44,26 +49,63 @@ class Options:
     output: Format
 
 
+_Owners = list[tuple[Key, str]]
+
+
+class Preview(queries.Query[tuple[Plan, _Owners]], frozen=True):
+    """The plan, or else the resources that belong to a source."""
+
+    operation: ClassVar = "plan"
+    answer: ClassVar = tuple[Plan, _Owners]
+
+    documents: list[tuple[Key, Raw]]
+    delete: tuple[Key, ...] = ()
+    prune: LabelSelector | None = None
+
+    def keys(self) -> list[Key]:
+        return [*(key for key, _ in self.documents), *self.delete]
+
+    async def run(self, settings: CommonSettings, namespace: str | None) -> tuple[Plan, _Owners]:
+        now, settings = await _look(settings)
+        given = dict(self.documents)
+        pruned = pruning.left_over(now, self.prune, given, namespace) if self.prune else []
+        if owners := now.owned_elsewhere([*self.keys(), *pruned]):
+            return Plan(), list(owners.items())
+        then = Snapshot(dict(now.accepted))
+        newest = max((record.revision for record in now.accepted.values()), default=0)
+        for revision, key in enumerate(counting(given, "compared"), newest + 1):
+            admitted = _admit(key, given[key], settings, is_trusted=namespace is None)
+            if not now.holds(admitted):
+                then.accept(admitted, revision, time.time())
+        for key in (*pruned, *self.delete):
+            then.accepted.pop(key, None)
+        return foresee(now.accepted, then.accepted, settings, namespace), []
+
+
+def _admit(key: Key, document: Raw, settings: CommonSettings, is_trusted: bool) -> Admitted:
+    """A publisher's command has validated its files, but any program may send this query."""
+    source = Parsed(msgspec.json.decode(document))
+    try:
+        if is_trusted:
+            return Admitted(*identify(source, key), bytes(document))
+        return admit(source, settings.admission, key)
+    except InvalidError as error:
+        raise UsageError(f"{resource_name(key)}: {error}") from None
+
+
 def plan(settings: CommonSettings, paths: list[str], options: Options) -> int:
     reading = files.admit_all(paths, settings.admission) if paths else files.Reading[Admitted]()
     if reading.mistakes:
         findings.report(reading, options.output)
         return 1
-    now, settings = asyncio.run(_look(settings))
-    then = Snapshot(dict(now.accepted))
-    newest = max((record.revision for record in now.accepted.values()), default=0)
-    for revision, admitted in enumerate(counting(reading.found, "compared"), newest + 1):
-        if not now.holds(admitted):
-            then.accept(admitted, revision, time.time())
-    pruned = pruning.left_over(now, options.prune, reading.found) if options.prune else []
-    deleted = (*pruned, *options.delete)
-    if ownership.refuse(now.owned_elsewhere([*(one.key for one in reading.found), *deleted])):
+    if options.prune:
+        pruning.warn_of_unlabelled(options.prune, reading.found)
+    documents = [(one.key, Raw(one.document)) for one in reading.found]
+    query = Preview(documents, options.delete, options.prune)
+    found, owners = asyncio.run(queries.ask(settings, query))
+    if ownership.refuse(dict(owners)):
         complain("applying this would change nothing")
         return 1
-    for key in deleted:
-        then.accepted.pop(key, None)
-
-    found = foresee(now.accepted, then.accepted, settings)
     found.warnings[:0] = warnings.about(reading.found)
     if options.output is Format.JSON:
         say_json(found)
@@ -72,23 +114,28 @@ def plan(settings: CommonSettings, paths: list[str], options: Options) -> int:
     return int(options.fail_on_unprotected and bool(found.unprotected))
 
 
-def foresee(before: Records, after: Records, settings: CommonSettings) -> Plan:
+def foresee(
+    before: Records, after: Records, settings: CommonSettings, namespace: str | None = None
+) -> Plan:
+    """With a namespace, in which all the changes must be, it shows what its publisher may see."""
     changed = {key for key in before | after if before.get(key) is not after.get(key)}
     if not changed:
         return Plan()
     gateway, port = settings.default_gateway, settings.gateway_port
     old, new = Routing(before, gateway, port), Routing(after, gateway, port)
-    moved, aimed_at = traffic.compare(old, new), old.aimed_at()
+    moved, aimed_at = redaction.compare(old, new, namespace), old.aimed_at()
     return Plan(
         [_change(key, before, after) for key in sorted(changed)],
         moved.shifts,
         moved.shadowed,
         moved.unprotected,
-        rules.compare(before, after, changed, settings.admission, gateway),
+        rules.compare(before, after, changed, settings.admission, gateway, namespace),
         [
-            warnings.NotEnforced(after[key].kind, key.namespace, key.name, message)
-            for key, message in sorted(new.aimed_at().items())
-            if key in changed or key not in aimed_at
+            warnings.NotEnforced(
+                after[key].kind, key.namespace, key.name, redaction.not_enforced(found, namespace)
+            )
+            for key, found in sorted(new.aimed_at().items())
+            if is_visible(key, namespace) and (key in changed or key not in aimed_at)
         ],
     )
 

@@ -12,10 +12,12 @@ from holdshort.cli.common.traffic import Shadow, Shift
 from holdshort.cli.common.warnings import NotEnforced
 from holdshort.cli.plan.rules import RuleChange
 from holdshort.contracts.keys import Key
+from holdshort.contracts.visibility import HIDDEN
 
 T = TypeVar("T")
 
 _MOST_ITEMS = 25
+_UNNAMED = "a route of another namespace"
 
 
 class Change(Struct, frozen=True):
@@ -44,7 +46,8 @@ def show(plan: Plan) -> None:
     _section("Routes that could no longer match", plan.shadowed, _shadow)
     _section("Rules", plan.rules, _rules)
     _section("What nothing carries out", plan.warnings, lambda one: iter([str(one)]))
-    lost = f"; protection is lost on {some_of(plan.unprotected, 10)}" if plan.unprotected else ""
+    routes = [_UNNAMED if route == HIDDEN else route for route in plan.unprotected]
+    lost = f"; protection is lost on {some_of(routes, 10)}" if routes else ""
     say(f"{plural(len(plan.changes), 'change')}{lost}. Nothing was applied.")
 
 
@@ -76,6 +79,8 @@ def _shift(shift: Shift) -> Iterator[str]:
 def _outcome(outcome: Outcome | None) -> str:
     if outcome is None:
         return "no route"
+    if outcome.action == HIDDEN:
+        return _UNNAMED if outcome.route == HIDDEN else route_name(outcome.kind, outcome.route)
     guard = f"protected by {outcome.bundle}" if outcome.bundle else "public"
     return f"{route_name(outcome.kind, outcome.route)}, {guard}: {outcome.action}"
 

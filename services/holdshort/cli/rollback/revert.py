@@ -4,13 +4,13 @@ import asyncio
 
 from holdshort.admission.composer import Parsed
 from holdshort.admission.documents import admit
-from holdshort.cli.common import ownership, writes
+from holdshort.cli.common import ownership, queries, writes
 from holdshort.cli.common.revisions import (
     RETENTION,
+    History,
     Revision,
     document_of,
     is_put_into_effect,
-    read_revisions,
 )
 from holdshort.cli.common.snapshot import same
 from holdshort.cli.common.terminal import complain, resource_name
@@ -27,7 +27,7 @@ def rollback(
         raise UsageError("give --to or --last-working, not both")
     if last_working and not is_put_into_effect(key):
         raise UsageError(f"{resource_name(key)} only takes effect through routes; use --to")
-    revisions = asyncio.run(read_revisions(settings, key))
+    revisions = asyncio.run(queries.ask(settings, History(key)))
     if owner := next((one.source for one in revisions if one.current), None):
         ownership.refuse({key: owner})
         return 1

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from holdshort.cli.common import stored
+from holdshort.cli.common import listing, queries, stored
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.selection import Selection
 from holdshort.cli.common.terminal import (
@@ -45,12 +45,12 @@ def status(settings: CommonSettings, selection: Selection, output: Format) -> in
 
 
 async def _ask(settings: CommonSettings, selection: Selection) -> list[Verdict] | None:
+    if selection.kind:
+        keys = await queries.ask(settings, listing.Known(selection.kind))
+        topics = [f"resource.{key}" for key in keys]
+    else:
+        topics = topics_of(selection) or [OVERALL]
     async with stored.connected(settings) as connection:
-        if selection.kind:
-            keys = sorted(await stored.known(connection, kind=selection.kind))
-            topics = [f"resource.{key}" for key in keys]
-        else:
-            topics = topics_of(selection) or [OVERALL]
         found = await ask(connection, topics)
     return [found[topic] for topic in topics] if len(found) == len(topics) else None
 

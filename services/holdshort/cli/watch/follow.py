@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from holdshort.cli.common import stored
+from holdshort.cli.common import listing, queries, stored
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.selection import Selection
 from holdshort.cli.common.terminal import (
@@ -20,9 +20,9 @@ def print_changes(settings: CommonSettings, selection: Selection, output: Format
     async def follow() -> None:
         topics = topics_of(selection) or [OVERALL, "component.*", "group.*", "resource.>"]
         # A bus that is away at the start is an error. Later outages are waited out.
-        async with stored.connected(settings) as connection:
+        async with stored.connected(settings):
             if selection.kind:
-                known = await stored.known(connection, kind=selection.kind)
+                known = await queries.ask(settings, listing.Known(selection.kind))
                 topics = [f"resource.{selection.kind}.>", *(f"resource.{key}" for key in known)]
         async for verdict in Client(settings.nats_url, settings.prefix).verdicts(*topics):
             if output is Format.JSON:

@@ -11,4 +11,5 @@ class ExplainReason(StrEnum):
     MISDIRECTED = "Misdirected"
     PATH_REFUSED = "PathRefused"
     NO_ROUTE = "NoRoute"
+    OTHER_NAMESPACE = "OtherNamespace"
     NO_DECISION = "NoDecision"

@@ -9,6 +9,7 @@ from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.routes import Route
 from holdshort.contracts.routes.hostnames import ANY_HOST, covers_host
 from holdshort.contracts.routes.matches import Match
+from holdshort.contracts.visibility import is_visible
 from holdshort.xds.core import matching
 from holdshort.xds.core.explain.incoming import Incoming
 from holdshort.xds.core.ir import REJECTED
@@ -42,26 +43,43 @@ def describe(match: Match) -> str:
 
 
 def find(
-    planner: Planner, entries: list[RouteEntry], winner: RouteEntry | None, incoming: Incoming
+    planner: Planner,
+    entries: list[RouteEntry],
+    winner: RouteEntry | None,
+    incoming: Incoming,
+    namespace: str | None,
 ) -> list[Rival]:
-    """`entries` are those of the request's host."""
+    """`entries` are those of the request's host. With a namespace, only its routes are listed."""
+    entries = [entry for entry in entries if is_visible(entry.route, namespace)]
     found = [
         _near_miss(entry.route, entry.rule.index, entry.match, why)
         for entry in entries
         if entry.rule.index != REJECTED
         and not (winner and entry.rule is winner.rule)
-        and (why := _why_not(entry, winner, incoming.request))
+        and (why := _why_not(entry, winner, incoming.request, namespace))
     ]
-    absent = _absent(planner, {entry.route for entry in entries}, winner, incoming)
+    absent = _absent(planner, {entry.route for entry in entries}, winner, incoming, namespace)
     found = found[:MAX_NEAR_MISSES]
     return found + heapq.nsmallest(MAX_NEAR_MISSES - len(found), absent, key=lambda one: one.route)
+
+
+def is_named(planner: Planner, incoming: Incoming, namespace: str) -> bool:
+    """Whether an accepted route of the namespace asks for the request, attached or not."""
+    routes = (
+        one.document for key, one in planner.inputs.routes.items() if is_visible(key, namespace)
+    )
+    return any(
+        _is_for(route, incoming.host) and _taking(route, incoming.request) for route in routes
+    )
 
 
 def _near_miss(route: Key, rule: int, match: Match, why: str) -> Rival:
     return Rival(route.path, rule, describe(match), why, display_name(route.kind))
 
 
-def _why_not(entry: RouteEntry, winner: RouteEntry | None, request: Request) -> str | None:
+def _why_not(
+    entry: RouteEntry, winner: RouteEntry | None, request: Request, namespace: str | None
+) -> str | None:
     """None for a match that is nowhere near."""
     match = entry.match
     if not matching.matches(Match(match.path), request):
@@ -76,6 +94,8 @@ def _why_not(entry: RouteEntry, winner: RouteEntry | None, request: Request) -> 
         if not matching.matches(Match(query_params=(query,)), request):
             sent = query.name in request.query
             return f"the parameter {query.name} {'has another value' if sent else 'is missing'}"
+    if winner and not is_visible(winner.route, namespace):
+        return "a route of another namespace takes precedence"
     return _outranked(entry, winner) if winner else None
 
 
@@ -105,21 +125,28 @@ def _outranked(entry: RouteEntry, winner: RouteEntry) -> str:
 
 
 def _absent(
-    planner: Planner, present: set[Key], winner: RouteEntry | None, incoming: Incoming
+    planner: Planner,
+    present: set[Key],
+    winner: RouteEntry | None,
+    incoming: Incoming,
+    namespace: str | None,
 ) -> Iterator[Rival]:
     """Revisions that would take the request, and are not in the proxy's table for its host."""
     for key, state in planner.routes.items():
-        record = planner.inputs.routes.get(key)
+        record = planner.inputs.routes.get(key) if is_visible(key, namespace) else None
         if record is None or (key in present and not state.hold):
             continue
         why = _kept_out(state)
-        hostnames = record.document.hostnames or (ANY_HOST,)
-        if not any(covers_host(pattern, incoming.host) for pattern in hostnames):
-            why = None if winner else f"its hostnames are {', '.join(hostnames)}"
+        if not _is_for(record.document, incoming.host):
+            why = None if winner else f"its hostnames are {', '.join(record.document.hostnames)}"
         elif not (why or winner):
             why = "it is attached to another Gateway or listener"
         if why and (taken := _taking(record.document, incoming.request)):
             yield _near_miss(key, *taken, why)
+
+
+def _is_for(route: Route, host: str) -> bool:
+    return any(covers_host(pattern, host) for pattern in route.hostnames or (ANY_HOST,))
 
 
 def _kept_out(state: RouteState) -> str | None:

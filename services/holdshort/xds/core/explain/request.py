@@ -27,6 +27,7 @@ from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.routes import Timeouts
 from holdshort.contracts.routes.filters import HeaderFilter
 from holdshort.contracts.routes.hostnames import ANY_HOST
+from holdshort.contracts.visibility import is_visible
 from holdshort.xds.core import bypass, ir
 from holdshort.xds.core.envoy.resources import Type
 from holdshort.xds.core.explain import listeners, near_misses
@@ -49,9 +50,16 @@ Proxies = Callable[[Key, Key], tuple[AckStatus | None, list[out.ProxyLink]]]
 class RequestExplanation:
     """What xds knows. `conclude` adds what other services say of `dependencies` and `check`."""
 
-    def __init__(self, planner: Planner, question: Question, proxies: Proxies, now: float) -> None:
-        """Raises ValueError for a question that makes no sense."""
-        self._planner, self._inputs = planner, planner.inputs
+    def __init__(
+        self,
+        planner: Planner,
+        question: Question,
+        proxies: Proxies,
+        now: float,
+        namespace: str | None = None,
+    ) -> None:
+        """A namespace limits it to that one's routes. Raises ValueError for a bad question."""
+        self._planner, self._inputs, self._namespace = planner, planner.inputs, namespace
         self._incoming = Incoming.parse(question.url, question.method, question.headers)
         self._breaks: dict[Link, Cause] = {}
         self.gateway = _gateway_key(question.gateway) or self._inputs.default_gateway
@@ -65,6 +73,8 @@ class RequestExplanation:
             for check in entry.rule.access:
                 self._access(entry, check, listener, question.decide or bool(question.headers))
             self._proxies(entry, listener, *proxies(self.gateway, entry.route))
+        elif not listener and self._is_unrelated():
+            self._end_unnamed([])
 
     def conclude(
         self, verdicts: Mapping[Key, ResourceVerdict], ruling: Ruling | None
@@ -152,7 +162,12 @@ class RequestExplanation:
         table = self._planner.gateways[self.gateway].ports[listener.port]
         entries = table.entries(self._incoming.host)
         entry = overlap.winner(entries, self._incoming.request)
-        if guarded := _guarded(table.steps(self._incoming.host), entry, self._incoming):
+        guarded = _guarded(table.steps(self._incoming.host), entry, self._incoming)
+        taker = guarded or entry
+        if self._namespace and not (taker and is_visible(taker.route, self._namespace)):
+            self._end_elsewhere(entries, taker)
+            return None
+        if guarded:
             message = (
                 f"the request is another spelling of {near_misses.describe(guarded.match)}, which "
                 "is protected, so it is answered with 400; spell it as the route does"
@@ -168,11 +183,41 @@ class RequestExplanation:
             )
             self._break(Link.ROUTE, entry.route, IntakeReason.INVALID, message)
             return None
-        self.found.rivals = near_misses.find(self._planner, entries, entry, self._incoming)
+        self._find_rivals(entries, entry)
         if entry is None:
             message = "no route takes this request, so it is answered with 404; apply one that does"
             self._break(Link.ROUTE, self.gateway, ExplainReason.NO_ROUTE, message)
         return entry
+
+    def _is_unrelated(self) -> bool:
+        """Whether the publisher has neither the Gateway nor a route that names the request."""
+        if self._namespace is None or is_visible(self.gateway, self._namespace):
+            return False
+        return not near_misses.is_named(self._planner, self._incoming, self._namespace)
+
+    def _end_elsewhere(self, entries: list[RouteEntry], taker: RouteEntry | None) -> None:
+        """A publisher learns another namespace's route's name only if that wins over its own."""
+        own = [entry for entry in entries if is_visible(entry.route, self._namespace)]
+        if taker is None or overlap.winner(own, self._incoming.request) is None:
+            self._end_unnamed(own)
+            return
+        self.found.route, self.found.route_kind = taker.route.path, display_name(taker.route.kind)
+        self._find_rivals(own, taker)
+        message = "it wins over your route; make your match more specific, or ask its owner"
+        self._break(Link.ROUTE, taker.route, ExplainReason.OTHER_NAMESPACE, message)
+
+    def _end_unnamed(self, own: list[RouteEntry]) -> None:
+        """The answer is the same whatever other namespaces do with the request."""
+        self._breaks.clear()
+        self.found.warnings.clear()
+        self._find_rivals(own, None)
+        message = f"no route of {self._namespace} takes this request; apply one that does"
+        self._break(Link.ROUTE, self.gateway, ExplainReason.NO_ROUTE, message)
+
+    def _find_rivals(self, entries: list[RouteEntry], winner: RouteEntry | None) -> None:
+        self.found.rivals = near_misses.find(
+            self._planner, entries, winner, self._incoming, self._namespace
+        )
 
     def _rule(self, entry: RouteEntry) -> None:
         state, rule, found = self._planner.routes[entry.route], entry.rule, self.found
@@ -213,7 +258,7 @@ class RequestExplanation:
             self._break(Link.BUNDLE, key, XdsReason.BUNDLE_NOT_READY, message)
         elif check.condition:
             self._break_by(Link.BUNDLE, key, check.condition)
-        elif decide:
+        elif decide and is_visible(key, self._namespace):
             headers = _modified(incoming.request.headers, entry.rule.early_filters)
             self.check = CheckRequest(
                 bundle=str(key),

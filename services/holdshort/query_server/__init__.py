@@ -1,0 +1,1 @@
+"""The query-server: reads the store for publishers, each within its own namespace."""
