@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections import defaultdict
+from random import Random
 from typing import NamedTuple
 
 import psutil
@@ -13,6 +15,8 @@ from tests.support.waiting import eventually
 
 ROLES = (*(component.value for component in Component), "opa", "envoy", "nats")
 DECK = tuple(itertools.product(("kill", "freeze"), ROLES))
+FAULTS_IN_A_ROUND = 5
+CHANGES_FOR_A_FAULT = 6
 
 # A blink; longer than a lease; longer than a report lives or a request on the bus waits.
 _FREEZE_SECONDS = {(0.2, 2): 7, (3.5, 5): 2, (7, 11): 1}
@@ -38,6 +42,19 @@ def deal(random):
             yield Fault(
                 action, role, random.randrange(6), random.uniform(0, 2), random.uniform(*span)
             )
+
+
+async def withstand(trial, seed, count):
+    """Rounds of faults among random changes, each of which has to converge."""
+    deck = itertools.islice(deal(Random(f"faults {seed}")), count)
+    print(f"\nSEED={seed} FAULTS={count} LAYOUT={trial.site.layout}")
+    while some := list(itertools.islice(deck, FAULTS_IN_A_ROUND)):
+        print(time.strftime("%H:%M:%S", time.gmtime()), ", ".join(map(str, some)), flush=True)
+        events = trial.changes.some(len(some) * CHANGES_FOR_A_FAULT)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(inflict(trial.site, some))
+            tasks.create_task(trial.publish(*events, pause=0.2))
+        await trial.converge()
 
 
 async def inflict(site, faults):

@@ -40,12 +40,13 @@ async def missing_from_the_log(site, receipts):
 class Comparison:
     """One look at everything. `serving` then has the version of each route that is in effect."""
 
-    def __init__(self, site, model, traffic):
+    def __init__(self, site, model, traffic, is_alone):
         self.serving = {}
         self.lost = []
         self._site = site
         self._model = model
         self._traffic = traffic
+        self._is_alone = is_alone
         self._states = Counter()
 
     async def differences(self):
@@ -138,9 +139,10 @@ class Comparison:
         overall = await self._site.user.overall()
         counts = {state: self._states[state] for state in ("ok", "warn", "not_ready", "error")}
         state = "ok" if counts["ok"] == sum(counts.values()) else "warn"
-        if not has(state=state, ready=True, resources=counts)(overall):
-            yield f"the overall verdict should be {state} with {counts}, and is {overall}"
-        elif any(one["state"] != "ok" for one in overall["components"].values()):
+        expected = {"state": state, "resources": counts} if self._is_alone else {}
+        if not has(ready=True, **expected)(overall):
+            yield f"the overall verdict should be ready with {expected}, and is {overall}"
+        elif any(overall["components"][name]["state"] != "ok" for name in self._site.services):
             yield f"the components are {overall['components']}"
 
     async def _answers(self):
@@ -188,6 +190,8 @@ class Comparison:
 
     async def _old_secrets(self):
         """A cluster's replication logs are beyond intake's reach, so only one server is judged."""
+        if not self._is_alone:
+            return  # the files never come to rest; they are read once the neighbour has left
         try:
             # In a thread, as the backends answer from this event loop.
             stored = await asyncio.to_thread(_passwords_in, self._site.stack.folder)

@@ -10,6 +10,7 @@ import psutil
 from holdshort.contracts.components import Component
 from tests.chaos.changes import BACKENDS
 from tests.chaos.model import LOBBY
+from tests.chaos.neighbour.name_server import silent_name_server
 from tests.support.bundles import BundleServer
 from tests.support.cluster import NODES, Cluster
 from tests.support.envoy import Envoy, echo_backend
@@ -36,12 +37,14 @@ def also_using(stack, names, bootstrap):
 
 
 class Site:
-    def __init__(self, folder, layout):
+    def __init__(self, folder, layout, settings):
         copies, make_stack = LAYOUTS[layout]
         self.stack = make_stack(folder)
         self.layout = layout
         self.bindings_root = folder / "bindings"
         self.cache = folder / "bundles"
+        self.settings = {"bindings_root": self.bindings_root, "cache_dir": self.cache, **settings}
+        self.name_server = None
         # The names of the processes that do each job.
         self.services = {
             component.value: [f"{component}-{number}" for number in range(copies)]
@@ -55,14 +58,17 @@ class Site:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def running(cls, folder, layout="single"):
-        site = cls(folder, layout)
+    async def running(cls, folder, layout="single", with_name_server=False, **settings):
+        """`settings` go to every service. The name server is a silent one, for Envoy."""
+        site = cls(folder, layout, settings)
         async with contextlib.AsyncExitStack() as held:
             held.callback(site.stack.close)
             for name in (LOBBY, *BACKENDS):
                 site.backends[name] = await held.enter_async_context(echo_backend(name))
                 site.backends[name].requests = collections.deque(maxlen=0)
             site.bundles = await held.enter_async_context(BundleServer())
+            if with_name_server:
+                site.name_server = await held.enter_async_context(silent_name_server(folder))
             await site.stack.start_nats()
             site.user = await User.connect(site.stack.nats_url)
             held.push_async_callback(site.user.nats.close)
@@ -70,16 +76,18 @@ class Site:
             yield site
 
     async def _start(self):
-        settings = {"bindings_root": self.bindings_root, "cache_dir": self.cache}
         for component, names in self.services.items():
             for name in names:
-                self.stack.launch(component, name=name, **settings)
+                self.stack.launch(component, name=name, **self.settings)
         for names in self.services.values():
             for name in names:
                 await self.stack.ready(name)
         first, *others = self.services["xds"]
         self.envoy = await Envoy.start(
-            self.stack, xds=first, edit=functools.partial(also_using, self.stack, others)
+            self.stack,
+            xds=first,
+            edit=functools.partial(also_using, self.stack, others),
+            wrapper=self.name_server.wrapper if self.name_server else (),
         )
 
     def process(self, name):

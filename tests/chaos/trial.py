@@ -29,14 +29,15 @@ class Trial:
         self.traffic = Traffic(site, self.model, session)
         self.acknowledged = 0
         self.lost = []
+        self.is_alone = True  # nothing is applied that the model does not know
         self._receipts = []
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def running(cls, folder, layout="single", seed=0, requests_per_second=100):
+    async def running(cls, folder, layout="single", seed=0, requests_per_second=100, **options):
         """Begins with everything working, and ends by checking the three promises."""
         async with (
-            Site.running(folder, layout) as site,
+            Site.running(folder, layout, **options) as site,
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30)) as session,
         ):
             trial = cls(site, session, seed)
@@ -130,7 +131,7 @@ class Trial:
         self.lost += [event async for event in missing_from_the_log(self.site, receipts)]
         deadline = time.monotonic() + seconds
         while True:
-            comparison = Comparison(self.site, self.model, self.traffic)
+            comparison = Comparison(self.site, self.model, self.traffic, self.is_alone)
             differences = await comparison.differences()
             if not differences or time.monotonic() > deadline:
                 break

@@ -1,0 +1,1 @@
+"""What one namespace can do to the changes, revocations and requests of another."""

@@ -1,0 +1,1 @@
+"""A hostile namespace, for the fault tests and for the benchmark."""
