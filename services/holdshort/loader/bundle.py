@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
 import random
 import time
 from collections.abc import Callable, Coroutine
@@ -17,13 +16,14 @@ from msgspec.structs import replace
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.cache import BundleCache, digest_of
-from holdshort.loader.core import archive
+from holdshort.loader.core.budget import Footprint, NoRoomError
 from holdshort.loader.core.decision_errors import DecisionErrors
-from holdshort.loader.core.failures import MIB, BundleError
+from holdshort.loader.core.failures import BundleError
 from holdshort.loader.core.source import BundleSource, CachedBundle
 from holdshort.loader.core.status import BundleStatus
-from holdshort.loader.fetcher import Fetcher
-from holdshort.loader.opa import OpaInstance, OpaLauncher
+from holdshort.loader.fetcher import Fetch, Fetcher
+from holdshort.loader.launcher import OpaLauncher
+from holdshort.loader.opa import OpaInstance
 from holdshort.loader.settings import Settings
 from holdshort.runtime import telemetry
 from holdshort.runtime.queues import back_off
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _SHORTEST_LONG_POLL_SECONDS = 1  # keeps a server that does not wait from being hammered
 _STEADY_SECONDS = 60  # after this long, a crash or a timed-out decision is forgotten
 _REPORT_AGE_SECONDS = 60  # a failure's message holds the bundle's age, and polls may be far apart
-_SLOW_CONTENT_SECONDS = 300  # each try at content that timed out holds up all other activations
+_SLOW_CONTENT_SECONDS = 300  # each try at content that timed out holds up its namespace
 
 _refreshes = telemetry.meter.create_counter(
     "holdshort.loader.refreshes", description="Polls of a bundle's source, by outcome"
@@ -72,7 +72,8 @@ class Bundle:
         self._confirmed_at = 0.0  # by the wall clock, as it outlives the process
         self._max_staleness = source.max_staleness
         self._opa: OpaInstance | None = None
-        self._swapping = asyncio.Lock()
+        self._recipe = source.recipe
+        self._has_run = False
 
         self._refresher: asyncio.Task[object] | None = None
         self._refresh_at = 0.0
@@ -89,6 +90,8 @@ class Bundle:
 
         if (cached := self._cache_entry.read()) and cached[0].may_serve(source):
             self._copy, self._confirmed_at = cached
+            if self._copy.admitted:
+                context.launcher.budget.reserve(key, self._copy.admitted)
             self._adopt_revision()
             self._supervisor = context.spawn(self._supervise())
 
@@ -124,7 +127,7 @@ class Bundle:
             self._failure, self._long_polls = None, False
         elif self._failure and self._failure.is_content_error:
             self._failure = None  # the new revision has yet to be judged, by new content
-        self.source, self._max_staleness = source, source.max_staleness
+        self.source, self._recipe, self._max_staleness = source, source.recipe, source.max_staleness
         self._refresh_at, self._failures, self._rejected = 0, 0, None
         self._adopt_revision()
 
@@ -159,6 +162,7 @@ class Bundle:
     def close(self) -> None:
         self._cancel_refresh()
         self._replace_opa(None)
+        self._context.launcher.budget.release(self.key)
         self._cache_entry.clear()
 
     # Updating
@@ -171,14 +175,16 @@ class Bundle:
     async def _refresh(self) -> None:
         began, poll = time.monotonic(), self.source.poll_seconds
         try:
-            outcome = await self._update()
+            turn = self._context.fetcher.turn(self.key.namespace, is_serving=bool(self._copy))
+            async with turn as fetch:
+                outcome = await self._update(fetch)
         except Exception as error:
             failure = _explain(self.key, error)
-            if self._failure is None or failure.message != self._failure.message:
+            if not _is_repeated(failure, self._failure):
                 log.warning("%s: %s: %s", self.key.path, failure.reason, failure.message)
             self._failure, outcome = failure, failure.reason
             self._failures += 1
-            may_pass = failure.transient or failure.reason is Reason.OVER_BUDGET
+            may_pass = failure.transient or isinstance(failure, NoRoomError)
             pause = back_off(self._failures, 0.25, min(poll, 30)) if may_pass else _jittered(poll)
         else:
             self._failure, self._failures, pause = None, 0, _jittered(poll)
@@ -189,23 +195,26 @@ class Bundle:
         self._refresh_at = time.monotonic() + pause
         self._context.changed(self.key)
 
-    async def _update(self) -> str:
+    async def _update(self, fetch: Fetch) -> str:
         self.source.signing_key()  # fails before the download if the key is missing
         with self._cache_entry.scratch() as (path, file):
             # Only an unconditional request is sure to be answered at once, as recovery should be.
             etag = None if self._failure and self.source.long_poll_seconds else self._etag()
-            fetched = await self._context.fetcher.fetch(self.source, etag, file)
+            fetched = await fetch(self.source, etag, file)
             file.flush()
             self._long_polls = fetched.long_polls or (self._long_polls and not fetched.changed)
-            digest = await asyncio.to_thread(digest_of, path) if fetched.changed else None
+            threads, namespace = self._context.fetcher.threads, self.key.namespace
+            digest = await threads.run(namespace, digest_of, path) if fetched.changed else None
             if (copy := self._current_copy()) and digest in (None, copy.digest):
                 self._copy, self._confirmed_at = replace(copy, etag=fetched.etag), time.time()
                 self._cache_entry.write_record(self._copy, self._confirmed_at)
                 return "Unchanged"
             assert digest is not None  # an ETag was sent only for a current copy
-            rejected = self._rejected
-            if rejected and rejected.digest == digest and time.monotonic() < rejected.until:
-                raise rejected.error.detached()
+            if (rejected := self._rejected) and rejected.digest == digest:
+                if isinstance(rejected.error, NoRoomError):
+                    self._context.launcher.budget.admit(Footprint(self.key, rejected.error.size))
+                elif time.monotonic() < rejected.until:
+                    raise rejected.error.detached()
             try:
                 await self._activate(path, digest, fetched.etag)
             except BundleError as error:
@@ -221,12 +230,11 @@ class Bundle:
         source, spec, launcher = self.source, self.source.spec, self._context.launcher
         key = source.signing_key()
         signed = (spec.verification, key) if spec.verification and key else None
-        async with self._swapping, launcher.activation_slots:
-            limit = self._context.settings.max_unpacked_mib * MIB
-            memory = await asyncio.to_thread(_measure_and_sync, path, limit)
-            copy = CachedBundle.of(source, digest, etag, memory)
-            opa = await launcher.start(path, copy, signed)
-            copy = replace(copy, revision=self.source.revision)
+        async with launcher.activations.slot(self.key.namespace, urgent=bool(self._copy)):
+            copy = CachedBundle.of(source, digest, etag, await launcher.estimate(self.key, path))
+            opa = await launcher.start(self.key, path, copy, launcher.budget.admit, signed)
+            admitted = launcher.budget.admit(opa.footprint)
+            copy = replace(copy, revision=self.source.revision, admitted=admitted)
             try:
                 self._cache_entry.keep(path, copy, time.time())
             except OSError:
@@ -234,11 +242,12 @@ class Bundle:
                 raise
             self._copy, self._confirmed_at, self._timed_out_at = copy, time.time(), -math.inf
             self._decisions = DecisionErrors()
+            launcher.budget.reserve(self.key, admitted)
             self._replace_opa(opa)
         log.info("%s: activated %s", self.key.path, digest[:12])
 
     def _current_copy(self) -> CachedBundle | None:
-        return self._copy if self._copy and self._copy.recipe == self.source.recipe else None
+        return self._copy if self._copy and self._copy.recipe == self._recipe else None
 
     def _etag(self) -> str | None:
         copy = self._current_copy()
@@ -257,9 +266,16 @@ class Bundle:
         if self._supervisor:
             self._supervisor.cancel()
         if self._opa:
+            self._opa.footprint.is_serving = False
             self._context.spawn(self._opa.drain())
-        self._opa, self._outage = opa, None
-        self._supervisor = self._context.spawn(self._supervise()) if opa else None
+        self._opa, self._outage, self._supervisor = None, None, None
+        if opa:
+            self._serve_with(opa)
+            self._supervisor = self._context.spawn(self._supervise())
+
+    def _serve_with(self, opa: OpaInstance) -> None:
+        self._opa, self._outage, self._has_run = opa, None, True
+        opa.footprint.is_serving = True
 
     async def _supervise(self) -> None:
         """Starts OPA from the cached copy whenever none runs."""
@@ -279,29 +295,40 @@ class Bundle:
             self._context.changed(self.key)
 
     async def _restore(self, copy: CachedBundle) -> None:
+        """An update that activates meanwhile cancels this."""
+        launcher, namespace, entry = self._context.launcher, self.key.namespace, self._cache_entry
         try:
-            async with self._swapping, self._context.launcher.activation_slots:
-                if not await asyncio.to_thread(self._cache_entry.is_intact, copy):
+            async with launcher.restarts.slot(namespace):
+                if not await launcher.threads.run(namespace, entry.is_intact, copy):
                     raise BundleError(Reason.BUNDLE_MALFORMED, "its file is missing or damaged")
-                self._opa = await self._context.launcher.start(self._cache_entry.file(copy), copy)
-                self._outage = None
+                opa = await launcher.start(self.key, entry.file(copy), copy, self._readmit)
+                self._serve_with(opa)
+                if self._copy and not self._copy.admitted:
+                    self._copy = replace(self._copy, admitted=opa.footprint.size)
+                    launcher.budget.reserve(self.key, opa.footprint.size)
         except Exception as error:
             self._outage = _explain(self.key, error)
             if self._outage.is_content_error:
                 log.warning("%s: dropped the cached copy: %s", self.key.path, self._outage.message)
                 self._cancel_refresh()
                 self._copy, self._outage, self._refresh_at = None, None, 0
+                launcher.budget.release(self.key)
+
+    def _readmit(self, footprint: Footprint) -> None:
+        """Once it has run, its room is reserved."""
+        if not self._has_run:
+            self._context.launcher.budget.readmit(footprint)
 
 
 def _jittered(seconds: float) -> float:
     return seconds * random.uniform(0.8, 1)
 
 
-def _measure_and_sync(path: Path, max_unpacked: int) -> int:
-    with path.open("rb") as file:
-        memory = archive.memory_needed(file, max_unpacked)
-        os.fsync(file.fileno())
-    return memory
+def _is_repeated(failure: BundleError, last: BundleError | None) -> bool:
+    """The numbers in a refusal for lack of room change all the time."""
+    if isinstance(failure, NoRoomError) and last:
+        return failure.reason is last.reason
+    return last is not None and failure.message == last.message
 
 
 def _explain(key: Key, error: Exception) -> BundleError:

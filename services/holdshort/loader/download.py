@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +19,10 @@ from holdshort.loader.core.allowlist import UrlAllowlist
 from holdshort.loader.core.failures import MIB, BundleError, too_large
 from holdshort.loader.core.source import BundleSource, Fetched, SecretValues
 from holdshort.loader.settings import Settings
+from holdshort.loader.workers import Threads
+
+# Given the bytes that are written and those to come, it returns when they may be.
+MakeRoom = Callable[[int, int], Awaitable[None]]
 
 _MAX_REDIRECTS = 5
 _CONNECT_SECONDS = 10
@@ -28,16 +32,16 @@ _LONG_POLLING = "application/vnd.openpolicyagent.bundles"
 class _CheckingResolver(AbstractResolver):
     """Checks the very addresses that will be connected to, which defeats DNS rebinding."""
 
-    def __init__(self, allowlist: UrlAllowlist) -> None:
+    def __init__(self, allowlist: UrlAllowlist, threads: Threads, namespace: str) -> None:
         self._allowlist = allowlist
-        # The loop's own few threads would let a dead name server hold up other look-ups.
-        self._threads = ThreadPoolExecutor(32, "resolver")
+        self._threads = threads
+        self._namespace = namespace
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
-        found = await asyncio.get_running_loop().run_in_executor(
-            self._threads, socket.getaddrinfo, host, port, family, socket.SOCK_STREAM
+        found = await self._threads.run(
+            self._namespace, socket.getaddrinfo, host, port, family, socket.SOCK_STREAM
         )
         results = [
             ResolveResult(
@@ -55,41 +59,51 @@ class _CheckingResolver(AbstractResolver):
         return results
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        pass
 
 
 class Downloader:
-    def __init__(self, settings: Settings, private_folder: Path) -> None:
+    def __init__(self, settings: Settings, private_folder: Path, threads: Threads) -> None:
         self._allowlist = settings.allowlist()
-        self._resolver = _CheckingResolver(self._allowlist)
+        self._threads = threads
+        self._look_ups = Threads(each=32)  # a silent name server holds each for many seconds
         self._seconds = settings.download_seconds
         self._max_bytes = settings.max_download_mib * MIB
         self._private_folder = private_folder
 
     async def fetch(
-        self, url: str, source: BundleSource, etag: str | None, target: BinaryIO
+        self,
+        namespace: str,
+        url: str,
+        source: BundleSource,
+        etag: str | None,
+        target: BinaryIO,
+        make_room: MakeRoom,
     ) -> Fetched:
         wait = source.long_poll_seconds if etag else 0
         headers = {"Prefer": "modes=snapshot" + (f";wait={wait}" if wait else "")}
         headers |= {"Accept-Encoding": "identity"} | ({"If-None-Match": etag} if etag else {})
         shown = url.partition("?")[0]  # a query may hold a signature
+        resolver = _CheckingResolver(self._allowlist, self._look_ups, namespace)
         try:
             async with (
                 asyncio.timeout(self._seconds + wait),
                 # A session of its own: no pool for a hanging server to fill, no shared cookies.
                 aiohttp.ClientSession(
-                    connector=aiohttp.TCPConnector(resolver=self._resolver),
+                    connector=aiohttp.TCPConnector(resolver=resolver),
                     timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
                     auto_decompress=False,
                 ) as session,
-                await self._get(session, URL(url, encoded=True), headers, source) as response,
+                await self._get(
+                    namespace, session, URL(url, encoded=True), headers, source
+                ) as response,
             ):
                 long_polls = response.content_type == _LONG_POLLING
                 if response.status == 304 and etag:
                     return Fetched(False, etag, long_polls)
                 if response.status != 200:
                     raise _failed(f"{shown} answered {response.status}{_hint(response.status)}")
-                await self._save(response, target)
+                await self._save(response, target, make_room)
                 return Fetched(True, _etag(response), long_polls)
         except aiohttp.ClientResponseError as error:
             raise _failed(f"{shown} did not answer in HTTP") from error
@@ -101,6 +115,7 @@ class Downloader:
 
     async def _get(
         self,
+        namespace: str,
         session: aiohttp.ClientSession,
         url: URL,
         headers: dict[str, str],
@@ -113,10 +128,13 @@ class Downloader:
             at_origin = (url.scheme, url.host, url.port) == origin
             given = secret if at_origin else {"ca.crt": secret.get("ca.crt", b"")}
             has_tls = url.scheme == "https" and (given.get("ca.crt") or given.get("tls.crt"))
+            tls = (
+                await self._threads.run(namespace, self._tls, given, at_origin) if has_tls else None
+            )
             response = await session.get(
                 url,
                 headers=headers | _authorization(given),
-                ssl=await asyncio.to_thread(self._tls, given, at_origin) if has_tls else True,
+                ssl=tls or True,
                 allow_redirects=False,
             )
             if response.status not in (301, 302, 303, 307, 308):
@@ -129,10 +147,13 @@ class Downloader:
             url = following
         raise _failed(f"the server redirects more than {_MAX_REDIRECTS} times")
 
-    async def _save(self, response: aiohttp.ClientResponse, target: BinaryIO) -> None:
+    async def _save(
+        self, response: aiohttp.ClientResponse, target: BinaryIO, make_room: MakeRoom
+    ) -> None:
         async for chunk in response.content.iter_any():
             if max(target.tell() + len(chunk), response.content_length or 0) > self._max_bytes:
                 raise download_too_large(self._max_bytes)
+            await make_room(target.tell(), len(chunk))
             target.write(chunk)
 
     def _tls(self, secret: SecretValues, at_origin: bool) -> ssl.SSLContext:

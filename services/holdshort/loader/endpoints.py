@@ -5,46 +5,51 @@ import contextlib
 import logging
 import random
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from opentelemetry.metrics import Observation
 
-from holdshort.contracts.authz import HOPS_HEADER, MAX_DECISION_SECONDS, THROUGH_A_GATEWAY
+from holdshort.contracts.authz import (
+    HOPS_HEADER,
+    MAX_BODY_BYTES,
+    MAX_DECISION_SECONDS,
+    THROUGH_A_GATEWAY,
+)
 from holdshort.contracts.explanation import CheckRequest, Ruling
 from holdshort.contracts.identities import PROXIES, Identity, Role
 from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core.bodies import BadRequestError
-from holdshort.loader.core.decision import Decision, UndecidedError, read_decision
+from holdshort.loader.core.decision import Decision, UndecidedError
 from holdshort.loader.core.dialects import AuthzResponse, Dialect
+from holdshort.loader.core.evaluation import Input, Result, make_input, read_result, weight_of
 from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.request import (
     ClientRequest,
     DownstreamConnection,
-    input_document,
     merge_headers,
 )
-from holdshort.loader.decision_log import DecisionLog, Evaluated
+from holdshort.loader.core.shares import BufferLimits
+from holdshort.loader.decision_log import DecisionLog
 from holdshort.loader.opa import OpaInstance
+from holdshort.loader.scheduler import WAIT_SECONDS, Scheduler
+from holdshort.loader.workers import Arguments, T, WorkerError
 from holdshort.runtime import telemetry
 from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
 
-_MAX_HELD_BODY_BYTES = 32 * MIB
-_MAX_HELD_BY_ONE_BUNDLE = 16 * MIB  # so that one slow policy leaves room for the others
 _BODY_SECONDS = 10
 _MAX_HEADER_BYTES = 96 * 1024  # all that Envoy can be set to accept
 _NOT_LOADED = "the policy bundle is not ready, or is not in use"
+_BACKLOG = f"the bundle's checks waited over {WAIT_SECONDS} s for their share of the loader"
+_TOO_MANY_BODIES = "too many request bodies are being checked"
 _CLIENT_ROLES = PROXIES | {Role.FORWARD_AUTH}
 _PASS = Decision(allowed=True)
-
-_encode = msgspec.json.Encoder().encode
 
 
 def _quotes_no_request(record: logging.LogRecord) -> bool:
@@ -66,13 +71,20 @@ class DecisionTimeoutError(UnavailableError):
 
 class AuthzHandler:
     def __init__(
-        self, bundles: Mapping[Key, Bundle], decision_log: DecisionLog, seconds: float
+        self,
+        bundles: Mapping[Key, Bundle],
+        scheduler: Scheduler,
+        decision_log: DecisionLog,
+        seconds: float,
     ) -> None:
         self._outcomes: Counter[str] = Counter()
         self._bundles = bundles
         self._log = decision_log
         self._seconds = seconds
-        self._held_body_bytes: Counter[Key] = Counter()
+        self._scheduler = scheduler
+        self._bodies = BufferLimits(
+            bundle=16 * MIB, namespace=32 * MIB, total=64 * MIB, assured=8 * MIB
+        )
         # Counting through the SDK would slow every check.
         telemetry.meter.create_observable_counter(
             "holdshort.loader.checks",
@@ -89,10 +101,15 @@ class AuthzHandler:
             key, rest = dialect.locate(_valid_unicode(check.raw_path))
             if (bundle := self._bundles.get(key)) is None or bundle.opa is None:
                 raise UnavailableError(_NOT_LOADED)
-            headers = merge_headers(check.raw_headers)
-            request = dialect.read(check.method, rest, headers, check.remote or "")
+            request = self._scheduler.run_here(key, _read, dialect, check, rest)
+            try:
+                await self._scheduler.admit(key, _size(check))
+            except TimeoutError:
+                if not request.options.dry_run:
+                    raise _overloaded(bundle, _BACKLOG) from None
+                return dialect.answer(_PASS, request)
             if check.body_exists:
-                async with self._holding_body(key, check, request):
+                async with self._holding_body(bundle, check, request):
                     decision = await self._decide(bundle, request, dialect)
             else:
                 decision = await self._decide(bundle, request, dialect)
@@ -124,9 +141,12 @@ class AuthzHandler:
         request.truncated = request.announces_body()
         try:
             bundle = self._bundles.get(Key.parse(query.bundle))
-            if bundle is None or (opa := bundle.opa) is None:
+            if bundle is None:
                 raise UnavailableError(_NOT_LOADED)
-            decision = read_decision(await self._ask(bundle, opa, input_document(request, "")))
+            asked = await self._input(bundle, request, "", is_logged=False)
+            if (opa := bundle.opa) is None:
+                raise UnavailableError(_NOT_LOADED)
+            decision = (await self._ask(bundle, opa, asked)).decision
         except BadRequestError as error:
             return Ruling(False, error.status, str(error))
         except (UnavailableError, UndecidedError) as error:
@@ -140,18 +160,16 @@ class AuthzHandler:
 
     @contextlib.asynccontextmanager
     async def _holding_body(
-        self, key: Key, check: web.BaseRequest, request: ClientRequest
+        self, bundle: Bundle, check: web.BaseRequest, request: ClientRequest
     ) -> AsyncIterator[None]:
         cap = request.options.max_body_bytes
         wanted = min(cap + 1, check.content_length or cap + 1)
-        held = self._held_body_bytes
-        if wanted > min(_MAX_HELD_BODY_BYTES - held.total(), _MAX_HELD_BY_ONE_BUNDLE - held[key]):
+        if not self._bodies.take(bundle.key, wanted):
             if not request.options.dry_run:
-                raise UnavailableError("too many request bodies are being checked")
+                raise _overloaded(bundle, _TOO_MANY_BODIES)
             request.truncated = True
             yield
             return
-        held[key] += wanted
         try:
             try:
                 async with asyncio.timeout(_BODY_SECONDS):
@@ -163,49 +181,65 @@ class AuthzHandler:
             request.body, request.truncated = body[:cap], len(body) > cap
             yield
         finally:
-            held -= Counter({key: wanted})  # in place, and it forgets a bundle that holds nothing
+            self._bodies.release(bundle.key, wanted)
 
     async def _decide(self, bundle: Bundle, request: ClientRequest, dialect: Dialect) -> Decision:
         request.truncated = request.truncated or not dialect.saw_whole_body(request)
         decision_id, dry_run = f"{random.getrandbits(128):032x}", request.options.dry_run
-        document, opa = None, bundle.opa
-        outcome: Evaluated | Exception
+        is_logged = dry_run or bundle.source.spec.decision_logs
+        asked, opa = None, None
+        outcome: Result | Exception
         try:
-            document = input_document(request, decision_id)
-            document["parsed_body"] = request.parsed_body()
+            asked = await self._input(bundle, request, decision_id, is_logged)
             # Nothing waits between choosing the instance and using it, so no swap comes between.
+            opa = bundle.opa
+            if asked.refusal:
+                raise asked.refusal
             if opa is None:
                 raise UnavailableError(_NOT_LOADED)
             if opa.needs_envoy and request.connection is None:
                 raise UndecidedError(f"the policy reads {opa.needs_envoy}, which only Envoy gives")
-            outcome = await self._evaluate(bundle, opa, document, counts=not dry_run)
+            outcome = await self._evaluate(bundle, opa, asked, counts=not dry_run)
         except (BadRequestError, UnavailableError, UndecidedError) as error:
-            outcome = error
-        if document and opa and (dry_run or bundle.source.spec.decision_logs):
-            self._log.record(bundle, opa, decision_id, document, outcome, dry_run)
+            outcome = error.with_traceback(None)
+        if asked and opa and is_logged:
+            self._log.record(bundle, opa, decision_id, asked, outcome, dry_run)
         if dry_run:
             return _PASS
         if isinstance(outcome, Exception):
-            raise outcome
+            try:
+                raise outcome
+            finally:
+                del outcome, asked  # or a cycle would hold the body until the next collection
         return outcome.decision
 
-    async def _evaluate(
-        self, bundle: Bundle, opa: OpaInstance, document: dict[str, Any], counts: bool
-    ) -> Evaluated:
+    async def _input(
+        self, bundle: Bundle, request: ClientRequest, decision_id: str, is_logged: bool
+    ) -> Input:
+        weight = weight_of(request, is_logged)
         try:
-            answer = await self._ask(bundle, opa, document)
-            evaluated = Evaluated(read_decision(answer), answer)
+            return await self._compute(bundle, weight, make_input, request, decision_id, is_logged)
+        except UnavailableError as error:
+            if not request.options.dry_run:
+                bundle.note_decision(str(error))
+            raise
+
+    async def _evaluate(
+        self, bundle: Bundle, opa: OpaInstance, asked: Input, counts: bool
+    ) -> Result:
+        try:
+            result = await self._ask(bundle, opa, asked)
         except (UndecidedError, DecisionTimeoutError) as error:
             if counts and opa is bundle.opa:
                 bundle.note_decision(str(error))
             raise
         if counts:
             bundle.note_decision(None)
-        return evaluated
+        return result
 
-    async def _ask(self, bundle: Bundle, opa: OpaInstance, document: dict[str, Any]) -> bytes:
+    async def _ask(self, bundle: Bundle, opa: OpaInstance, asked: Input) -> Result:
         try:
-            status, answer = await opa.evaluate(_encode({"input": document}), self._seconds)
+            status, answer = await opa.evaluate(b'{"input":%b}' % asked.document, self._seconds)
         except TimeoutError:
             bundle.note_timeout()
             raise DecisionTimeoutError(f"the policy took over {self._seconds:g} s") from None
@@ -213,7 +247,37 @@ class AuthzHandler:
             raise UnavailableError(error.strerror or str(error)) from None
         if status != 200:
             raise UndecidedError(f"the policy failed: {_error_code(answer)}")
-        return answer
+        weight = len(answer) // (1 if asked.masked else 4)
+        return await self._compute(bundle, weight, read_result, answer, bool(asked.masked))
+
+    async def _compute(
+        self,
+        bundle: Bundle,
+        weight: int,
+        function: Callable[[*Arguments], T],
+        *arguments: *Arguments,
+    ) -> T:
+        try:
+            return await self._scheduler.run(bundle.key, weight, function, *arguments)
+        except TimeoutError:
+            raise DecisionTimeoutError(_BACKLOG) from None
+        except WorkerError as error:
+            raise UnavailableError(str(error)) from None
+
+
+def _read(dialect: Dialect, check: web.BaseRequest, rest: str) -> ClientRequest:
+    return dialect.read(check.method, rest, merge_headers(check.raw_headers), check.remote or "")
+
+
+def _size(check: web.BaseRequest) -> int:
+    """A length that is only announced counts for no more than we would read."""
+    body = min(check.content_length or 0, MAX_BODY_BYTES) if check.body_exists else 0
+    return len(check.raw_path) + body + sum([len(value) for _, value in check.raw_headers])
+
+
+def _overloaded(bundle: Bundle, message: str) -> UnavailableError:
+    bundle.note_decision(message)
+    return UnavailableError(message)
 
 
 def _valid_unicode(text: str) -> str:

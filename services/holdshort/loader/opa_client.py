@@ -14,6 +14,10 @@ _MAX_CONNECTIONS = 64
 _LENGTH = re.compile(rb"\r\nContent-Length: (\d+)")
 
 
+class AnswerTooLargeError(OSError):
+    """The answer was longer than the caller would take."""
+
+
 class _Connection(asyncio.Protocol):
     transport: asyncio.Transport
     _answer: asyncio.Future[tuple[int, bytes]] | None = None
@@ -38,7 +42,7 @@ class _Connection(asyncio.Protocol):
             if length := _LENGTH.search(received, 0, gap):
                 self._end = self._body_at + int(length[1])
         if len(received) > self._max_bytes:
-            self._fail(f"OPA's answer is over {self._max_bytes // MIB} MiB")
+            self._fail(AnswerTooLargeError(f"OPA's answer is over {self._max_bytes / MIB:g} MiB"))
             self.transport.abort()
         elif len(received) == self._end:
             self._finish()
@@ -47,7 +51,7 @@ class _Connection(asyncio.Protocol):
         if self._answer and self._body_at and self._end is None and error is None:
             self._finish()
         else:
-            self._fail("OPA closed the connection")
+            self._fail(ConnectionError("OPA closed the connection"))
 
     def _finish(self) -> None:
         if self._answer and not self._answer.done():
@@ -55,9 +59,9 @@ class _Connection(asyncio.Protocol):
             self._answer.set_result((int(received[9:12]), bytes(received[self._body_at :])))
         self._answer, self._received = None, bytearray()
 
-    def _fail(self, message: str) -> None:
+    def _fail(self, error: OSError) -> None:
         if self._answer and not self._answer.done():
-            self._answer.set_exception(ConnectionError(message))
+            self._answer.set_exception(error)
 
 
 class OpaClient:

@@ -23,7 +23,7 @@ from holdshort.loader.core.departures import Departures, Guards
 from holdshort.loader.core.source import BundleSource
 from holdshort.loader.core.usage import Usage
 from holdshort.loader.fetcher import Fetcher
-from holdshort.loader.opa import OpaLauncher
+from holdshort.loader.launcher import OpaLauncher
 from holdshort.loader.replicas import ReplicaCoordinator
 from holdshort.loader.settings import Settings
 from holdshort.runtime.feed import Change

@@ -42,7 +42,7 @@ class ReplicaCoordinator:
         self._coverage.put(ReportKey(me, tables.ALL_BUNDLES), coverage)
         runtime.follow(tables.SERVING_BUNDLES, self._on_record)
         runtime.follow(tables.COVERAGE, self._on_coverage)
-        runtime.follow(tables.REPORTS.under(me.component), self._on_report)
+        runtime.follow(tables.OWN_REPORTS.under(me.component), self._on_report)
 
     def advertise(self, bundle: Key, revision: int | None, draining: bool = False) -> None:
         """Tells the proxies to ask this loader about the bundle; with None, to stop."""

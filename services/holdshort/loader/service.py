@@ -10,14 +10,20 @@ import socket
 import msgspec
 
 from holdshort.contracts import subjects
+from holdshort.contracts.components import Component
 from holdshort.contracts.explanation import CheckRequest, Ruling
 from holdshort.contracts.keys import Key
+from holdshort.contracts.quotas import Quotas
+from holdshort.contracts.records import Coverage
 from holdshort.loader import endpoints
 from holdshort.loader.cache import BundleCache, open_cache
+from holdshort.loader.core.budget import Budget
 from holdshort.loader.core.dialects import Envoy, ForwardAuth
 from holdshort.loader.decision_log import DecisionLog
-from holdshort.loader.opa import open_launcher
+from holdshort.loader.launcher import open_launcher
+from holdshort.loader.monitor import monitor
 from holdshort.loader.registry import Registry
+from holdshort.loader.scheduler import Scheduler
 from holdshort.loader.settings import Settings
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Message
@@ -37,10 +43,13 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         runtime.bus.store.position = cache.position()
         runtime.spawn(_remember_position(runtime, cache))
         launcher = held.enter_context(open_launcher(settings))
+        scheduler = Scheduler(launcher.processes)
         registry = Registry(runtime, settings, cache, launcher, _advertised(settings.envoy_authz))
-        decision_log = DecisionLog(runtime.spawn, settings.decision_seconds)
+        decision_log = DecisionLog(runtime.spawn, scheduler, settings.decision_seconds)
         runtime.on_connection(decision_log.publish)
-        handler = endpoints.AuthzHandler(registry.bundles, decision_log, settings.decision_seconds)
+        handler = endpoints.AuthzHandler(
+            registry.bundles, scheduler, decision_log, settings.decision_seconds
+        )
         await held.enter_async_context(
             endpoints.serving(handler, Envoy(), settings.envoy_authz, settings.credentials)
         )
@@ -50,6 +59,11 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         runtime.answer(
             subjects.DECISION_QUERY, functools.partial(_explain_decision, registry, handler)
         )
+        runtime.answer(
+            subjects.quotas(Component.LOADER, "*"),
+            functools.partial(_quotas, launcher.budget, Coverage(settings.namespaces)),
+        )
+        runtime.spawn(monitor(launcher.instances, launcher.budget, settings.opa_threads))
         held.push_async_callback(_drain, runtime, registry, handler, settings.drain_seconds)
         telemetry.gauge("holdshort.loader.bundles", "Bundles in use", "state", registry.states)
         telemetry.gauge(
@@ -70,7 +84,7 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.startup_seconds):
                 await registry.settled()
-        runtime.spawn(launcher.end_startup())
+        launcher.end_startup()
         await runtime.serve()
 
 
@@ -91,6 +105,15 @@ async def _explain_decision(
     if registry.is_for_a_peer(Key.parse(query.bundle)):
         raise DeferToPeerError
     return await handler.explain(query)
+
+
+def _quotas(budget: Budget, coverage: Coverage, question: Message) -> Quotas:
+    asked = question.subject.rpartition(".")[2]
+    if asked == subjects.ALL_NAMESPACES:
+        return Quotas(tuple(use for use in budget.quota_uses() if coverage.includes(use.namespace)))
+    if not coverage.includes(asked):
+        raise DeferToPeerError
+    return Quotas(tuple(use for use in budget.quota_uses([asked]) if use.namespace == asked))
 
 
 async def _drain(

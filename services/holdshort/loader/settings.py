@@ -7,6 +7,7 @@ from holdshort.contracts.authz import MAX_DECISION_SECONDS
 from holdshort.contracts.kinds.base import DNS_NAME, NamespaceName
 from holdshort.contracts.kinds.bundle import PolicyBundleSpec, check_url
 from holdshort.contracts.problems import check_duration
+from holdshort.contracts.quotas import Limits
 from holdshort.loader.core.allowlist import LINK_LOCAL, UrlAllowlist
 from holdshort.loader.core.source import Template
 from holdshort.runtime.errors import UsageError
@@ -45,6 +46,9 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     max_download_mib: Annotated[int, doc("a bundle's largest size, packed", ge=1)] = 64
     max_unpacked_mib: Annotated[int, doc("a bundle's largest size, unpacked", ge=1)] = 128
     memory_budget_mib: Annotated[int, doc("the memory that all bundles may need", ge=1)] = 4096
+    quota_policy_mib: Annotated[Limits, doc("the memory that one namespace's bundles may need")] = (
+        Limits(2048)
+    )
     opa_threads: Annotated[int, doc("the cores that one bundle may use", ge=1, le=64)] = 1
 
     startup_seconds: Annotated[float, doc("how long readiness waits for bundles", ge=0)] = 10

@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 import gzip
-import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -95,14 +95,13 @@ async def test_refused_content_is_polled_but_not_compiled_again(loader, server):
 
 
 async def test_the_budget_refuses_with_numbers_and_relents_when_there_is_room(loader, user):
-    await loader.start(memory_budget_mib=40)
-    await loader.load("small", ALLOW)
-    data = json.dumps({"text": "x" * (MIB * 3 // 4)})
-    said = await loader.load("large", files={"p.rego": ALLOW, "data.json": data})
+    await loader.start(memory_budget_mib=36)
+    await loader.load("first", ALLOW)
+    said = await loader.load("second", ALLOW)
     assert has(state="error", reason="OverBudget")(said)
-    assert "needs about 29 MiB, and 17 of 40 MiB are taken" in said["message"]
-    await user.delete(bundle("small"))
-    await loader.comes_to(200, "large")
+    assert re.search(r"needs at least 1\d MiB more, and \d\d of 36 MiB are taken", said["message"])
+    await user.delete(bundle("first"))
+    await loader.comes_to(200, "second")
 
 
 async def test_a_looping_policy_times_out_and_stops_burning_cpu(loader):

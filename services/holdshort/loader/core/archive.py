@@ -44,7 +44,7 @@ def too_many_files() -> BundleError:
 
 
 def memory_needed(packed: IO[bytes], max_unpacked: int) -> int:
-    """What OPA will need for this bundle. Raises BundleError if OPA must not be given it."""
+    """An estimate of what OPA needs for it. Raises BundleError if OPA must not be given it."""
     try:
         with _BoundedGzip(packed, max_unpacked) as stream:
             rego, data = _measure(stream)

@@ -66,6 +66,14 @@ def parse_body(headers: Mapping[str, str], body: bytes) -> object:
     return _multipart(content_type, body) if kind == _MULTIPART else _json(body)
 
 
+def body_weight(headers: Mapping[str, str], body: bytes) -> int:
+    """The length of a query that would take as long to parse and encode."""
+    content_type = headers.get("content-type", "")
+    lowered = content_type.lower()
+    factor = 4 if _MULTIPART in lowered else 1 if _FORM in lowered else 1 / 32
+    return int((len(content_type) + len(body)) * factor)
+
+
 def _kind(content_type: str) -> str | None:
     """OPA-Envoy, like some backends, goes by any part of the header, parameters included."""
     lowered = content_type.lower()

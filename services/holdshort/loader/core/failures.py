@@ -16,6 +16,10 @@ class BundleError(Exception):
         self.reason = reason
         super().__init__(self.message)
 
+    def __reduce__(self) -> tuple[type["BundleError"], tuple[Reason, str]]:
+        """Lets it come back from a worker process."""
+        return BundleError, (self.reason, self.message)
+
     @property
     def transient(self) -> bool:
         """Whether it may pass with nobody's help."""

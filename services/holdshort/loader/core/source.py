@@ -124,7 +124,8 @@ class CachedBundle(Struct, frozen=True):
     created: int
     decision: str
     rego_version: int
-    memory: int
+    memory: int  # as estimated from its sizes
+    admitted: int = 0  # the measured size that the budget reserves by; 0 if not yet measured
 
     @classmethod
     def of(cls, source: BundleSource, digest: str, etag: str | None, memory: int) -> "CachedBundle":

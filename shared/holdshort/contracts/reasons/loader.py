@@ -26,6 +26,7 @@ class LoaderReason(StrEnum):
     DECISION_MISSING = "DecisionMissing"
     # Running it
     OVER_BUDGET = "OverBudget"
+    QUOTA_EXCEEDED = "QuotaExceeded"
     ACTIVATION_TIMED_OUT = "ActivationTimedOut"
     ENGINE_FAILED = "EngineFailed"
     DECISION_TIMED_OUT = "DecisionTimedOut"

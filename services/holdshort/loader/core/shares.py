@@ -1,0 +1,81 @@
+"""Each user's share of time and of buffer space."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+from holdshort.contracts.keys import Key
+
+_RECENT_SECONDS = 1
+_SWEEP_SECONDS = 60
+_UNFAIR = 1.25
+
+
+class RateLimit:
+    """A token bucket for each owner, which lets it spend `share` of the time that passes."""
+
+    def __init__(self, share: float, burst_seconds: float) -> None:
+        self._share = share
+        self._credit = burst_seconds / share
+        self._paid_at: dict[Hashable, float] = {}
+        self._sweep_at = -math.inf
+
+    def delay(self, owner: Hashable, now: float) -> float:
+        """How long the owner has to wait before it spends more."""
+        return max(self._paid_at.get(owner, now) - self._credit - now, 0)
+
+    def charge(self, owner: Hashable, seconds: float, now: float) -> None:
+        if now >= self._sweep_at:
+            self._paid_at = {one: at for one, at in self._paid_at.items() if at > now}
+            self._sweep_at = now + _SWEEP_SECONDS
+        self._paid_at[owner] = max(self._paid_at.get(owner, now), now) + seconds / self._share
+
+
+class Contention:
+    """Tells whether anybody else has wanted a resource in the last second."""
+
+    def __init__(self) -> None:
+        self._last: Hashable = None
+        self._last_at = self._another_at = -math.inf
+
+    def note(self, owner: Hashable, now: float) -> bool:
+        """Notes that the owner wants it, and returns whether it is contended."""
+        if owner != self._last:
+            self._last, self._another_at = owner, self._last_at
+        self._last_at = now
+        return now - self._another_at < _RECENT_SECONDS
+
+
+class BufferLimits:
+    """Bytes that bundles hold. Each namespace may have `assured`, however full the others are."""
+
+    def __init__(self, *, bundle: int, namespace: int, total: int, assured: int) -> None:
+        self._limits = bundle, namespace, total, assured
+        self._held: Counter[Key | str | None] = Counter()  # by bundle, by namespace, and in all
+
+    def take(self, key: Key, size: int) -> bool:
+        for_bundle, for_namespace, for_all, assured = self._limits
+        bundle, namespace, total = (self._held[one] + size for one in (key, key.namespace, None))
+        if bundle > for_bundle or namespace > (for_namespace if total <= for_all else assured):
+            return False
+        self._add(key, size)
+        return True
+
+    def release(self, key: Key, size: int) -> None:
+        self._add(key, -size)
+
+    def _add(self, key: Key, size: int) -> None:
+        for one in key, key.namespace, None:
+            self._held[one] += size
+            if not self._held[one]:
+                del self._held[one]
+
+
+def greediest(demands: Iterable[tuple[str, float]], fair: float) -> str | None:
+    """The namespace that asks for the most in all, if that is unfair and there is another."""
+    totals: dict[str, float] = {}
+    for namespace, demand in demands:
+        totals[namespace] = totals.get(namespace, 0) + demand
+    if len(totals) < 2 or max(totals.values()) <= fair * _UNFAIR:
+        return None
+    return max(totals, key=totals.__getitem__)

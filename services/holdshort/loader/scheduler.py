@@ -1,0 +1,69 @@
+"""Shares the loader's time between the checks of different bundles and namespaces."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from holdshort.contracts.keys import Key
+from holdshort.loader.core.shares import Contention, RateLimit
+from holdshort.loader.slots import FairSlots
+from holdshort.loader.workers import Arguments, Processes, T
+
+WAIT_SECONDS = 3
+
+# Text of this length takes a millisecond or two to parse and mask, at worst.
+_MAX_WEIGHT_ON_THE_LOOP = 2048
+_SHARE = 0.5
+_BURST_SECONDS = 0.002
+# What the HTTP server and OPA's client spend, where it cannot be timed.
+_SECONDS_PER_CHECK = 100e-6
+_SECONDS_PER_BYTE = 4e-9
+
+
+class Scheduler:
+    """While others have checks too, a bundle or a namespace gets at most half of the event loop.
+
+    Heavy work goes to a worker process, of which a namespace has one, and its bundles take turns.
+    Each wait raises TimeoutError after `WAIT_SECONDS`.
+    """
+
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
+        self._bundles, self._namespaces = Contention(), Contention()
+        self._loop_time = RateLimit(_SHARE, _BURST_SECONDS)
+        self._loop_queue = FairSlots(each=1)
+        self._worker_queue = FairSlots(each=1)
+
+    async def admit(self, key: Key, size: int) -> None:
+        """Returns when a check of this many bytes may begin."""
+        now, queue, delay = time.monotonic(), self._loop_queue, self._loop_time.delay
+        if queue.is_held_by(key) or delay(key, now) or delay(key.namespace, now):
+            async with asyncio.timeout(WAIT_SECONDS), queue.slot(key):
+                await asyncio.sleep(delay(key, time.monotonic()))
+                async with queue.slot(key.namespace):
+                    await asyncio.sleep(delay(key.namespace, time.monotonic()))
+        self._charge(key, _SECONDS_PER_CHECK + size * _SECONDS_PER_BYTE)
+
+    async def run(
+        self, key: Key, weight: int, function: Callable[[*Arguments], T], *arguments: *Arguments
+    ) -> T:
+        """Calls a pure function. `weight` is the length of text that would take as long."""
+        if weight <= _MAX_WEIGHT_ON_THE_LOOP:
+            return self.run_here(key, function, *arguments)
+        queue = self._worker_queue
+        async with asyncio.timeout(WAIT_SECONDS), queue.slot(key), queue.slot(key.namespace):
+            return await self._processes.run(function, *arguments)
+
+    def run_here(self, key: Key, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        began = time.thread_time()
+        try:
+            return function(*arguments)
+        finally:
+            self._charge(key, time.thread_time() - began)
+
+    def _charge(self, key: Key, seconds: float) -> None:
+        now = time.monotonic()
+        if self._bundles.note(key, now):
+            self._loop_time.charge(key, seconds, now)
+        if self._namespaces.note(key.namespace, now):
+            self._loop_time.charge(key.namespace, seconds, now)
