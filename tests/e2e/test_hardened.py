@@ -49,6 +49,8 @@ async def test_a_publisher_protects_a_route(stand_ins, tmp_path):
         assert await stack.status("GATEWAY", "/orders", headers=ALICE) == 200
         assert await stack.status("GATEWAY", "/orders") == 403
         assert (await stack.command("operator-admin", "status")).status == 0
+        planned = await stack.command("publisher-shop", "plan", "-f", "-", stdin=shop)
+        assert planned.out == "0 changes. Nothing was applied.\n", planned
 
         async with project:
             network = f"{stack.variables['COMPOSE_PROJECT_NAME']}_default"

@@ -24,6 +24,7 @@ def test_no_request_fails_while_each_replicated_part_is_rolled_or_renewed(empty_
     node.install(REPLICATED)
     address = shop.open_with_kubectl(node)
     deployments = [*(one for one in Component if one != "loader"), "kubernetes-source"]
+    deployments.append("query-server")
     ours = ["statefulset/nats", "statefulset/loader", *(f"deployment/{d}" for d in deployments)]
     for workload in ours:
         with shop.no_request_fails(node, address, workload):

@@ -14,7 +14,7 @@ from holdshort.admission import composer, documents
 from holdshort.cli.common.components import settings_type
 from holdshort.cli.main import app
 from holdshort.contracts import reasons
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import Component, HardenedComponent
 from holdshort.contracts.kinds import kuma
 from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.streams import HISTORY_BYTES, MIB
@@ -37,7 +37,7 @@ def terms(*pages):
     return set(re.findall(r"`([^`]+)`", "".join(cells)))
 
 
-@pytest.mark.parametrize("component", Component)
+@pytest.mark.parametrize("component", [*Component, *HardenedComponent])
 def test_every_setting_is_described(component):
     page = DOCS / "reference" / "settings.md"
     row = re.search(rf"(?m)^\| `{component}` \| (\d+) \|.*", page.read_text())

@@ -28,7 +28,7 @@ async def stack(tmp_path):
 
 
 async def test_replicas_need_no_right_that_they_lack(stack):
-    await stack.start(*Component)
+    await stack.start(*Component, "query-server")
     await stack.start("xds", name="xds-2", gateway_port=free_port())  # two Envoys share this host
     for xds in ("xds", "xds-2"):
         await stack.envoy("gateway-default.gateway", xds=xds)
@@ -41,6 +41,9 @@ async def test_replicas_need_no_right_that_they_lack(stack):
             await publisher.wait(
                 await publisher.apply(make.secret("source", token="t"), *shop, route)
             )
+
+    planned = await stack.command(PUBLISHER, "plan", "--delete", "-", stdin=[route])
+    assert "now   shop/orders, protected by shop/orders" in planned.out, planned
 
     async def proxies():
         return (await stack.command(WATCHER, "get", "proxies", "-o", "json")).json()

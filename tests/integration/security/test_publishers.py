@@ -117,10 +117,11 @@ async def test_plan_and_explain_name_only_the_route_that_wins(stack, backend):
     )
     await stack.envoy("gateway-default.gateway")
     orders = route("orders", rule("/orders", bundle="orders"))
+    own_timeout = timeout("own", "shop", to_service("web"), "1s")
     existing = [
         *(service("web"), endpoints("web", backend.port), orders),
         bundle("orders", files={"policy.rego": only("ada")}),
-        timeout("own", "shop", to_service("web"), "1s"),
+        own_timeout,
         timeout(PRIVATE, "kuma-system", MESH, "9s"),
         *(service(PRIVATE, "bank"), endpoints(PRIVATE, backend.port, "bank")),
         bundle(PRIVATE, "bank", files={"policy.rego": only("eve")}),
@@ -150,7 +151,9 @@ async def test_plan_and_explain_name_only_the_route_that_wins(stack, backend):
     assert [rival["route"] for rival in lost["rivals"]] == ["shop/orders"]
     assert taken | {"url": ""} == free | {"url": ""}
 
-    planned = await as_shop(stack, "plan --fail-on-unprotected --delete -", orders, status=1)
+    deleted = orders, own_timeout
+    planned = await as_shop(stack, "plan --fail-on-unprotected --delete -", *deleted, status=1)
+    assert "http.requestTimeout: 1s -> <hidden>" in planned.out
     assert "then  bank/fallback\n" in planned.out
     assert "protection is lost on shop/orders" in planned.out
     assert "Violation" not in stack.log("nats")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw
@@ -28,7 +28,7 @@ from holdshort.cli.common.snapshot import Records, Snapshot
 from holdshort.cli.common.terminal import complain, counting, resource_name, say_json
 from holdshort.cli.plan import redaction, report, rules
 from holdshort.cli.plan.report import Change, Plan
-from holdshort.contracts import subjects
+from holdshort.contracts import subjects, tables
 from holdshort.contracts.explanation import Explanation, Question
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
@@ -66,7 +66,7 @@ class Preview(queries.Query[tuple[Plan, _Owners]], frozen=True):
         return [*(key for key, _ in self.documents), *self.delete]
 
     async def run(self, settings: CommonSettings, namespace: str | None) -> tuple[Plan, _Owners]:
-        now, settings = await _look(settings)
+        now, settings = await _look(settings, namespace)
         given = dict(self.documents)
         pruned = pruning.left_over(now, self.prune, given, namespace) if self.prune else []
         if owners := now.owned_elsewhere([*self.keys(), *pruned]):
@@ -148,10 +148,14 @@ def _change(key: Key, before: Records, after: Records) -> Change:
     return Change(action, (old or after[key]).kind, key.namespace, key.name, fields)
 
 
-async def _look(settings: CommonSettings) -> tuple[Snapshot, CommonSettings]:
+async def _look(settings: CommonSettings, namespace: str | None) -> tuple[Snapshot, CommonSettings]:
     """The default Gateway is never stored, so what xds reports overrides our own settings."""
     async with stored.connected(settings) as connection:
-        now = await snapshot.take(connection, settings.admission)
+        now = await snapshot.take(connection, settings.admission, namespace=namespace)
+        if namespace:
+            # These stay encoded, or one namespace's documents could fill the others' plans' memory.
+            every: dict[Key, Any] = await stored.read(connection, tables.accepted(Raw))
+            now.accepted |= {key: one for key, one in every.items() if key.namespace != namespace}
         with contextlib.suppress(BusError, ValueError):
             question = msgspec.json.encode(Question("http://any.host/"))
             answer = await connection.request(subjects.EXPLAIN_QUERY, question, _XDS_SECONDS)

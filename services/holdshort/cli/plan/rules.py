@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from holdshort.cli.common.differences import Difference, differences
 from holdshort.cli.common.snapshot import Records, same
@@ -127,7 +127,8 @@ def _index(records: Records, site: AdmissionConfig, default_gateway: Key) -> Pol
     index = PolicyIndex(site, implied_documents(default_gateway))
     for key, record in records.items():
         if key.kind in VIEWS:
-            index.put(key, record.document)
+            document: object = record.document  # encoded, if it is another publisher's
+            index.put(key, msgspec.json.decode(document) if isinstance(document, Raw) else document)
     return index
 
 
