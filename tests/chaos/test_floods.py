@@ -12,12 +12,13 @@ from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
 from holdshort.runtime.consumer import scan
 from holdshort.runtime.provisioning import ensure_streams
+from tests.chaos.outcome import stored
 from tests.chaos.resources import Deletion, Invalid, Note, Route
 from tests.chaos.trial import Trial
 from tests.support.commands import holdshort
 from tests.support.documents import route
 from tests.support.envoy import traffic
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, eventually
 
 
 @pytest.mark.timeout(900)
@@ -29,7 +30,7 @@ async def test_a_good_revision_outlives_more_invalid_ones_than_the_history_holds
         count = HISTORY_BYTES * 9 // 8 // len(junk.body)
         await trial.flood(itertools.repeat(junk, count), stay_in_log=False)
         await trial.converge(seconds=600)
-        assert (await site.stream("apply"))["state"]["first_seq"] > good
+        await eventually(lambda: stored(site, "APPLY", seq=good), lambda event: event is None)
 
         for name in itertools.chain(*site.roles.values()):
             await site.restart(name)

@@ -1,10 +1,11 @@
 """Batches: events that take effect together at their commit, or not at all."""
 
+import bisect
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from holdshort.admission.events import is_plain_deletion
 from holdshort.admission.headers import header
@@ -31,18 +32,23 @@ class Event(Protocol):
     def headers(self) -> Mapping[str, str]: ...
 
 
-class Due(NamedTuple):
+E = TypeVar("E", bound=Event)
+
+
+class Due(NamedTuple, Generic[E]):
     """An event whose turn it is to be admitted. With a `refusal`, it is rejected unread."""
 
     key: Key
-    event: Event
+    event: E
     refusal: str | None = None
     abandoned: bool = False  # with its batch, through no fault of its own
 
 
 @dataclass
-class _Batch:
-    members: list[Due] = field(default_factory=list)
+class _Batch(Generic[E]):
+    opened_in: str  # the namespace whose limit it counts against
+    namespaces: set[str] = field(default_factory=set)
+    members: list[Due[E]] = field(default_factory=list)
     overtaken: set[int] = field(default_factory=set)  # revisions of resources deleted since
 
 
@@ -58,28 +64,41 @@ def is_commit(event: Event) -> bool:
     return header(event.headers, COMMIT_HEADER) is not None
 
 
-class Batches:
-    """Takes the log's events in order. An open batch holds back nothing but its own."""
+class Batches(Generic[E]):
+    """Takes each namespace's events in order, and a commit after all of its members.
+
+    An open batch holds back nothing but its own.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         """The events are to begin after `checkpoint.read_after`."""
         self._checkpoint = checkpoint
-        self._open: dict[str, _Batch] = {}  # oldest first
+        self._open: dict[str, _Batch[E]] = {}  # oldest first
         self._namespaces: Counter[str] = Counter()
-        self._waiting: dict[Key, dict[int, _Batch]] = defaultdict(dict)
+        self._involved: Counter[str] = Counter()
+        self._waiting: dict[Key, dict[int, _Batch[E]]] = defaultdict(dict)
 
     @property
     def waiting(self) -> set[Key]:
         """The resources that have an event in an open batch."""
         return set(self._waiting)
 
-    def checkpoint(self, revision: int, committing: bool = False) -> Checkpoint:
-        firsts = {name: batch.members[0].event.sequence for name, batch in self._open.items()}
-        return Checkpoint(revision, firsts, committing)
+    @property
+    def firsts(self) -> dict[str, int]:
+        """The first revision of each open batch."""
+        return {name: batch.members[0].event.sequence for name, batch in self._open.items()}
 
-    def take(self, key: Key, event: Event) -> list[Due]:
+    def namespaces(self, name: str | None) -> set[str]:
+        """Those in which a batch has members so far."""
+        return batch.namespaces if (batch := self._open.get(name or "")) else set()
+
+    def involves(self, namespace: str) -> bool:
+        """Whether an open batch has a member in the namespace."""
+        return namespace in self._involved
+
+    def take(self, key: Key, event: E) -> list[Due[E]]:
         name = batch_of(event)
-        if event.sequence <= self._checkpoint.revision:
+        if self._checkpoint.covers(key.namespace, event.sequence):
             self._recall(key, event, name)
             return []
         if name is None and not is_commit(event):
@@ -91,7 +110,7 @@ class Batches:
         self._add(name, key, event)
         return self._commit(name, event) if is_commit(event) else []
 
-    def expire(self, begun_before: float) -> list[Due]:
+    def expire(self, begun_before: float) -> list[Due[E]]:
         """Gives up the batches whose first event was stored before that time."""
         late = (n for n, b in self._open.items() if b.members[0].event.stored_at < begun_before)
         return [due for name in list(late) for due in self._abandon(name, "was never committed")]
@@ -100,7 +119,7 @@ class Batches:
         oldest = next(iter(self._open.values()), None)
         return oldest is not None and oldest.members[0].event.stored_at < begun_before
 
-    def _recall(self, key: Key, event: Event, name: str | None) -> None:
+    def _recall(self, key: Key, event: E, name: str | None) -> None:
         """Of what was read before the checkpoint, only open batches are still to be admitted."""
         first = self._checkpoint.batches.get(name or "")
         if name and first and first <= event.sequence and key.kind in BATCHED_TOKENS:
@@ -118,12 +137,15 @@ class Batches:
             return "too many batches are open; commit them, or wait until they expire"
         return None
 
-    def _add(self, name: str, key: Key, event: Event) -> None:
+    def _add(self, name: str, key: Key, event: E) -> None:
         if name not in self._open:
-            self._open[name] = _Batch()
+            self._open[name] = _Batch(key.namespace)
             self._namespaces[key.namespace] += 1
-        self._open[name].members.append(Due(key, event))
-        self._waiting[key][event.sequence] = self._open[name]
+        batch = self._waiting[key][event.sequence] = self._open[name]
+        bisect.insort(batch.members, Due(key, event), key=lambda due: due.event.sequence)
+        if key.namespace not in batch.namespaces:
+            batch.namespaces.add(key.namespace)
+            self._involved[key.namespace] += 1
 
     def _overtake(self, key: Key, event: Event) -> None:
         """A deletion leaves no revision that would keep an earlier event from undoing it."""
@@ -133,7 +155,7 @@ class Batches:
                 if revision < event.sequence and _source(event) == _source(batch.members[0].event):
                     batch.overtaken.add(revision)
 
-    def _commit(self, name: str, event: Event) -> list[Due]:
+    def _commit(self, name: str, event: Event) -> list[Due[E]]:
         count = len(self._open[name].members)
         if header(event.headers, COMMIT_HEADER) != str(count):
             return self._abandon(name, f"has {count} events, and {COMMIT_HEADER} differs")
@@ -142,13 +164,14 @@ class Batches:
             self._overtake(member.key, member.event)
         return members
 
-    def _abandon(self, name: str, why: str) -> list[Due]:
+    def _abandon(self, name: str, why: str) -> list[Due[E]]:
         refusal = f"its batch {why}, so none of that took effect; apply or delete it all again"
         return [Due(member.key, member.event, refusal, True) for member in self._close(name)]
 
-    def _close(self, name: str) -> Iterator[Due]:
+    def _close(self, name: str) -> Iterator[Due[E]]:
         batch = self._open.pop(name)
-        self._namespaces -= Counter([batch.members[0].key.namespace])
+        self._namespaces -= Counter([batch.opened_in])
+        self._involved -= Counter(batch.namespaces)
         for member in batch.members:
             del self._waiting[member.key][member.event.sequence]
             if not self._waiting[member.key]:

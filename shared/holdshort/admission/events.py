@@ -17,18 +17,27 @@ from holdshort.contracts.subjects import IF_REVISION_HEADER
 def admit_event(
     key: Key, body: bytes, headers: Mapping[str, str], accepted: int, site: AdmissionConfig
 ) -> Admitted | None:
-    """None for a deletion. `accepted` is the resource's revision, or 0. Raises InvalidError.
+    """None for a deletion. `accepted` is the resource's revision, or 0. Raises InvalidError."""
+    admitted = admit_content(key, body, headers, site)
+    require_condition(headers, accepted, deletes=admitted is None)
+    return admitted
 
-    The condition is checked here, as JetStream's own compare-and-set sees only the trimmed log.
-    """
+
+def admit_content(
+    key: Key, body: bytes, headers: Mapping[str, str], site: AdmissionConfig
+) -> Admitted | None:
+    """The part of admission that does not depend on what is stored."""
     if error := author_of(headers).error:
         raise InvalidError(Problem((), error))
-    source, expected = read_event(body), condition(headers)
-    if is_deletion(source) and not accepted:
-        return None
-    if expected is not None and expected != accepted:
-        raise _refusal(conflict(expected, accepted))
+    source = read_event(body)
     return None if is_deletion(source) else admit(source, site, key)
+
+
+def require_condition(headers: Mapping[str, str], accepted: int, deletes: bool) -> None:
+    """It is checked here, as JetStream's own compare-and-set sees only the trimmed log."""
+    expected = condition(headers)
+    if expected is not None and expected != accepted and (accepted or not deletes):
+        raise _refusal(conflict(expected, accepted))
 
 
 def condition(headers: Mapping[str, str]) -> int | None:

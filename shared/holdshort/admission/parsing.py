@@ -35,6 +35,14 @@ def read_event(body: bytes) -> Parsed:
     return documents[0]
 
 
+def is_plain_json(body: bytes) -> bool:
+    """Whether `read_event` is quick on it: anything else is read a hundred times more slowly."""
+    try:
+        return _read_plain_json(body) is not None
+    except InvalidError:
+        return True
+
+
 def read_documents(content: bytes) -> Iterator[Parsed]:
     """Yields the documents in a file, with lists unpacked and without the empty ones.
 

@@ -31,6 +31,7 @@ class Accepted(Struct, Generic[D], frozen=True, omit_defaults=True):
     document: D
     origin: Origin | None = None
     created_at: int = 0  # of a route, in microseconds since the epoch
+    rules_mark: int = 0  # the one that it raised, where a later revision was admitted before it
 
     @property
     def source(self) -> str | None:
@@ -93,16 +94,45 @@ class Unenforced(Struct, frozen=True):
 
 
 class Checkpoint(Struct, frozen=True, omit_defaults=True):
-    """Intake has stored the outcome of every event up to `revision`, but for the open batches."""
+    """Intake has stored the outcome of every event up to `revision`, but for the open batches
+    and the namespaces that are behind."""
 
     revision: int
     batches: dict[str, int] = {}  # the first revision of each, by its id
-    committing: bool = False  # the batch that the next event commits is only partly stored
+    committing: bool = False  # a batch is only partly stored
+    commit: int = 0  # the event that commits that batch, if it is not the one after `revision`
+    behind: dict[str, int] = {}  # the first event that waits, by namespace
+
+    def covers(self, namespace: str, revision: int) -> bool:
+        """Whether intake has taken that event in."""
+        return revision < self.behind.get(namespace, self.revision + 1)
+
+    @property
+    def complete_to(self) -> int:
+        """Intake has taken in every event up to this one."""
+        return min([self.revision, *(first - 1 for first in self.behind.values())])
 
     @property
     def read_after(self) -> int:
         """Whoever goes on from here needs the log's events after this one."""
-        return min([self.revision, *(first - 1 for first in self.batches.values())])
+        return min([self.complete_to, *(first - 1 for first in self.batches.values())])
+
+
+class Cause(StrEnum):
+    """Why an event was refused, where the event itself does not show it."""
+
+    BATCH = "batch"
+    QUOTA = "quota"
+
+
+class Refusals(Struct, frozen=True):
+    """A namespace's events with such a cause, so that `history` does not take them for accepted."""
+
+    runs: tuple[tuple[int, int, Cause], ...] = ()  # the first and the last revision of each
+    forgotten: int = 0  # nothing is known of the events up to this one
+
+    def cause(self, revision: int) -> Cause | None:
+        return next((cause for first, last, cause in self.runs if first <= revision <= last), None)
 
 
 class Timeline(Struct, frozen=True, omit_defaults=True):

@@ -55,6 +55,7 @@ class Consumer:
         self._arrived = asyncio.Event()
         self._delivered = 0
         self._initial_count: int | None = None
+        self._enough: int | None = None  # with this many read it counts as caught up
         self._last_read = time.monotonic()
         self._name = ""  # <stream>.<consumer>
 
@@ -75,6 +76,15 @@ class Consumer:
             else:
                 batch.append(self._entry(message))
         return batch
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether the next batch can be had without waiting."""
+        return bool(self._messages)
+
+    def interrupt(self) -> None:
+        """Gives an empty batch to whoever is waiting for one."""
+        self._arrived.set()
 
     async def has_read_all(self) -> bool:
         """Asks the server, since a reader that was held up cannot know what it has missed."""
@@ -104,7 +114,7 @@ class Consumer:
         sequence, delivery, nanoseconds, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
         self._expect(int(delivery) - 1)
         self._delivered += 1
-        self.caught_up |= pending == "0"
+        self.caught_up |= pending == "0" or self._delivered == self._enough
         self.behind = int(pending)
         return Entry(
             message.subject, message.data, message.headers, int(sequence), int(nanoseconds) / SECOND
@@ -128,7 +138,11 @@ _reading: dict[Consumer, Stream] = {}
 
 @asynccontextmanager
 async def consume(
-    connection: Connection, stream: Stream, prefixes: Sequence[str], after: int = 0
+    connection: Connection,
+    stream: Stream,
+    prefixes: Sequence[str],
+    after: int = 0,
+    headers_only: bool = False,
 ) -> AsyncIterator[Consumer]:
     """Follows the subjects that begin with one of the prefixes, each of which ends in a dot."""
     consumer = Consumer(connection)
@@ -139,11 +153,14 @@ async def consume(
         "inactive_threshold": 5 * SECOND,
         "mem_storage": True,
         "num_replicas": 1,
+        "headers_only": headers_only,
         **({"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1} if after else {}),
         **_filters(connection, prefixes),
     }
     inbox, made = await create_on_leader(connection, stream, config)
     consumer._name = f"{made.stream_name}.{made.name}"
+    if stream.public:  # its writers may outrun any reader, and must not keep one from starting
+        consumer._enough = 2 * (made.num_pending + made.delivered.consumer_seq) + _BATCH_SIZE
     if made.num_pending == 0:
         consumer._initial_count = made.delivered.consumer_seq
     unsubscribe = await connection.subscribe(inbox, consumer._on_message)

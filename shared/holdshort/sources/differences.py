@@ -1,6 +1,7 @@
 """Compares what a source wants with what the store holds, and orders the events that follow."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -12,10 +13,12 @@ from holdshort.contracts import subjects
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
 from holdshort.contracts.kinds.core import ENDPOINT_SLICE
-from holdshort.contracts.records import Origin
+from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.contracts.records import Checkpoint, Origin
 
 _DELETION = msgspec.json.encode(DELETION)
 _MAX_ERROR_LENGTH = 1000
+_OFFERS_WITHOUT_ROOM = 4
 
 
 class Wanted(NamedTuple):
@@ -28,6 +31,7 @@ class Wanted(NamedTuple):
 class Stored(NamedTuple):
     revision: int
     origin: Origin | None
+    reason: IntakeReason | None = None  # of a rejection
 
 
 class Event(NamedTuple):
@@ -56,6 +60,7 @@ class Differences:
         self._source = source
         self._in_flight: dict[Key, tuple[int, str | None]] = {}  # the last revision, and version
         self._contested: dict[Key, str] = {}  # the version sent over another's rejection
+        self._offered: dict[Key, int] = {}  # again, over the revision that found no room
 
     @property
     def is_in_flight(self) -> bool:
@@ -105,9 +110,32 @@ class Differences:
             if event.version and self._is_contested(event.key):
                 self._contested[event.key] = event.version
 
-    def judged(self, checkpoint: int) -> list[Key]:
+    def offer_again(self) -> None:
+        """Of what a quota refused, a namespace tries a few, and all once one has found room."""
+        has_room = {
+            key.namespace
+            for key, revision in self._offered.items()
+            if key in self.accepted and self.accepted[key].revision > revision
+        }
+        refused = sorted(
+            (stored.revision, key)
+            for key, stored in self.rejected.items()
+            if stored.reason is IntakeReason.QUOTA_EXCEEDED and self.revision(key)
+        )
+        self._offered, counts = {}, Counter[str]()
+        for revision, key in refused:
+            counts[key.namespace] += 1
+            if counts[key.namespace] <= _OFFERS_WITHOUT_ROOM or key.namespace in has_room:
+                self._offered[key] = revision
+        self.dirty.update(self._offered)
+
+    def judged(self, checkpoint: Checkpoint) -> list[Key]:
         """Returns the keys whose events intake has now judged."""
-        done = [key for key, (revision, _) in self._in_flight.items() if revision <= checkpoint]
+        done = [
+            key
+            for key, (revision, _) in self._in_flight.items()
+            if revision <= checkpoint.revision and checkpoint.covers(key.namespace, revision)
+        ]
         for key in done:
             del self._in_flight[key]
         return done
@@ -126,7 +154,9 @@ class Differences:
             return self._in_flight[key][1] != version
         if version is None:
             return self.holds(key)
-        return not (self.revision(key) or self.has_yielded(key))
+        if revision := self.revision(key):
+            return self._offered.get(key) == revision
+        return not self.has_yielded(key)
 
     def _event(self, key: Key) -> Event | None:
         want = self.wanted.get(key)

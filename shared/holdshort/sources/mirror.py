@@ -30,6 +30,7 @@ from holdshort.runtime.service import Runtime
 from holdshort.sources.differences import Differences, Event, Stored, wanted
 
 _RETRY_SECONDS = 1
+_QUOTA_RETRY_SECONDS = 10
 
 _events = telemetry.meter.create_counter(
     "holdshort.source.events", description="Change events that a source has published"
@@ -54,7 +55,7 @@ class Mirror:
         self._is_known = is_known
         self._on_stored = on_stored
         self._differences = Differences(runtime.instance.component)
-        self._checkpoint = 0
+        self._checkpoint = Checkpoint(0)
         self._paused: set[Key | None] = set()
         self._woken = asyncio.Event()
         self._is_settled = asyncio.Event()
@@ -65,6 +66,7 @@ class Mirror:
             runtime.follow(tables.REJECTIONS.under(kind.token), self._on_rejected)
         runtime.follow(tables.CHECKPOINT, self._on_checkpoint)
         runtime.on_connection(self._publish_differences)
+        runtime.on_connection(self._retry_over_quota)
 
     def put(
         self, key: Key, document: Mapping[str, Any], created_at: int = 0, error: str | None = None
@@ -137,7 +139,8 @@ class Mirror:
         self, table: dict[Key, Stored], key: Key, record: Accepted[Unread] | Rejection | None
     ) -> None:
         if record:
-            table[key] = Stored(record.revision, record.origin)
+            reason = record.reason if isinstance(record, Rejection) else None
+            table[key] = Stored(record.revision, record.origin, reason)
         else:
             table.pop(key, None)
         if key in self._differences.wanted or self._differences.holds(key):
@@ -145,9 +148,17 @@ class Mirror:
         self._on_stored(key)
 
     def _on_checkpoint(self, change: Change[str, Checkpoint]) -> None:
-        self._checkpoint = change.value.revision if change.value else 0
+        self._checkpoint = change.value or Checkpoint(0)
         if self._differences.is_in_flight:
             self.wake()
+
+    async def _retry_over_quota(self, _: Connection) -> None:
+        """Nothing in the other system changes when room is made, or a quota is raised."""
+        while True:
+            await asyncio.sleep(_QUOTA_RETRY_SECONDS)
+            self._differences.offer_again()
+            if self._differences.dirty:
+                self.wake()
 
     async def _publish_differences(self, connection: Connection) -> None:
         differences = self._differences

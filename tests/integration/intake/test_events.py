@@ -4,11 +4,6 @@ import shutil
 
 import pytest
 
-from holdshort.contracts.streams import LOG
-from holdshort.intake.trimming import LogTrimmer
-from holdshort.runtime import jetstream
-from holdshort.runtime.connection import connect
-from holdshort.runtime.consumer import scan
 from tests.support.documents import route, rule, secret, service
 from tests.support.user import key_of
 from tests.support.waiting import eventually, has
@@ -153,18 +148,6 @@ async def test_removing_secrets_from_a_long_backlog_skips_no_event(stack, user):
         return len(info.state.subjects or ())
 
     await eventually(count, lambda found: found == len(backlog), seconds=20)
-
-
-async def test_trimming_drops_old_history_and_nothing_unjudged(stack, user):
-    await stack.stop("intake")
-    await user.apply(*(service(f"s{number}") for number in range(100)))
-    async with connect(stack.nats_url, "holdshort", "test") as connection:
-        events = list((await scan(connection, LOG, "apply.")).values())
-        trimmer = LogTrimmer(connection, history_bytes=1)
-        trimmer.note(events[59], None)
-        await trimmer.trim(events[59].sequence)
-
-        assert (await jetstream.usage(connection, LOG))[1] == 60
 
 
 async def test_a_rules_mark_that_a_crash_left_behind_is_raised(stack, user):

@@ -44,7 +44,7 @@ def test_only_old_batches_expire():
     batches = new()
     judged(batches, event(1, "a", "x"), event(5, "b", "y"), event(6, "c", "x"))
     assert [one.event.sequence for one in batches.expire(begun_before=3)] == [1, 6]
-    assert batches.checkpoint(6) == Checkpoint(6, {"y": 5})
+    assert batches.firsts == {"y": 5}
 
 
 def test_bad_headers_and_too_many_batches_are_refused():
@@ -65,7 +65,7 @@ def test_going_on_from_any_checkpoint_gives_the_same():
             body = DELETION if not batch and rng.random() < 0.5 else b"{}"
             events.append(event(revision, rng.choice("abc"), batch, commit, body))
         first, stop = new(), rng.randrange(len(events))
-        before, checkpoint = judged(first, *events[:stop]), first.checkpoint(stop)
+        before, checkpoint = judged(first, *events[:stop]), Checkpoint(stop, first.firsts)
         after = judged(Batches(checkpoint), *events[checkpoint.read_after :])
         assert before + after == judged(new(), *events), seed
 

@@ -1,20 +1,21 @@
 import json
 
-from holdshort.admission.documents import admit
-from holdshort.admission.parsing import read_event
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
 from holdshort.intake.core.ledger import Ledger, Refusal
+from holdshort.intake.core.reading import read
 from tests.support.documents import route, service
 from tests.support.kuma import MESH, timeout
+from tests.support.user import key_of
 
 ROUTE = Key("httproute", "shop", "web")
 POLICY = timeout("slow", "shop", MESH, "5s")
 
 
 def accept(ledger, document, revision):
+    key = Key.parse(key_of(document))
     return ledger.accept(
-        admit(read_event(json.dumps(document).encode()), AdmissionConfig()), revision
+        key, read(key, json.dumps(document).encode(), {}, AdmissionConfig()), revision
     )
 
 
@@ -25,10 +26,10 @@ def said(ledger):
 
 def test_a_rejection_stands_beside_the_last_good_revision_until_the_next():
     ledger = Ledger()
-    ledger.reject(ROUTE, 1, Refusal("no"))
+    ledger.rejections[ROUTE] = ledger.rejection(ROUTE, 1, Refusal("no"))
     assert said(ledger) == ("error", 1, None)
     accept(ledger, route("web"), 2)
-    ledger.reject(ROUTE, 3, Refusal("no"))
+    ledger.rejections[ROUTE] = ledger.rejection(ROUTE, 3, Refusal("no"))
     assert (said(ledger), ledger.newest(ROUTE)) == (("warn", 3, 2), 3)
     accept(ledger, route("web"), 4)
     assert said(ledger) == ("ok", 4, 4)
@@ -61,3 +62,10 @@ def test_a_service_waits_for_its_rules_only_when_it_is_new():
     ledger = Ledger()
     accept(ledger, POLICY, 1)
     assert [accept(ledger, service("web"), n).rules_revision for n in (2, 3)] == [2, 2]
+
+
+def test_a_policy_that_was_overtaken_still_raises_the_rules_mark():
+    ledger = Ledger()
+    accept(ledger, service("web"), 9)
+    assert accept(ledger, POLICY, 5).rules_mark == ledger.rules_mark == 10
+    assert Ledger(dict(ledger.accepted), {}, 9).rules_mark == 10

@@ -1,7 +1,8 @@
 import pytest
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.records import Origin
+from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.contracts.records import Checkpoint, Origin
 from holdshort.sources.differences import Differences, Stored, wanted
 
 ROUTE, SERVICE, SLICE = (
@@ -78,9 +79,10 @@ def test_an_event_without_effect_is_due_again(differences):
     differences.wanted[ROUTE] = WANT
     differences.start_over()
     differences.sent(differences.take(bool), 5)
-    assert differences.judged(4) == []
+    assert differences.judged(Checkpoint(4)) == []
     assert not differences.is_unmet(ROUTE)
-    assert differences.judged(5) == [ROUTE]
+    assert differences.judged(Checkpoint(9, behind={ROUTE.namespace: 5})) == []
+    assert differences.judged(Checkpoint(5)) == [ROUTE]
     assert differences.is_unmet(ROUTE)
 
 
@@ -90,8 +92,23 @@ def test_it_yields_to_anothers_rejection_until_that_ends(differences, other):
     differences.rejected[ROUTE] = Stored(1, other)
     differences.start_over()
     differences.sent(differences.take(bool), 2)
-    differences.judged(2)
+    differences.judged(Checkpoint(2))
     assert differences.has_yielded(ROUTE)
     assert take(differences) == []
     del differences.rejected[ROUTE]
     assert take(differences) == [(ROUTE, False)]
+
+
+def test_what_a_quota_refused_is_offered_again_and_all_of_it_once_there_is_room(differences):
+    keys = [Key("httproute", "shop", f"r{number}") for number in range(10)]
+    for revision, key in enumerate(keys, 1):
+        differences.wanted[key] = WANT
+        differences.rejected[key] = Stored(revision, OURS, IntakeReason.QUOTA_EXCEEDED)
+    assert take(differences) == []
+    differences.offer_again()
+    assert [event.key for event in differences.take(bool)] == keys[:4]
+
+    differences.accepted[keys[0]] = Stored(11, OURS)
+    del differences.rejected[keys[0]]
+    differences.offer_again()
+    assert [event.key for event in differences.take(bool)] == keys[1:]

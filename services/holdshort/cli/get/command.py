@@ -35,12 +35,15 @@ def get(
 ) -> None:
     """List resources, or print their accepted documents.
 
-    `get proxies` lists the Envoys, and `get watches` what the binder watches.
+    `get proxies` lists the Envoys, `get watches` what the binder watches, and
+    `get quotas [NAMESPACE]` what each namespace uses.
     """
     from holdshort.cli.common import selection
-    from holdshort.cli.get import resources, watches
+    from holdshort.cli.get import quotas, resources, watches
     from holdshort.cli.get.proxies import get_proxies
 
+    if kind in ("quota", "quotas"):
+        raise typer.Exit(quotas.get(common(nats_url=nats_url, prefix=prefix), name, output))
     if kind == "watches":
         raise typer.Exit(watches.get(common(nats_url=nats_url, prefix=prefix), output))
     if kind == "proxies":

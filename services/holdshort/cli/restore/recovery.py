@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
@@ -20,7 +20,7 @@ from holdshort.contracts.kinds.binding import SERVICE_BINDING
 from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
-from holdshort.contracts.records import Checkpoint, Recovery, Unread, Watermark
+from holdshort.contracts.records import Recovery, Unread, Watermark
 from holdshort.contracts.route_tables import ACCEPTED_ROUTES
 from holdshort.contracts.streams import LOG, Table
 from holdshort.runtime import consumer, jetstream, store_guard
@@ -29,8 +29,6 @@ from holdshort.runtime.settings import CommonSettings
 
 _LOOK_SECONDS = 0.1
 _ADVICE = "proxies keep what they have; mend that and run this again, or add --force"
-
-_Marks = Table[str, Watermark] | Table[str, Checkpoint]
 
 
 def restore(settings: CommonSettings, paths: list[str], seconds: float, force: bool) -> int:
@@ -65,7 +63,7 @@ async def _restore(
     deadline = time.monotonic() + seconds
     async with stored.connected(settings) as connection:
         newest = (await jetstream.info(connection, LOG)).state.last_seq
-        if not await _reaches(connection, tables.CHECKPOINT, newest, deadline):
+        if not await _reaches(lambda: _taken_in(connection), newest, deadline):
             complain("intake has not taken the events in; see holdshort status, and run this again")
             return 1
         if await store_guard.recovery(connection) is Recovery.LOST:
@@ -142,7 +140,7 @@ async def _lack(
                 return f"{resource_name(key)} needs {resource_name(secret)}, which is missing"
     if revisions:
         wanted = await _mark(connection, tables.RULES_MARK)
-        if not await _reaches(connection, tables.RULES_WATERMARK, wanted, deadline):
+        if not await _reaches(lambda: _mark(connection, tables.RULES_WATERMARK), wanted, deadline):
             return "the rules-compiler has not caught up; see holdshort status"
     supplies = await _supplies(connection, revisions)
     try:
@@ -166,14 +164,20 @@ async def _supplies(connection: Connection, revisions: dict[Key, int]) -> dict[K
     }
 
 
-async def _reaches(connection: Connection, table: _Marks, revision: int, deadline: float) -> bool:
-    while await _mark(connection, table) < revision:
+async def _reaches(mark: Callable[[], Awaitable[int]], revision: int, deadline: float) -> bool:
+    while await mark() < revision:
         if time.monotonic() > deadline:
             return False
         await asyncio.sleep(_LOOK_SECONDS)
     return True
 
 
-async def _mark(connection: Connection, table: _Marks) -> int:
+async def _taken_in(connection: Connection) -> int:
+    table = tables.CHECKPOINT
+    entry = await jetstream.last(connection, table.stream, table.subject(tables.LATEST))
+    return table.decoder()(entry.data).complete_to if entry and entry.data else 0
+
+
+async def _mark(connection: Connection, table: Table[str, Watermark]) -> int:
     entry = await jetstream.last(connection, table.stream, table.subject(tables.LATEST))
     return msgspec.json.decode(entry.data, type=Watermark).revision if entry and entry.data else 0

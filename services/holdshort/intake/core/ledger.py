@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 from msgspec.structs import replace
 
-from holdshort.admission.documents import Admitted
 from holdshort.admission.enforcement import unenforced
 from holdshort.admission.events import is_malformed
 from holdshort.admission.ownership import USER, Author
@@ -17,6 +16,8 @@ from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS, display_name
 from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.records import Accepted, Closure, Rejection, Unenforced, Unread
 from holdshort.intake.core import closures
+from holdshort.intake.core.changes import Change
+from holdshort.intake.core.reading import Document
 
 # What a verdict calls a malformed subject. It is no kind, so no command takes it for a resource.
 SUBJECT = "Subject"
@@ -28,26 +29,26 @@ class Refusal(NamedTuple):
     """Why an event is rejected."""
 
     message: str
-    body: bytes = b""  # the event, if what it was to protect can be read from it
+    change: Change | None = None  # the event, if what it was to protect is to be closed
     reason: IntakeReason = IntakeReason.INVALID
     expires: bool = False
 
 
 @dataclass
 class Ledger:
-    """A batch is admitted at its commit, so a revision can come after a later one's rejection."""
+    """A revision can come after a later one's rejection, or after another namespace's later one."""
 
     accepted: dict[Key, Accepted[Unread]] = field(default_factory=dict)
     rejections: dict[Key, Rejection] = field(default_factory=dict)
-    rules_mark: int = 0  # the newest revision that the rules-compiler has to take in
+    rules_mark: int = 0  # rises with each input of the rules-compiler, to its revision at least
     unenforced: dict[Key, Unenforced] = field(default_factory=dict)
     now: float = 0  # when the newest event was stored
 
     def __post_init__(self) -> None:
         self._policies = {key for key in self.accepted if _is_policy(key)}
         # A crash can come between storing a resource, and storing the mark or ending a rejection.
-        revisions = (record.revision for key, record in self.accepted.items() if _feeds_rules(key))
-        self.rules_mark = max(self.rules_mark, max(revisions, default=0))
+        marks = (r.rules_mark or r.revision for k, r in self.accepted.items() if _feeds_rules(k))
+        self.rules_mark = max(self.rules_mark, max(marks, default=0))
         self.rejections = {k: r for k, r in self.rejections.items() if r.revision > self.active(k)}
         own = (record.age for record in self.accepted.values() if not record.origin)
         self._youngest = max(own, default=0)
@@ -58,6 +59,10 @@ class Ledger:
     def active(self, key: Key) -> int:
         """The accepted revision, or 0."""
         return record.revision if (record := self.accepted.get(key)) else 0
+
+    def has_judged(self, key: Key, revision: int) -> bool:
+        """Whether it has this very revision, or an accepted one that is newer."""
+        return revision <= self.active(key) or revision == self.newest(key)
 
     def newest(self, key: Key) -> int:
         return rejection.revision if (rejection := self.rejections.get(key)) else self.active(key)
@@ -75,46 +80,57 @@ class Ledger:
         return bool(held and (held.source or held.closure))
 
     def accept(
-        self, admitted: Admitted, revision: int, committed_at: int = 0, author: Author = USER
+        self,
+        key: Key,
+        document: Document,
+        revision: int,
+        committed_at: int = 0,
+        author: Author = USER,
     ) -> Accepted[Raw]:
-        key, kind = admitted.key, admitted.kind
         earlier = self.accepted.get(key)
+        is_late = _feeds_rules(key) and revision <= self.rules_mark
         self._note_change(key, revision, committed_at)
-        if kind.is_policy:
+        if _is_policy(key):
             self._policies.add(key)
-        if notice := unenforced(key, admitted.document):
+        if notice := unenforced(key, document.json):
             self.unenforced[key] = notice
         # Where there is no policy, nothing needs to wait for the rules-compiler.
         stamp = self.rules_mark if self._policies else 0
-        if earlier and kind.feeds_rules:
+        if earlier and _feeds_rules(key):
             stamp = earlier.rules_revision  # a Service waits for its rules once, when it is new
         created = earlier.created if earlier else revision
         created_at = 0
         if key.kind in ROUTE_KINDS:
             created_at = author.created_at or (earlier.created_at if earlier else self._next_age())
         record = Accepted(
-            kind.name, revision, created, stamp, Raw(admitted.document), author.origin, created_at
+            document.kind, revision, created, stamp, Raw(document.json), author.origin, created_at
         )
+        if is_late:
+            record = replace(record, rules_mark=self.rules_mark)
         self.accepted[key] = without_document(record)
         return record
 
-    def reject(self, key: Key, revision: int, refusal: Refusal, author: Author = USER) -> None:
-        """What is closed stays so, unless the event names other requests to close."""
+    def rejection(
+        self, key: Key, revision: int, refusal: Refusal, author: Author = USER
+    ) -> Rejection | None:
+        """What is to stand for the resource now, or None if that does not change.
+
+        What is closed stays so, unless the event names other requests to close.
+        """
         if revision <= self.newest(key):
-            return
+            return None
         if self.is_stranger(key, author):
             if standing := self._anothers_rejection(key, author):
-                if not author.source:  # who may be waiting for a verdict on this revision
-                    self.rejections[key] = replace(standing, revision=revision)
-                return
+                # A user may be waiting for a verdict on this revision.
+                return None if author.source else replace(standing, revision=revision)
             # A source ends its rejection by deleting its copy. A user has no way to.
             if not author.source:
-                refusal = refusal._replace(body=b"", expires=True)
+                refusal = refusal._replace(change=None, expires=True)
         known = self.accepted.get(key)
         kind = known.kind if known else display_name(key.kind)
         closure = self._closure(key, refusal, author)
         expires = refusal.expires and (key not in self.rejections or self.expires(key))
-        self.rejections[key] = Rejection(
+        return Rejection(
             kind, revision, refusal.message, closure, expires, author.origin, refusal.reason
         )
 
@@ -188,7 +204,7 @@ class Ledger:
         if key in self.rejections and self.rejections[key].revision <= revision:
             del self.rejections[key]
         if _feeds_rules(key):
-            self.rules_mark = max(self.rules_mark, revision, committed_at)
+            self.rules_mark = max(self.rules_mark + 1, revision, committed_at)
 
     def _next_age(self) -> int:
         """Routes age in the order of their admission, even if the server's clock is set back."""
@@ -197,12 +213,14 @@ class Ledger:
 
     def _closure(self, key: Key, refusal: Refusal, author: Author) -> Closure | None:
         earlier = rejection.closure if (rejection := self.rejections.get(key)) else None
-        if (kind := ROUTE_KINDS.get(key.kind)) is None or is_malformed(key):
-            return None
+        if refusal.change is None or key.kind not in ROUTE_KINDS or is_malformed(key):
+            return earlier
         if (known := self.accepted.get(key)) and known.source == author.source:
-            return closures.of_edit(kind, refusal.body, known.age, bool(known.source)) or earlier
+            # A source's author has been told that the edit is made. No check foresees a quota.
+            closes = bool(known.source) or refusal.reason is IntakeReason.QUOTA_EXCEEDED
+            return refusal.change.closure(known.age, True, closes) or earlier
         since = author.created_at or (earlier.since if earlier else self._next_age())
-        return closures.of_new_route(kind, refusal.body, since) or earlier
+        return refusal.change.closure(since, False, False) or earlier
 
 
 def without_document(record: Accepted[Any]) -> Accepted[Unread]:

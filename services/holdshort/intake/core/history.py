@@ -1,0 +1,88 @@
+"""Decides which events leave the log, so that churn costs nobody else their history."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.core import ENDPOINT_SLICE
+
+_ENDPOINT_KINDS = frozenset({ENDPOINT_SLICE.token, "endpoints"})
+_ENDPOINTS = "."  # the name of their group, which no namespace can have
+_ENDPOINTS_SHARE = 1 / 8
+
+
+@dataclass(slots=True)
+class _Events:
+    """Oldest first. A full log has some 300,000 events, so they are not objects."""
+
+    sequences: "array[int]" = field(default_factory=lambda: array("Q"))
+    sizes: "array[int]" = field(default_factory=lambda: array("I"))
+    size: int = 0
+
+    def append(self, sequence: int, size: int) -> None:
+        self.sequences.append(sequence)
+        self.sizes.append(size)
+        self.size += size
+
+    def extend(self, later: "_Events") -> None:
+        self.sequences += later.sequences
+        self.sizes += later.sizes
+        self.size += later.size
+
+
+class History:
+    """The log's events in groups: one for each namespace, and one for all endpoints."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.size = 0  # of those that may be removed
+        self._groups: dict[str, _Events] = defaultdict(_Events)
+        # By namespace and group: those that intake would read again after a crash.
+        self._needed: dict[str, dict[str, _Events]] = {}
+
+    def note(self, key: Key | None, sequence: int, size: int) -> None:
+        """`key` is None for an event on a subject that is no resource's."""
+        namespace = key.namespace if key else ""
+        group = _ENDPOINTS if key and key.kind in _ENDPOINT_KINDS else namespace
+        groups = self._needed.setdefault(namespace, defaultdict(_Events))
+        groups[group].append(sequence, size)
+
+    def needed_size(self, namespace: str) -> int:
+        return sum(events.size for events in self._needed.get(namespace, {}).values())
+
+    def release(self, is_needed: Callable[[str], bool]) -> None:
+        """What was noted may now be removed, except in the namespaces that are still needed."""
+        for namespace in [one for one in self._needed if not is_needed(one)]:
+            for group, events in self._needed.pop(namespace).items():
+                self._groups[group].extend(events)
+                self.size += events.size
+
+    def begin_with(self, earlier: "History") -> None:
+        for group, events in earlier._groups.items():
+            events.extend(self._groups[group])
+            self._groups[group] = events
+        self.size += earlier.size
+
+    def take_oldest(self, most: int, down_to: int) -> list[int]:
+        """Of the endpoints while they are over their share, and else of the largest namespace."""
+        endpoints, share = self._groups.get(_ENDPOINTS), int(self.limit * _ENDPOINTS_SHARE)
+        if endpoints and endpoints.size > share:
+            group, excess = _ENDPOINTS, endpoints.size - share
+        elif self._groups:
+            group = max(self._groups, key=lambda name: self._groups[name].size)
+            excess = self._groups[group].size // 8
+        else:
+            return []
+        events, wanted, count, size = self._groups[group], min(excess, self.size - down_to), 0, 0
+        while size <= wanted and count < min(most, len(events.sizes)):
+            size += events.sizes[count]
+            count += 1
+        taken = events.sequences[:count].tolist()
+        del events.sequences[:count], events.sizes[:count]
+        events.size -= size
+        self.size -= size
+        if not events.sizes:
+            del self._groups[group]
+        return taken

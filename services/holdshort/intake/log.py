@@ -1,0 +1,25 @@
+"""What intake reads from the envelope of an event in the log."""
+
+from holdshort.contracts.keys import Key
+from holdshort.contracts.streams import LOG
+from holdshort.runtime.jetstream import Entry
+
+_BYTES_AROUND_AN_EVENT = 64
+_SIZE_HEADER = "Nats-Msg-Size"
+
+
+def resource_of(event: Entry) -> Key | None:
+    try:
+        return Key.parse(event.subject.removeprefix(f"{LOG.root}."))
+    except ValueError:
+        return None
+
+
+def stored_size(event: Entry, has_body: bool = True) -> int:
+    """About what it takes in the stream. NATS gives the size of a body that it leaves out."""
+    headers = sum(len(name) + len(value) for name, value in event.headers.items())
+    given = event.headers.get(_SIZE_HEADER, "")
+    body = (
+        len(event.data) if has_body else int(given) if given.isdecimal() and len(given) < 9 else 0
+    )
+    return len(event.subject) + body + headers + _BYTES_AROUND_AN_EVENT
