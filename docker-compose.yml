@@ -23,6 +23,11 @@ x-environment: &environment
   # A container's host name changes when it is made anew; an instance's name must not.
   HOLDSHORT_INSTANCE: compose
   HOLDSHORT_HTTP: 0.0.0.0:7070
+  # These have no value, and so take the shell's, if it has one.
+  HOLDSHORT_QUOTA_STORED_MIB:
+  HOLDSHORT_QUOTA_RESOURCES:
+  HOLDSHORT_QUOTA_ROUTE_COST:
+  HOLDSHORT_QUOTA_POLICY_MIB:
 
 # The services wait for NATS and for each other by themselves, so none has `depends_on`.
 x-service: &service

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, NewType
 import msgspec
 from msgspec import Struct
 
-from holdshort.contracts import explanation, health, records, rules_query, subjects
+from holdshort.contracts import explanation, health, quotas, records, rules_query, subjects
 from holdshort.contracts.kinds.base import Metadata
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.settings import CommonSettings
@@ -133,6 +133,13 @@ CHANNELS = {
         "Asks what the binder watches. The body is empty, or the last page's next.",
         (PageStart,),
         (records.WatchPage,),
+    ),
+    "quotasQuery": Channel(
+        subjects.quotas("{component}", "{namespace}"),
+        "receive",
+        "Asks intake or the loader what a namespace, or _all, uses of its quotas.",
+        (),
+        (quotas.Quotas,),
     ),
     "decision": Channel(
         f"{subjects.DECISION}.{{namespace}}.{{name}}",
