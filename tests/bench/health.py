@@ -21,7 +21,7 @@ import uvloop
 from holdshort.contracts.health import TTL_SECONDS
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
-from tests.support.speaking import on, report_for
+from tests.support.speaking import on
 from tests.support.stack import Stack
 from tests.support.user import User
 from tests.support.waiting import eventually
@@ -97,7 +97,7 @@ def name(kind, number):
 
 def word(component, key, revision, **fields):
     body = {"state": "ok", "revision": revision, "active_revision": revision, **fields}
-    return f"readiness.{component}.a.{key}", json.dumps(body).encode(), None
+    return f"own.readiness.{component}.a.{key}", json.dumps(body).encode(), None
 
 
 def route_word(number, **fields):
@@ -132,7 +132,10 @@ class Populated:
         self.process = psutil.Process(stack.processes[AGGREGATOR].process.pid)
 
     async def fill(self):
-        await report_for(self.user, "intake", "xds")
+        alive = b'{"state": "ok", "ttl": 0}'
+        await store(
+            self.connection, [(f"own.report.{c}.a", alive, None) for c in ("intake", "xds")]
+        )
         await store(self.connection, population(self.count))
         await eventually(self.user.overall, lambda v: v and v["resources"]["ok"] == self.count)
 

@@ -141,13 +141,18 @@ async def full_stream(site, root):
 def newcomers(root):
     """Each needs more room in every stream."""
     for number in range(3):
-        name = f"{root}-{number}"
+        name = f"{root.replace('_', '-')}-{number}"
         yield Binding(name, "old", "front")
         yield Route(name, number, binding=name)
 
 
 async def test_each_stream_is_full_in_turn(tmp_path):
-    writers = {"accepted": "intake", "serving": "xds", "output": "binder", "readiness": "intake"}
+    writers = {
+        "accepted": "intake",
+        "serving": "xds",
+        "output": "binder",
+        "own_readiness": "intake",
+    }
     async with Trial.running(tmp_path) as trial:
         site = trial.site
         async with full_stream(site, "apply"):

@@ -103,7 +103,8 @@ class User:
 
     async def stored(self, subject):
         """The newest value on a subject under the prefix, or None if it is absent or gone."""
-        stream = "HOLDSHORT_" + subject.partition(".")[0].upper()
+        root = subject.split(".")[: 2 if subject.startswith("own.") else 1]
+        stream = "_".join(["HOLDSHORT", *root]).upper()
         try:
             message = await self.nats.jetstream().get_last_msg(stream, f"holdshort.{subject}")
         except nats.errors.Error:
@@ -112,7 +113,7 @@ class User:
 
     async def readiness(self, component, document, instance="test"):
         """What one service says of a resource."""
-        return await self.stored(f"readiness.{component}.{instance}.{key_of(document)}")
+        return await self.stored(f"own.readiness.{component}.{instance}.{key_of(document)}")
 
     async def readiness_becomes(self, component, document, **fields):
         return await eventually(lambda: self.readiness(component, document), has(**fields))

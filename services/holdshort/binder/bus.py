@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import msgspec
 from msgspec import Raw
@@ -14,6 +15,7 @@ from holdshort.binder.core.objects import CrdReference, ObjectReference, on_dema
 from holdshort.binder.core.policy import BindingPolicy
 from holdshort.binder.core.problems import BindingError, not_found
 from holdshort.binder.core.projection import BindingData, project, resolve
+from holdshort.binder.core.quota import space_for
 from holdshort.binder.folders import FolderKey, FolderOwner, Folders
 from holdshort.binder.projection_store import ProjectionStore
 from holdshort.binder.results import BindingResult, Platform, ResultPublisher
@@ -23,15 +25,17 @@ from holdshort.contracts.keys import MAX_KEY_LENGTH, Key
 from holdshort.contracts.kinds import catalog
 from holdshort.contracts.kinds.base import Lenient, Metadata
 from holdshort.contracts.kinds.binding import SERVICE_BINDING, ServiceBinding, Workloads
+from holdshort.contracts.quotas import Limits
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.contracts.records import BindingAddress, OpenWatch
 from holdshort.kube.objects import Object
-from holdshort.runtime.queues import KeyQueue, back_off
+from holdshort.runtime.queues import FairQueue, back_off
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.watches import KindIn, Target, Watches
 
 # A worker waits while a new watch is read, so there are enough to share the round trips.
 _WORKERS = 16
+_WORKERS_FOR_A_NAMESPACE = 4
 
 
 class _Workload(Lenient, frozen=True):
@@ -56,13 +60,26 @@ class _BusReconciliation:
 
 class BusBinder:
     def __init__(
-        self, runtime: Runtime, policy: BindingPolicy, folders: Folders, results: ResultPublisher
+        self,
+        runtime: Runtime,
+        policy: BindingPolicy,
+        folders: Folders,
+        limits: Limits,
+        results: ResultPublisher,
     ) -> None:
         self._policy = policy
         self._results = results
-        self._queue = runtime.queue(KeyQueue("bindings", self._reconcile, _WORKERS))
+        self._queue = runtime.queue(
+            FairQueue(
+                "bindings",
+                self._reconcile,
+                attrgetter("namespace"),
+                _WORKERS,
+                _WORKERS_FOR_A_NAMESPACE,
+            )
+        )
         enqueue = self._queue.add
-        self.store = ProjectionStore(runtime, folders, enqueue)
+        self.store = ProjectionStore(runtime, folders, limits, enqueue)
         table = tables.accepted(ServiceBinding).under(SERVICE_BINDING.token)
         self._bindings = runtime.view(table, enqueue)
         self._services = Watches(runtime, Raw, enqueue)
@@ -81,6 +98,7 @@ class BusBinder:
                 )
 
     async def _reconcile(self, key: Key) -> None:
+        self.store.quota.stop_waiting(key)
         if (record := self._bindings.get(key)) is None:
             self._services.release(key)
             self._workloads.release(key)
@@ -143,13 +161,15 @@ class BusBinder:
     ) -> None:
         try:
             projection = project(current.binding, data)
+            space = space_for(projection)
+            self.store.reserve(current.key, wanted, space)
         except BindingError as error:
             current.errors.append(error)
             return
         owner = FolderOwner(current.key.name, current.revision, len(wanted))
         for folder in sorted(wanted):
             try:
-                await self.store.write(current.key, folder, owner, projection)
+                await self.store.write(current.key, folder, owner, projection, space)
                 current.bound = True
             except BindingError as error:
                 current.errors.append(error)

@@ -1,11 +1,12 @@
-"""Writes projections atomically under the bindings root. Calls block, and are not thread-safe.
+"""Writes projections atomically under the bindings root.
 
     <root>/<namespace>/<workload>/<binding>/<key>   -> ..data/<key>
                                   <binding>/..data  -> ..<random>/
                                   <binding>.env     -> <binding>/..data/..env
 
 One rename of `..data` changes every file at once, as the kubelet does it. `..data/..owner` marks
-a folder as ours, and nothing without it is changed or removed.
+a folder as ours, and nothing without it is changed or removed. Calls block, and two must not run at
+once for one namespace.
 """
 
 import contextlib
@@ -63,6 +64,13 @@ class Folders:
                 found[folder] = owner
                 self.remove_old_versions(folder)
         return found
+
+    def sizes(self, folder: FolderKey) -> list[int]:
+        """Of the files of its current version."""
+        try:
+            return [file.stat().st_size for file in (self._path(folder) / _DATA).iterdir()]
+        except OSError:
+            return []
 
     def write(self, folder: FolderKey, owner: FolderOwner, projection: Projection) -> bool:
         """Returns whether an old version remains. Raises FileExistsError if the path is taken."""
@@ -177,7 +185,7 @@ class Folders:
             try:
                 found = path.stat(follow_symlinks=path is self._root)
             except FileNotFoundError:
-                path.mkdir(0o700, parents=True)
+                path.mkdir(0o700, parents=True, exist_ok=True)
                 found = path.stat()
             if not stat.S_ISDIR(found.st_mode):
                 raise FileExistsError(path)

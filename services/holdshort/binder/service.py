@@ -28,7 +28,8 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     policy = BindingPolicy(settings.namespaces, settings.kinds, settings.follow)
     folders = Folders(settings.bindings_root, int(settings.file_mode, 8), settings.file_group)
     results = ResultPublisher(runtime)
-    bus = BusBinder(runtime, policy, folders, results)
+    bus = BusBinder(runtime, policy, folders, settings.quota_binding_mib, results)
+    runtime.answer_quotas(bus.store.quota.uses)
     cluster = None
     if credentials:
         from holdshort.binder.kubernetes.controller import KubernetesBinder

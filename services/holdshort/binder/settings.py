@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from holdshort.contracts.kinds.base import DNS_NAME, NamespaceName
+from holdshort.contracts.quotas import Limits
 from holdshort.runtime.settings import HttpAddress, ServiceSettings, doc, loopback
 
 _KindPattern = Annotated[str, Meta(pattern=rf"^(?:\*|[A-Za-z][-A-Za-z0-9]*)(?:\.{DNS_NAME})?\Z")]
@@ -30,6 +31,9 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     follow: Annotated[
         bool, doc("whether a binding follows changes, unless its annotation says otherwise")
     ] = True
+    quota_binding_mib: Annotated[Limits, doc("the disk space for a namespace's folders")] = Limits(
+        256
+    )
     kubeconfig: Annotated[Path | None, doc("serve this file's current cluster as well")] = None
     in_cluster: Annotated[bool, doc("serve the cluster that this pod runs in as well")] = False
     max_watches: Annotated[

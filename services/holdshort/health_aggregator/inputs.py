@@ -12,6 +12,7 @@ from holdshort.health_aggregator.core.causes import is_component
 from holdshort.health_aggregator.core.registry import IgnoredReportError, Liveness
 from holdshort.health_aggregator.core.view import View
 from holdshort.health_aggregator.metrics import PropagationTimer
+from holdshort.health_aggregator.public_reports import PublicFollower
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.feed import Change
@@ -25,6 +26,7 @@ _FROZEN_SECONDS = 1.5
 _MAX_GRACE_SECONDS = 30
 # How long an instance that is ready again gets to repeat what a restarted bus has lost.
 _REFILL_SECONDS = 5
+_COMPLAINT_SECONDS = 1
 
 _reports = telemetry.meter.create_counter(
     "holdshort.health.reports.refused", description="Reports that were late or over a limit"
@@ -43,13 +45,28 @@ class Inputs:
         self._wake = wake
         self._has_run = False
         self._is_live = False
-        self._forgotten: asyncio.Queue[Instance] = asyncio.Queue()
+        self._forgotten: set[Instance] = set()
+        self._own: set[Instance] = set()  # those that write our services' streams
+        self._complain_at = 0.0
         self._withdrawn: set[Key] = set()
         self._bus_clock_ahead = time.time() - time.monotonic()
         self._ready_since: dict[Instance, float] = {}
-        # Both streams are in memory. After a bus restart, absence from them means nothing yet.
-        self._reports = runtime.follow(tables.REPORTS, self._on_report, keep_absent=True)
-        self._readiness = runtime.follow(tables.READINESS, self._on_readiness, keep_absent=True)
+        # These streams are in memory. After a bus restart, absence from them means nothing yet.
+        self._own_reports = runtime.follow(
+            tables.OWN_REPORTS, self._on_own_report, keep_absent=True
+        )
+        self._own_readiness = runtime.follow(
+            tables.OWN_READINESS, self._on_own_readiness, keep_absent=True
+        )
+        self._reports = PublicFollower(tables.REPORTS, self._on_public_report, self._admits_report)
+        self._readiness = PublicFollower(
+            tables.READINESS,
+            self._on_readiness,
+            self._admits_readiness,
+            on_loss=lambda component: view.registry.note_loss(component, self.now()),
+        )
+        runtime.add_follower(self._reports)
+        runtime.add_follower(self._readiness)
 
     def now(self) -> float:
         """The time on the clock that stamps the reports."""
@@ -62,9 +79,7 @@ class Inputs:
         """
         # Only a report that this connection has shown says that an instance is back.
         self._ready_since = {
-            one: time.monotonic()
-            for one in self._ready_since
-            if tables.REPORTS.subject(one) not in self._reports.absent
+            one: time.monotonic() for one in self._ready_since if not self._is_absent(one)
         }
         if self._has_run:  # what a first replay shows is as old as it says
             self._view.registry.grant_grace(self.now(), _MAX_GRACE_SECONDS)
@@ -79,8 +94,11 @@ class Inputs:
             async with asyncio.TaskGroup() as tasks:
                 # Purging takes a request for each subject, and reports must expire meanwhile.
                 tasks.create_task(self._tick_forever())
+                tasks.create_task(self._reports.keep_room(connection, self._standing))
+                tasks.create_task(self._readiness.keep_room(connection, self._standing))
                 while True:
-                    await self._purge(connection, await self._forgotten.get())
+                    await self._purge(connection)
+                    await asyncio.sleep(_TICK_SECONDS)
         finally:
             self._is_live = False
 
@@ -93,27 +111,85 @@ class Inputs:
             self._tick()
 
     def _tick(self) -> None:
-        for instance in self._view.registry.tick(self.now()):
-            self._view.resources.forget(instance)
-            self._forgotten.put_nowait(instance)
+        forgotten = self._view.registry.tick(self.now())
+        self._view.resources.forget(*filter(self._is_silent, forgotten))
+        self._forgotten.update(forgotten)
         self._drop_unrepeated_reports()
         self._wake()
 
-    async def _purge(self, connection: Connection, instance: Instance) -> None:
-        """Removes what a forgotten instance left in the streams, unless it has come back."""
-        if self._view.registry.liveness(instance) in (Liveness.READY, Liveness.UNREADY):
-            return
-        await self._readiness.purge(connection, tables.READINESS.under(instance).prefix + ">")
-        await self._reports.purge(connection, tables.REPORTS.subject(instance))
+    async def _purge(self, connection: Connection) -> None:
+        """Removes what forgotten instances left in the streams, unless they have come back."""
+        forgotten, self._forgotten = self._forgotten, set()
+        own = forgotten & self._own
+        for follower, instances in (
+            (self._own_readiness, own),
+            (self._own_reports, own),
+            (self._readiness, forgotten),
+            (self._reports, forgotten),
+        ):
+            if tokens := {(one.component, one.name) for one in instances if self._is_silent(one)}:
+                await follower.purge(connection, tokens)
+        self._own -= {one for one in own if self._is_silent(one)}
+
+    def _is_silent(self, instance: Instance) -> bool:
+        return self._view.registry.liveness(instance) not in (Liveness.READY, Liveness.UNREADY)
+
+    def _is_absent(self, instance: Instance) -> bool:
+        follower = self._own_reports if instance in self._own else self._reports
+        return follower.table.subject(instance) in follower.absent
+
+    def _standing(self, name: str) -> int:
+        """Whose reports go last when a public stream fills: the running, and then the declared."""
+        component = self._view.registry.components.get(name)
+        return bool(component.liveness) + component.declared if component else 0
+
+    @property
+    def _is_refilling(self) -> bool:
+        return bool(self._own_readiness.absent or self._readiness.absent)
 
     def _drop_unrepeated_reports(self) -> None:
         settled = time.monotonic() - _REFILL_SECONDS
-        refilled = [one for one, since in self._ready_since.items() if since <= settled]
+        refilled = {one for one, since in self._ready_since.items() if since <= settled}
         for instance in refilled:
             del self._ready_since[instance]
-        if prefixes := tuple(tables.READINESS.under(instance).prefix for instance in refilled):
-            for subject in [s for s in self._readiness.absent if s.startswith(prefixes)]:
-                self._readiness.drop(subject)
+        for follower in (self._own_readiness, self._readiness) if refilled else ():
+            for subject in [
+                s for s in follower.absent if follower.table.key(s).instance in refilled
+            ]:
+                follower.drop(subject)
+
+    def _note_own(self, instance: Instance) -> None:
+        """From now on, nothing that the public streams hold under its name counts."""
+        if instance not in self._own:
+            self._own.add(instance)
+            self._readiness.evict_all(tables.READINESS.under(instance).prefix)
+
+    def _admits_report(self, subject: str) -> bool:
+        instance = _reporter(subject)
+        if instance in self._own or self._view.registry.has_room(instance):
+            return True
+        self._note_ignored(instance, "over_limit", "there are too many components or instances")
+        return False
+
+    def _admits_readiness(self, subject: str) -> bool:
+        """The reports of a component whose heartbeat is refused would never count."""
+        instance, registry = _reporter(subject), self._view.registry
+        is_heard = instance.component in registry.components or registry.has_room(instance)
+        return is_heard and instance not in self._own
+
+    def _note_ignored(self, instance: Instance, outcome: str, why: object) -> None:
+        _reports.add(1, {"outcome": outcome})
+        if time.monotonic() >= self._complain_at:
+            self._complain_at = time.monotonic() + _COMPLAINT_SECONDS
+            log.warning("ignored a report of %.200s: %s", instance, why)
+
+    def _on_own_report(self, change: Change[Instance, Report]) -> None:
+        self._note_own(change.key)
+        self._on_report(change)
+
+    def _on_public_report(self, change: Change[Instance, Report]) -> None:
+        if change.key not in self._own:
+            self._on_report(change)
 
     def _on_report(self, change: Change[Instance, Report]) -> None:
         instance, report = change.key, change.value
@@ -121,19 +197,23 @@ class Inputs:
             return
         if instance == self._runtime.instance and report.boot == self._runtime.health.boot:
             self._bus_clock_ahead = change.stored_at - time.monotonic()
+        is_own = instance in self._own
         try:
-            self._view.registry.record(instance, report, change.stored_at, self.now())
+            self._view.registry.record(instance, report, change.stored_at, self.now(), is_own)
         except IgnoredReportError as error:
-            if self._has_run and not self._is_live:
-                return  # a replay repeats reports that we already have
-            _reports.add(1, {"outcome": error.outcome})
-            log.warning("ignored a report of %s: %s", instance, error)
+            # A replay repeats reports that we already have, and a public copy may come first.
+            if not is_own and (self._is_live or not self._has_run):
+                self._note_ignored(instance, error.outcome, error)
             return
-        if self._readiness.absent and self._view.registry.liveness(instance) is Liveness.READY:
+        if self._is_refilling and self._view.registry.liveness(instance) is Liveness.READY:
             self._ready_since.setdefault(instance, time.monotonic())
         else:
             self._ready_since.pop(instance, None)
         self._wake()
+
+    def _on_own_readiness(self, change: Change[ReportKey, Readiness]) -> None:
+        self._note_own(change.key.instance)
+        self._on_readiness(change)
 
     def _on_readiness(self, change: Change[ReportKey, Readiness]) -> None:
         resources, trace = self._view.resources, telemetry.current_trace()
@@ -144,8 +224,14 @@ class Inputs:
             if not self._is_live:
                 self._withdrawn.add(change.key.resource)
         # While a lost stream is being refilled, revisions may have begun again.
-        elif self._readiness.absent or not resources.is_late(change.key, change.value):
+        elif self._is_refilling or not resources.is_late(change.key, change.value):
             if self._is_live:  # what a replay shows did not happen just now
                 self._timer.note(change.key, change.value, time.time())
             resources.set_readiness(change.key, change.value, trace)
         self._wake()
+
+
+def _reporter(subject: str) -> Instance:
+    """Of a public subject, which may be malformed."""
+    _, component, name, *_ = (*subject.split(".", 3), "")
+    return Instance(component, name)

@@ -1,6 +1,7 @@
 """Stores which revisions worked. No verdict depends on it, so a failure is only logged."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections import defaultdict, deque
@@ -22,6 +23,7 @@ _BATCH_SIZE = 256
 _MAX_UNSAVED = 200_000
 _RETRY_SECONDS = 10
 _PRUNE_SECONDS = 600
+_CROWDED_SHARE = 0.5  # of the stream; the rest is for the outputs that traffic depends on
 
 _decode = WORKED.decoder()
 
@@ -33,12 +35,16 @@ class WorkedStore:
         self._records = resources.records
         self._unsaved: deque[worked.Mark] = deque()
         self._wanted = asyncio.Event()
-        self._deletions = False  # since the table was last pruned
+        self._deletions = 0  # since the table was last pruned
+        self._many_deletions = asyncio.Event()
+        self._unmeasured = _BATCH_SIZE  # the marks stored since the stream's size was asked for
 
     def note(self, key: Key) -> None:
         """Call it when a resource's verdict has changed."""
         if (record := self._records.get(key)) is None:
-            self._deletions = True
+            self._deletions += 1
+            if self._deletions >= worked.MAX_DELETED:
+                self._many_deletions.set()
         elif len(self._unsaved) < _MAX_UNSAVED and (mark := worked.next_mark(record)):
             self._unsaved.append(mark)
             self._wanted.set()
@@ -72,11 +78,22 @@ class WorkedStore:
                 for mark in marks:
                     batch[mark.key][mark.revision] = mark.worked
                 new = {k: v for k, v in batch.items() if not self._is_known(k, v, earlier)}
+                await self._wait_for_room(connection, len(new))
                 await self._store(connection, new)
                 for _ in marks:
                     self._unsaved.popleft()
                 await asyncio.sleep(0)
             await self._wanted.wait()
+
+    async def _wait_for_room(self, connection: Connection, count: int) -> None:
+        self._unmeasured += count
+        while self._unmeasured >= _BATCH_SIZE:
+            found = await jetstream.info(connection, WORKED.stream)
+            if not 0 < found.config.max_bytes * _CROWDED_SHARE < found.state.bytes:
+                self._unmeasured = 0
+            else:
+                log.warning("cannot store which revisions worked: their stream is half full")
+                await asyncio.sleep(_RETRY_SECONDS)
 
     def _is_known(self, key: Key, marks: dict[int, bool], earlier: dict[str, bytes]) -> bool:
         stored = _decode(earlier.pop(WORKED.subject(key), b"[]"))
@@ -106,9 +123,11 @@ class WorkedStore:
     async def _keep_pruning(self, connection: Connection) -> None:
         while True:
             # Not at once, since after a restart of the bus every resource looks deleted.
-            await asyncio.sleep(_PRUNE_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._many_deletions.wait(), _PRUNE_SECONDS)
+            self._many_deletions.clear()
             if self._deletions:
-                self._deletions = False
+                self._deletions = 0
                 await self._prune(connection)
 
     async def _prune(self, connection: Connection) -> None:

@@ -28,7 +28,9 @@ _UNTRACED = contextlib.nullcontext()
 class RulesCompiler:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._runtime = runtime
-        self._compiler = Compiler(settings.admission, settings.default_gateway)
+        self._compiler = Compiler(
+            settings.admission, settings.default_gateway, settings.quota_rule_cost
+        )
         self._proxies = ConnectedProxies()
         self._store = RulesStore(runtime)
         self._watermark = Watermark(0)
@@ -39,7 +41,8 @@ class RulesCompiler:
         runtime.follow(tables.RULES_MARK, self._on_watermark)
         runtime.follow(tables.CONNECTED, self._on_connection)
         runtime.follow(tables.ACKNOWLEDGED, self._on_acknowledgement)
-        runtime.follow(tables.REPORTS.under(Component.XDS), self._on_report)
+        runtime.follow(tables.OWN_REPORTS.under(Component.XDS), self._on_report)
+        runtime.answer_quotas(self._compiler.quota.uses)
         runtime.answer(
             subjects.RULES_QUERY,
             lambda request: queries.respond(self._compiler.index, request.data),

@@ -18,6 +18,8 @@ class Quota(StrEnum):
     RESOURCES = "resources"
     ROUTE_COST = "route-cost"
     POLICY_MIB = "policy-mib"
+    RULE_COST = "rule-cost"
+    BINDING_MIB = "binding-mib"
 
 
 @dataclass(frozen=True)

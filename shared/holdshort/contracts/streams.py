@@ -12,7 +12,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 # The oldest reader that understands all that may be stored. Raise it with each new field or kind.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MIB = 1024 * 1024
 
 
@@ -24,11 +24,13 @@ class Stream:
     on_disk: bool
     max_bytes: int
     compacted: bool = True
+    max_messages: int = -1
     max_message_bytes: int = -1
     strictly_ordered: bool = False  # its one writer stores nothing past a write that was refused
     public: bool = False  # users' programs write it too, so what cannot be read is only skipped
     # Stored writes under the first root are announced to plain subscribers under the second.
     republish: tuple[str, str] | None = None
+    is_copied: bool = True  # if another stream holds the second root, it stores them too
 
     def name(self, prefix: str) -> str:
         return f"{prefix}.{self.root}".replace(".", "_").upper()
@@ -38,15 +40,40 @@ LOG = Stream(subjects.APPLY, on_disk=True, max_bytes=512 * MIB, compacted=False)
 ACCEPTED = Stream(
     "accepted",
     on_disk=True,
-    max_bytes=512 * MIB,
+    max_bytes=576 * MIB,  # intake keeps an eighth free
     strictly_ordered=True,
     republish=("accepted.resource", "changed"),
 )
 SERVING = Stream("serving", on_disk=True, max_bytes=256 * MIB)
 OUTPUT = Stream("output", on_disk=True, max_bytes=128 * MIB)
-READINESS = Stream(subjects.READINESS, on_disk=False, max_bytes=256 * MIB, public=True)
+READINESS = Stream(
+    subjects.READINESS,
+    on_disk=False,
+    max_bytes=64 * MIB,
+    max_messages=100_000,
+    public=True,
+)
 REPORTS = Stream(
-    subjects.REPORT, on_disk=False, max_bytes=32 * MIB, max_message_bytes=64 * 1024, public=True
+    subjects.REPORT,
+    on_disk=False,
+    max_bytes=32 * MIB,
+    max_messages=8192,  # few enough to be read well within a TTL
+    max_message_bytes=64 * 1024,
+    public=True,
+)
+# Our services' reports have streams of their own, which users' programs cannot fill.
+OWN_READINESS = Stream(
+    f"own.{READINESS.root}",
+    on_disk=False,
+    max_bytes=256 * MIB,
+    republish=(f"own.{READINESS.root}", READINESS.root),
+    is_copied=False,
+)
+OWN_REPORTS = Stream(
+    f"own.{REPORTS.root}",
+    on_disk=False,
+    max_bytes=8 * MIB,
+    republish=(f"own.{REPORTS.root}", REPORTS.root),
 )
 LEASES = Stream("lease", on_disk=False, max_bytes=MIB)
 STORE = Stream("store", on_disk=True, max_bytes=MIB)
@@ -54,7 +81,10 @@ STORE = Stream("store", on_disk=True, max_bytes=MIB)
 # How much of the log intake keeps, for `history` and `rollback`.
 HISTORY_BYTES = LOG.max_bytes // 4
 
-STREAMS = (LOG, ACCEPTED, SERVING, OUTPUT, STORE, LEASES, READINESS, REPORTS)
+STREAMS = (
+    *(LOG, ACCEPTED, SERVING, OUTPUT, STORE),
+    *(LEASES, READINESS, REPORTS, OWN_READINESS, OWN_REPORTS),
+)
 
 
 @dataclass(frozen=True)

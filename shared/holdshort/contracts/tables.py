@@ -18,6 +18,7 @@ from holdshort.contracts.records import (
     MergedConf,
     ProxyClass,
     Recovery,
+    Refusals,
     Rejection,
     Serving,
     ServingBundle,
@@ -75,6 +76,7 @@ REJECTIONS = Table(streams.ACCEPTED, "accepted.rejection", Key.parse, Rejection)
 CHECKPOINT = Table(streams.ACCEPTED, "accepted.checkpoint", str, Checkpoint)
 TIMELINES = Table(streams.ACCEPTED, "accepted.timelines", str, tuple[Timeline, ...])
 UNENFORCED = Table(streams.ACCEPTED, "accepted.unenforced", Key.parse, Unenforced)
+REFUSALS = Table(streams.ACCEPTED, "accepted.refusals", str, Refusals)  # by namespace
 RULES_MARK = Table(streams.ACCEPTED, "accepted.rules", str, Watermark)
 
 # Written by the loader and the binder.
@@ -106,6 +108,10 @@ LEASES = Table(streams.LEASES, streams.LEASES.root, str, LeaseRecord)
 RECOVERY = Table(streams.STORE, streams.STORE.root, str, Recovery)
 STATE = "state"  # its one key
 
-# Written by everyone, read by the health-aggregator.
+# Written by our services, and read by the health-aggregator.
+OWN_READINESS = Table(streams.OWN_READINESS, streams.OWN_READINESS.root, ReportKey.parse, Readiness)
+OWN_REPORTS = Table(streams.OWN_REPORTS, streams.OWN_REPORTS.root, Instance.parse, Report)
+
+# The same, written by users' programs.
 READINESS = Table(streams.READINESS, streams.READINESS.root, ReportKey.parse, Readiness)
 REPORTS = Table(streams.REPORTS, streams.REPORTS.root, Instance.parse, Report)

@@ -9,7 +9,7 @@ from typing import Any
 from holdshort.contracts.health import HEARTBEAT_SECONDS, State
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.reasons.runtime import RuntimeReason
-from holdshort.contracts.streams import REPORTS, Stream
+from holdshort.contracts.streams import OWN_REPORTS, Stream
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection, connect
 from holdshort.runtime.consumer import UnreadableError
@@ -110,5 +110,5 @@ class Bus:
 async def _watch_for_minority(connection: Connection) -> None:
     """A server that is cut off from its cluster keeps its clients, and shows them no change."""
     while True:
-        await jetstream.info(connection, REPORTS)  # which raises if no leader answers
+        await jetstream.info(connection, OWN_REPORTS)  # which raises if no leader answers
         await asyncio.sleep(HEARTBEAT_SECONDS)

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Container
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from holdshort.contracts.streams import Stream, Table
@@ -15,6 +16,9 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 log = logging.getLogger(__name__)
+
+_SLICE_SECONDS = 0.004
+_PAUSE_SECONDS = 0.002
 
 
 class Change(NamedTuple, Generic[K, V]):
@@ -41,24 +45,20 @@ class Follower(Generic[K, V]):
 
     def drop(self, subject: str) -> None:
         """Treats an absent key as deleted."""
-        self.absent.discard(subject)
-        del self._sequences[subject]
+        self._forget(subject)
         self._dispatch(Change(self.table.key(subject), None))
 
-    async def purge(self, connection: Connection, pattern: str) -> None:
-        """Removes from the stream what it has seen on a subject, or on those under `prefix.>`.
+    async def purge(self, connection: Connection, first_tokens: Container[tuple[str, ...]]) -> None:
+        """Removes from the stream what it has seen of the keys that begin with two such tokens.
 
         The handler is not told, and anything written since stays.
         """
-        is_prefix = pattern.endswith(">")
-        seen = [
-            s for s in self._sequences if s == pattern or (is_prefix and s.startswith(pattern[:-1]))
-        ]
+        start = len(self.table.root) + 1
+        seen = [s for s in self._sequences if tuple(s[start:].split(".", 2)[:2]) in first_tokens]
         # An absent key's sequence may be that of an earlier stream.
         stored = [self._sequences[subject] for subject in seen if subject not in self.absent]
         for subject in seen:
-            del self._sequences[subject]
-        self.absent.difference_update(seen)
+            self._forget(subject)
         await jetstream.remove(connection, self.table.stream, stored)
 
     def begin_replay(self, new_epoch: bool) -> None:
@@ -89,11 +89,27 @@ class Follower(Generic[K, V]):
                 self._sequences[entry.subject] = entry.sequence
                 self._dispatch(Change(key, value, entry.stored_at))
 
+    def _forget(self, subject: str) -> None:
+        self.absent.discard(subject)
+        del self._sequences[subject]
+
     def _dispatch(self, change: Change[K, V]) -> None:
         try:
             self._handler(change)
         except Exception:
             log.exception("could not take in a change of %s", change.key)
+
+
+class Pacer:
+    """Leaves part of the event loop to other tasks, during work whose amount others decide."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _SLICE_SECONDS
+
+    async def pause(self) -> None:
+        if time.monotonic() > self._due:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            self._due = time.monotonic() + _SLICE_SECONDS
 
 
 class Feed:
@@ -123,7 +139,10 @@ class Feed:
             async with consume(connection, self.stream, prefixes) as consumer:
                 self._consumer, last = consumer, None
                 async for batch in consumer:
-                    self._route(batch)
+                    if self.stream.public:
+                        await self._route_paced(batch)
+                    else:
+                        self._route(batch)
                     last = batch[-1] if batch else last
                     if consumer.caught_up and not self.caught_up.is_set():
                         for follower in self.followers:
@@ -140,6 +159,12 @@ class Feed:
             raise
         finally:
             self.caught_up.clear()
+
+    async def _route_paced(self, batch: list[Entry]) -> None:
+        pacer = Pacer()
+        for entry in batch:
+            await pacer.pause()
+            self._route([entry])
 
     def _route(self, batch: list[Entry]) -> None:
         for entry in batch:

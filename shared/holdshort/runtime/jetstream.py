@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 TOMBSTONE_HEADER = "Holdshort-Deleted"
 EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
+EXPECTED_STREAM_HEADER = "Nats-Expected-Stream"
 CONFLICTS = (10071, 10164)  # the codes of a write whose expectation was wrong
 
 _NO_SUCH_MESSAGE = 10037

@@ -5,7 +5,7 @@ import secrets
 
 import msgspec
 
-from holdshort.contracts.streams import ACCEPTED, FORMAT_VERSION, REPORTS, STREAMS, Stream
+from holdshort.contracts.streams import ACCEPTED, FORMAT_VERSION, OWN_REPORTS, STREAMS, Stream
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import NewerFormatError, RefusedError, StartupError
 from holdshort.runtime.jetstream import call, info, stream_name, update
@@ -34,7 +34,7 @@ async def ensure_streams(connection: Connection, replicas: int = 1) -> dict[Stre
     if replicas > 1 and not connection.is_cluster:
         raise StartupError(f"--stream-replicas is {replicas}, and NATS is not a cluster")
     found = {stream: await _ensure(connection, stream, replicas) for stream in STREAMS}
-    if connection.is_cluster and not found[REPORTS].state.last_seq:
+    if connection.is_cluster and not found[OWN_REPORTS].state.last_seq:
         # A cluster grants creations that race, and the last one's epoch stays.
         await asyncio.sleep(_RACE_SECONDS)
         found = {stream: await info(connection, stream) for stream in STREAMS}
@@ -61,6 +61,11 @@ async def _set_format(connection: Connection, stream: Stream, described: StreamI
     # Format 1 could leave a stream unbounded. A limit below its size would drop messages.
     if described.config.max_bytes < 0 and described.state.bytes < stream.max_bytes // 2:
         changes["max_bytes"] = stream.max_bytes
+    # Before format 4 it could be full, with the deletions that would make room still in the log.
+    if stream is ACCEPTED and 0 < described.config.max_bytes < stream.max_bytes:
+        changes["max_bytes"] = stream.max_bytes
+    if stream.public:  # before format 4 these had other limits
+        changes |= {"max_bytes": stream.max_bytes, "max_msgs": stream.max_messages}
     await update(connection, stream, **changes)
 
 
@@ -113,6 +118,7 @@ async def _create(connection: Connection, stream: Stream, replicas: int) -> Stre
         "storage": "file" if stream.on_disk else "memory",
         "discard": "new",
         "max_bytes": stream.max_bytes,
+        "max_msgs": stream.max_messages,
         "max_msg_size": stream.max_message_bytes,
         "max_msgs_per_subject": 1 if stream.compacted else -1,
         "num_replicas": replicas,

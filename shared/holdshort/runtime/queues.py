@@ -5,7 +5,7 @@ import itertools
 import logging
 import random
 from abc import ABC, abstractmethod
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
@@ -73,8 +73,7 @@ class Queue(ABC, Generic[K]):
         while True:
             if gate:
                 await gate()
-            free = (key for key in self._waiting if key not in self._running)
-            if keys := list(itertools.islice(free, self._batch_size)):
+            if keys := self._next_keys():
                 await self._attempt({key: self._waiting.pop(key) for key in keys})
                 if not self._waiting and not self._running:
                     self._idle.set()
@@ -82,6 +81,10 @@ class Queue(ABC, Generic[K]):
             else:
                 self._wanted.clear()
                 await self._wanted.wait()
+
+    def _next_keys(self) -> list[K]:
+        free = (key for key in self._waiting if key not in self._running)
+        return list(itertools.islice(free, self._batch_size))
 
     async def _attempt(self, batch: dict[K, telemetry.Trace]) -> None:
         self._running.update(batch)
@@ -128,3 +131,36 @@ class BatchQueue(Queue[K]):
 
     async def _handle(self, batch: dict[K, telemetry.Trace]) -> None:
         await self._handler(batch)
+
+
+class FairQueue(KeyQueue[K]):
+    """Takes its keys from their groups in turn, and leaves workers free for the other groups."""
+
+    def __init__(
+        self,
+        name: str,
+        handler: Callable[[K], Awaitable[None]],
+        group_of: Callable[[K], Hashable],
+        workers: int,
+        workers_for_a_group: int,
+    ) -> None:
+        super().__init__(name, handler, workers)
+        self._group_of = group_of
+        self._workers_for_a_group = workers_for_a_group
+        self._groups: OrderedDict[Hashable, OrderedDict[K, None]] = OrderedDict()
+
+    def add(self, key: K) -> None:
+        self._groups.setdefault(self._group_of(key), OrderedDict())[key] = None
+        super().add(key)
+
+    def _next_keys(self) -> list[K]:
+        busy = Counter(map(self._group_of, self._running))
+        for group, keys in self._groups.items():
+            if busy[group] < self._workers_for_a_group:
+                for key in itertools.filterfalse(self._running.__contains__, keys):
+                    del keys[key]
+                    self._groups.move_to_end(group)
+                    if not keys:
+                        del self._groups[group]
+                    return [key]
+        return []

@@ -9,10 +9,17 @@ from collections.abc import Awaitable, Callable, Hashable
 
 import msgspec
 
-from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS, Report, State
+from holdshort.contracts.health import (
+    HEARTBEAT_SECONDS,
+    MAX_MESSAGE_LENGTH,
+    TTL_SECONDS,
+    Report,
+    State,
+    clip,
+)
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.reasons.runtime import RuntimeReason
-from holdshort.contracts.tables import REPORTS
+from holdshort.contracts.tables import OWN_REPORTS
 from holdshort.runtime.connection import Connection
 
 log = logging.getLogger(__name__)
@@ -27,7 +34,7 @@ class Reporter:
     """Holds the current problems, each under its owner's key, and reports the worst."""
 
     def __init__(self, instance: Instance) -> None:
-        self._subject = REPORTS.subject(instance)
+        self._subject = OWN_REPORTS.subject(instance)
         self.boot = secrets.token_hex(8)
         self._counter = itertools.count(1)
         self._problems: dict[Hashable, Report] = {}
@@ -43,7 +50,7 @@ class Reporter:
         )
 
     def set(self, owner: Hashable, state: State, reason: str, message: str) -> None:
-        problem = Report(state, reason, message)
+        problem = Report(state, reason, clip(message, MAX_MESSAGE_LENGTH))
         if self._problems.get(owner) != problem:
             self._problems.pop(owner, None)
             self._problems[owner] = problem

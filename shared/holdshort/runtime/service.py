@@ -20,17 +20,18 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
-from holdshort.contracts import tables
+from holdshort.contracts import subjects, tables
 from holdshort.contracts.health import HEARTBEAT_SECONDS, TTL_SECONDS, Readiness, State
 from holdshort.contracts.keys import Instance, Key, ReportKey
+from holdshort.contracts.quotas import Quotas, QuotaUse
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.streams import ACCEPTED, Stream, Table
 from holdshort.runtime import consumer, telemetry, web
 from holdshort.runtime.bus import Bus, Job
-from holdshort.runtime.connection import Connection
+from holdshort.runtime.connection import Connection, Message
 from holdshort.runtime.errors import BusError, RestartError
 from holdshort.runtime.feed import Change, Feed, Follower
 from holdshort.runtime.fence import Fence
@@ -38,6 +39,7 @@ from holdshort.runtime.lease import Lease
 from holdshort.runtime.outputs import Outputs
 from holdshort.runtime.queries import Answerer, answer_queries
 from holdshort.runtime.queues import Queue
+from holdshort.runtime.readiness import ReadinessBudget
 from holdshort.runtime.reporter import Reporter
 from holdshort.runtime.settings import ServiceSettings
 from holdshort.runtime.writer import Writer
@@ -72,7 +74,10 @@ class Runtime:
         self._working = asyncio.Event()
         self._first_pass_done = asyncio.Event()
         self._started = asyncio.Event()
-        self._readiness = self.outputs(tables.READINESS.under(self.instance), Readiness(State.GONE))
+        self._readiness = self.outputs(
+            tables.OWN_READINESS.under(self.instance), Readiness(State.GONE)
+        )
+        self._readiness_budget = ReadinessBudget()
 
     # Replicas
 
@@ -129,8 +134,12 @@ class Runtime:
         counts as deleted, unless `keep_absent` leaves that choice to the caller.
         """
         follower = Follower(table, handler, keep_absent)
-        self._feeds.setdefault(table.stream, Feed(table.stream)).followers.append(follower)
+        self.add_follower(follower)
         return follower
+
+    def add_follower(self, follower: Follower[Any, Any]) -> None:
+        stream = follower.table.stream
+        self._feeds.setdefault(stream, Feed(stream)).followers.append(follower)
 
     def view(
         self, table: Table[K, V], on_change: Callable[[K], object] = lambda _: None
@@ -173,6 +182,17 @@ class Runtime:
 
         self.on_connection(job)
 
+    def answer_quotas(self, uses: Callable[[], Iterable[QuotaUse]]) -> None:
+        """Answers for the quotas that this service enforces."""
+
+        def answer(request: Message) -> Quotas:
+            asked = request.subject.rpartition(".")[2]
+            return Quotas(
+                tuple(u for u in uses() if asked in (u.namespace, subjects.ALL_NAMESPACES))
+            )
+
+        self.answer(subjects.quotas(self.instance.component, "*"), answer)
+
     # Outputs
 
     def outputs(self, table: Table[K, V], tombstone_value: V | None = None) -> Outputs[K, V]:
@@ -191,9 +211,11 @@ class Runtime:
         return self._writers[stream]
 
     def set_readiness(self, resource: Key, readiness: Readiness) -> None:
+        readiness = self._readiness_budget.fit(resource, readiness)
         self._readiness.put(ReportKey(self.instance, resource), readiness)
 
     def clear_readiness(self, resource: Key, tombstone_value: Readiness | None = None) -> None:
+        self._readiness_budget.release(resource)
         self._readiness.delete(ReportKey(self.instance, resource), tombstone_value)
 
     # Life cycle

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 from collections import OrderedDict, deque
 from typing import NamedTuple, TypeVar
@@ -26,6 +27,9 @@ _BATCH_SIZE = 256
 _RETRY_SECONDS = 1
 # Long enough for every connected reader to see it. The others replay, and notice the absence.
 TOMBSTONE_SECONDS = 300
+# When they crowd the stream, they stay only for longer than a reader may be frozen.
+_CROWDED_TOMBSTONE_SECONDS = 65
+_MANY_TOMBSTONES = 10_000
 
 
 class _Write(NamedTuple):
@@ -38,6 +42,7 @@ class Writer:
     """Keeps only the newest unsent write of each subject, so the keys bound its memory.
 
     That write takes the newest place in the order. Where the older one's place matters, flush.
+    Unless the stream is strictly ordered, a refused write waits aside and holds up no later one.
     """
 
     def __init__(self, stream: Stream, health: Reporter, fence: Fence | None = None) -> None:
@@ -45,6 +50,8 @@ class Writer:
         self._health = health
         self._fence = fence
         self._unacknowledged: OrderedDict[str, _Write] = OrderedDict()
+        self._refused: OrderedDict[str, _Write] = OrderedDict()
+        self._retry_at = 0.0
         self._count = 0
         self._epoch: str | None = None
         self._is_unanswered = False
@@ -63,7 +70,7 @@ class Writer:
         if tombstone:
             headers[jetstream.TOMBSTONE_HEADER] = "true"
         self._count += 1
-        replaced = self._unacknowledged.pop(subject, None)
+        replaced = self._unacknowledged.pop(subject, None) or self._refused.pop(subject, None)
         number = replaced.number if replaced else self._count
         self._unacknowledged[subject] = _Write(number, data, headers)
         self._wanted.set()
@@ -71,7 +78,8 @@ class Writer:
     async def flush(self) -> None:
         """Returns once all that was written before the call is stored."""
         count = self._count
-        while any(write.number <= count for write in self._unacknowledged.values()):
+        waiting = self._refused.values(), self._unacknowledged.values()
+        while any(write.number <= count for write in itertools.chain(*waiting)):
             self._progress.clear()
             await self._progress.wait()
 
@@ -118,15 +126,22 @@ class Writer:
 
     async def _keep_storing(self, connection: Connection) -> None:
         while True:
+            if self._refused and time.monotonic() >= self._retry_at:
+                self._retry_refused()
             if self._unacknowledged:
                 await self._store_batch(connection)
             else:
                 self._wanted.clear()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0 if self._expired() else TOMBSTONE_SECONDS):
+                    async with asyncio.timeout(self._next_due() - time.monotonic()):
                         await self._wanted.wait()
             if self._expired():
                 await self._remove_tombstones(connection)
+
+    def _retry_refused(self) -> None:
+        for _ in range(min(len(self._refused), _BATCH_SIZE)):
+            subject, write = self._refused.popitem(last=False)
+            self._unacknowledged[subject] = write
 
     async def _remove_tombstones(self, connection: Connection) -> None:
         due: list[tuple[str, int]] = []
@@ -143,7 +158,7 @@ class Writer:
         batch = list(itertools.islice(self._unacknowledged.items(), _BATCH_SIZE))
         count = self._count
         messages = [
-            (subject, write.data, self._headers(subject, write, place))
+            (subject, write.data, self._headers(connection, subject, write, place))
             for place, (subject, write) in enumerate(batch)
         ]
         refusal = None
@@ -161,15 +176,25 @@ class Writer:
                 await self._fence.refresh(connection, subject)
             else:
                 refusal = f"the bus refused {subject}: {outcome}"
+                self._set_aside(subject, write)
             if self.stream.strictly_ordered:
                 break
-            self._unacknowledged.move_to_end(subject)  # those behind it may make room
         self._progress.set()
-        if refusal is None:
-            self._health.clear(self)
-        else:
+        await self._report_refusal(refusal)
+
+    def _set_aside(self, subject: str, write: _Write) -> None:
+        """The writes behind it may make room."""
+        if not self.stream.strictly_ordered and self._unacknowledged[subject] is write:
+            self._refused[subject] = self._unacknowledged.pop(subject)
+
+    async def _report_refusal(self, refusal: str | None) -> None:
+        if refusal is not None:
             self._health.set(self, State.ERROR, RuntimeReason.WRITE_REFUSED, refusal)
-            await asyncio.sleep(_RETRY_SECONDS)
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            if self.stream.strictly_ordered:
+                await asyncio.sleep(_RETRY_SECONDS)
+        elif not self._refused:
+            self._health.clear(self)
 
     def _report_silence(self, connection: Connection) -> None:
         """The problem stays until a write is acked: a bus that takes none may still serve reads."""
@@ -189,12 +214,29 @@ class Writer:
         if jetstream.TOMBSTONE_HEADER in write.headers:
             self._expire_later(subject, sequence)
 
-    def _headers(self, subject: str, write: _Write, place: int) -> Headers | None:
-        fenced = self._fence.headers(subject, place) if self._fence else {}
-        return write.headers | fenced or None
+    def _headers(
+        self, connection: Connection, subject: str, write: _Write, place: int
+    ) -> Headers | None:
+        added = self._fence.headers(subject, place) if self._fence else {}
+        if (
+            not self.stream.is_copied
+        ):  # the republished message keeps it, so no other stream takes it
+            added[jetstream.EXPECTED_STREAM_HEADER] = jetstream.stream_name(connection, self.stream)
+        return write.headers | added or None
 
     def _expire_later(self, subject: str, sequence: int) -> None:
-        self._tombstones.append((time.monotonic() + TOMBSTONE_SECONDS, subject, sequence))
+        self._tombstones.append((time.monotonic(), subject, sequence))
 
     def _expired(self) -> bool:
-        return bool(self._tombstones) and self._tombstones[0][0] <= time.monotonic()
+        return self._next_expiry() <= time.monotonic()
+
+    def _next_expiry(self) -> float:
+        if not self._tombstones:
+            return math.inf
+        is_crowded = self._refused or len(self._tombstones) > _MANY_TOMBSTONES
+        life = _CROWDED_TOMBSTONE_SECONDS if is_crowded else TOMBSTONE_SECONDS
+        return self._tombstones[0][0] + life
+
+    def _next_due(self) -> float:
+        retry_at = self._retry_at if self._refused else time.monotonic() + TOMBSTONE_SECONDS
+        return min(retry_at, self._next_expiry())

@@ -58,12 +58,14 @@ _SERVICES: dict[str, Rights] = {
         ),
     ),
     Component.BINDER: Rights(
-        _all(tables.BINDING_ADDRESSES), reads=(ACCEPTED,), hears=(_WATCHES_QUERY, f"{_CHANGED}.>")
+        _all(tables.BINDING_ADDRESSES),
+        reads=(ACCEPTED,),
+        hears=(_WATCHES_QUERY, subjects.quotas(Component.BINDER, ">"), f"{_CHANGED}.>"),
     ),
     Component.RULES_COMPILER: Rights(
         _all(tables.PROXY_CLASSES, tables.RULES, tables.RULES_WATERMARK),
         reads=(ACCEPTED,),
-        hears=(subjects.RULES_QUERY,),
+        hears=(subjects.RULES_QUERY, subjects.quotas(Component.RULES_COMPILER, ">")),
     ),
     Component.XDS: Rights(
         _all(SERVING, tables.CONNECTED, tables.ACKNOWLEDGED),
@@ -174,7 +176,8 @@ class Accounts:
 
         component = identity.name
         rights = _SERVICES[component]
-        stores = (*rights.stores, *_own_words(component))
+        reserved = _all(tables.OWN_REPORTS.under(component), tables.OWN_READINESS.under(component))
+        stores = (*rights.stores, *reserved, *_own_words(component))
         written = [s for s in streams.STREAMS if any(w.startswith(f"{s.root}.") for w in stores)]
         sends = [
             *self._absolute([*stores, *rights.sends, _RECOVERY, tables.LEASES.subject(component)]),

@@ -16,7 +16,7 @@ from holdshort.runtime.connection import Connection, connect
 from holdshort.runtime.errors import RefusedError, UsageError
 from holdshort.runtime.settings import CommonSettings
 
-_ENFORCERS = (Component.INTAKE, Component.LOADER)
+_ENFORCERS = (Component.INTAKE, Component.LOADER, Component.RULES_COMPILER, Component.BINDER)
 
 
 def get(settings: CommonSettings, namespace: str | None, output: DocumentFormat) -> int:

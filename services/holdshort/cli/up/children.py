@@ -35,7 +35,7 @@ class Children:
         """Cancelling it leaves the process running, for `stop`."""
         for path, content in launch.files.items():
             path.write_text(json.dumps(content, indent=2) + "\n")
-        self._folder.begin_log(name)
+        self._folder.logs.begin(name)
         pause = 0.0
         while True:
             began = time.monotonic()
@@ -43,9 +43,11 @@ class Children:
                 ending = _describe(await self._start(name, launch).wait())
             except StartupError as error:
                 ending = f"did not start ({error})"
-            log = self._folder.log(name)
+            log = self._folder.logs.of(name)
             if launch.is_essential and not self.has_been_ready:
-                raise StartupError(f"{name} {ending}: {self._folder.last_words(name)}; see {log}")
+                raise StartupError(
+                    f"{name} {ending}: {self._folder.logs.last_words(name)}; see {log}"
+                )
             say(f"{name} {ending}; starting it again. See {log}")
             if time.monotonic() - began > _STEADY_SECONDS:
                 pause = 0
@@ -63,7 +65,7 @@ class Children:
         await self.stop("nats")
 
     def _start(self, name: str, launch: Launch) -> Child:
-        with self._folder.log(name).open("ab") as log:
+        with self._folder.logs.of(name).open("ab") as log:
             child = self._children[name] = self._family.start(
                 launch.command,
                 env=os.environ | launch.variables,

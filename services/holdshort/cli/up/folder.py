@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from holdshort.cli.up.logs import Logs
 from holdshort.runtime.errors import StartupError
 
 
@@ -13,6 +14,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.run_file = self.path / "run.json"
+        self.logs = Logs(self.path / "logs")
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -36,18 +38,7 @@ class Folder:
             # It will hold Secrets, which neither other users nor a repository should get.
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.path / ".gitignore").write_text("*\n")
-        (self.path / "logs").mkdir(exist_ok=True)
-
-    def log(self, name: str) -> Path:
-        return self.path / "logs" / f"{name}.log"
-
-    def begin_log(self, name: str) -> None:
-        if self.log(name).exists():
-            self.log(name).replace(self.log(f"{name}.previous"))
-
-    def last_words(self, name: str) -> str:
-        lines = self.log(name).read_text(errors="replace").strip().splitlines() or ["no output"]
-        return lines[-1].removeprefix("holdshort: ")[:300]
+        self.logs.path.mkdir(exist_ok=True)
 
     def write_run_file(self, content: Mapping[str, object]) -> None:
         draft = self.path / "run.json.new"

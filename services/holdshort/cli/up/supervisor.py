@@ -56,7 +56,8 @@ class Supervisor:
         try:
             async with asyncio.TaskGroup() as tasks:
                 kept = [self._children.keep(*named) for named in self._plan.launches.items()]
-                jobs = *kept, self._envoys.run(), self._announce()
+                rotation = self._folder.logs.keep_bounded(lambda: self._children.pids)
+                jobs = *kept, self._envoys.run(), self._announce(), rotation
                 running = [tasks.create_task(job) for job in jobs]
                 await stop.wait()
                 for task in running:
@@ -77,7 +78,7 @@ class Supervisor:
         await self._envoys.has_looked.wait()
         self._children.has_been_ready = True
         self._write_run_file()
-        places = self._urls() | {"logs": str(self._folder.path / "logs")}
+        places = self._urls() | {"logs": str(self._folder.logs.path)}
         table = "".join(
             f"\n  {name:8} {place or 'not listening'}" for name, place in places.items()
         )

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from holdshort.contracts.health import SEVERITY, Report, State
+from msgspec.structs import replace
+
+from holdshort.contracts.health import MAX_NAME_LENGTH, SEVERITY, Report, State, clip
 from holdshort.contracts.keys import Instance
 from holdshort.contracts.liveness import Heartbeat
 from holdshort.contracts.reasons.health import HealthReason
@@ -16,6 +18,7 @@ from holdshort.health_aggregator.core.status import OK, Status
 
 MAX_COMPONENTS = 256
 MAX_INSTANCES = 128  # of one component
+_OVER_LIMIT_SECONDS = 300
 
 
 class Liveness(Enum):
@@ -45,7 +48,7 @@ class Replica:
         return self.heartbeat.live
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class ComponentRecord:
     """One component."""
 
@@ -57,6 +60,8 @@ class ComponentRecord:
     liveness: dict[str, Liveness] = field(default_factory=dict)
     recovering: bool = False  # it was ready, and has not recovered yet
     held_until: float | None = None
+    heard_at: float = 0
+    over_limit_until: float | None = None
 
     @property
     def has_ready_replica(self) -> bool:
@@ -84,6 +89,7 @@ class ComponentRegistry:
         self._changed = changed
         self._invalidated = invalidated
         self._evicted: list[Instance] = []
+        self._expendable: list[ComponentRecord] = []  # while there is no room; the last goes first
 
     def status(self, name: str) -> Status:
         return component.status if (component := self.components.get(name)) else _missing(name)
@@ -101,9 +107,36 @@ class ComponentRegistry:
         replica = component.replicas.get(instance.name) if component else None
         return replica is not None and replica.live and boot in (None, replica.heartbeat.boot)
 
-    def record(self, instance: Instance, report: Report, stored_at: float, now: float) -> None:
-        """Raises IgnoredReportError for a report that is late, or over a limit."""
+    def has_room(self, instance: Instance) -> bool:
+        if (component := self.components.get(instance.component)) is None:
+            return len(self.components) < MAX_COMPONENTS or bool(self._expendable)
+        replicas = component.replicas
+        if instance.name in replicas or len(replicas) < MAX_INSTANCES:
+            return True
+        return len(component.liveness) < len(replicas)
+
+    def note_loss(self, name: str, now: float) -> None:
+        """The component has lost a readiness report, which may have told of a problem."""
+        if component := self.components.get(name):
+            is_new = component.over_limit_until is None
+            component.over_limit_until = now + _OVER_LIMIT_SECONDS
+            if is_new:
+                self._refold(component, now)
+
+    def record(
+        self, instance: Instance, report: Report, stored_at: float, now: float, is_own: bool = False
+    ) -> None:
+        """Raises IgnoredReportError for a report that is late, or over a limit.
+
+        No limit applies to our own services.
+        """
+        if not (is_own or self.has_room(instance)):
+            raise IgnoredReportError("over_limit", "there are too many components or instances")
         component = self._admit(instance)
+        component.heard_at = max(component.heard_at, stored_at)
+        if component in self._expendable:
+            self._expendable.remove(component)
+        report = replace(report, boot=clip(report.boot, MAX_NAME_LENGTH))
         held = component.replicas.get(instance.name)
         if held and held.heartbeat.supersedes(report):
             raise IgnoredReportError("late", "a newer report has already arrived")
@@ -131,17 +164,35 @@ class ComponentRegistry:
                 for name, replica in component.replicas.items()
                 if replica.heartbeat.deadline <= now
             ]
+            if component.over_limit_until is not None and component.over_limit_until <= now:
+                component.over_limit_until = None
+                self._refold(component, now)
             leaving = list(self._forgettable(component, now))
             for name in leaving:
                 del component.replicas[name]
                 forgotten.append(Instance(component.name, name))
             if leaving and not (component.replicas or component.declared):
-                del self.components[component.name]
-                self._changed(component.name)
-                self._invalidated(component.name)
+                self._remove(component)
             elif any(expired) or leaving or component.held_until is not None:
                 self._refold(component, now, force=any(expired) or bool(leaving))
+        is_full = len(self.components) >= MAX_COMPONENTS
+        self._expendable = self._find_expendable(now) if is_full else []
         return forgotten
+
+    def _find_expendable(self, now: float) -> list[ComponentRecord]:
+        """The undeclared that are dead or long silent. The dead go first, and then the newest."""
+        found = (
+            one
+            for one in self.components.values()
+            if not one.declared and (not one.liveness or one.heard_at + self._forget_after <= now)
+        )
+        return sorted(found, key=lambda one: not one.liveness)
+
+    def _remove(self, component: ComponentRecord) -> None:
+        self._evicted += (Instance(component.name, name) for name in component.replicas)
+        del self.components[component.name]
+        self._changed(component.name)
+        self._invalidated(component.name)
 
     def _forgettable(self, component: ComponentRecord, now: float) -> Iterator[str]:
         # A failed instance stays until another replaces it, or time alone would turn it green.
@@ -156,20 +207,22 @@ class ComponentRegistry:
     def _admit(self, instance: Instance) -> ComponentRecord:
         name = instance.component
         if name not in self.components:
-            if len(self.components) >= MAX_COMPONENTS:
-                raise IgnoredReportError("over_limit", f"there are {MAX_COMPONENTS} components")
+            if self._expendable:
+                self._remove(self._expendable.pop())
             self.components[name] = ComponentRecord(name, Expectation(), False, _missing(name))
         component = self.components[name]
         if instance.name not in component.replicas and len(component.replicas) >= MAX_INSTANCES:
             silent = [other for other, replica in component.replicas.items() if not replica.live]
-            if not silent:
-                raise IgnoredReportError("over_limit", f"{name} has {MAX_INSTANCES} instances")
-            del component.replicas[silent[0]]
-            self._evicted.append(Instance(name, silent[0]))
+            if silent:
+                del component.replicas[silent[0]]
+                self._evicted.append(Instance(name, silent[0]))
         return component
 
     def _refold(self, component: ComponentRecord, now: float, force: bool = True) -> None:
         status = self._hold(component, _fold(component), now)
+        if status.state is State.OK and component.over_limit_until is not None:
+            message = "it sent more readiness reports than it has room for, and lost the oldest"
+            status = Status(State.WARN, HealthReason.OVER_LIMIT, message)
         liveness = {
             name: Liveness.READY if replica.status.ready else Liveness.UNREADY
             for name, replica in component.replicas.items()

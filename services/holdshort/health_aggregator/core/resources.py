@@ -6,9 +6,11 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from holdshort.contracts.components import SERVICES
 from holdshort.contracts.health import (
     MAX_MESSAGE_LENGTH,
     MAX_NAME_LENGTH,
@@ -21,6 +23,7 @@ from holdshort.contracts.health import (
     Target,
     clip,
     component_key,
+    worst_first,
 )
 from holdshort.contracts.keys import MAX_KEY_LENGTH, Instance, Key, ReportKey
 from holdshort.contracts.reasons.xds import XdsReason
@@ -39,6 +42,10 @@ from holdshort.health_aggregator.core.status import Status
 
 MAX_TOMBSTONES = 10_000
 MAX_TRANSITIONS = 10_000
+_LOOKUPS_IN_A_BATCH = 10_000
+_MAX_SHARED_BYTES = 2048
+_LISTS = ("depends_on", "tags", "unseen", "conditions", "targets", "observations")
+_OURS = frozenset(SERVICES)
 
 K = TypeVar("K")
 Trace = str | None
@@ -74,7 +81,8 @@ class Resources:
         self._blame: dict[Key, Counter[Cause]] = {}  # what those that a root holds back say of it
         self._tombstones: OrderedDict[Key, ReadinessReport] = OrderedDict()
         self._dependents: dict[Key, set[Key]] = {}
-        self._reporters: dict[Instance, Instance] = {}
+        self._urgent: OrderedDict[Key, None] = OrderedDict()  # the dirty that our services report
+        self._lookups = 0
 
     # Changes
 
@@ -87,7 +95,7 @@ class Resources:
         record = self.records.get(report_key.resource)
         if record is None:
             record = self.records[report_key.resource] = ResourceRecord(report_key.resource)
-        reporter = self._reporters.setdefault(report_key.instance, report_key.instance)
+        reporter = _shared_instance(report_key.instance)
         tombstone = self._tombstones.get(record.key)
         if (
             tombstone
@@ -120,9 +128,8 @@ class Resources:
         key = report_key.resource
         if tombstone_value and tombstone_value.owner and tombstone_value.revision:
             self._tombstones.pop(key, None)
-            self._tombstones[key] = _report(
-                report_key.instance, replace(tombstone_value, state=State.GONE)
-            )
+            bare = replace(tombstone_value, state=State.GONE, **dict.fromkeys(_LISTS, ()))
+            self._tombstones[key] = _report(report_key.instance, bare)
             if len(self._tombstones) > MAX_TOMBSTONES:
                 self._tombstones.popitem(last=False)
             self.records.setdefault(key, ResourceRecord(key))
@@ -131,26 +138,37 @@ class Resources:
                 record, [r for r in record.reports if r.reporter != report_key.instance], trace
             )
 
-    def forget(self, instance: Instance) -> None:
-        for key in self.reported_by(instance):
-            self.clear_readiness(ReportKey(instance, key))
-        self._reporters.pop(instance, None)
+    def forget(self, *instances: Instance) -> None:
+        leaving = set(instances)
+        for component in {instance.component for instance in leaving}:
+            for key in list(self._dependents.get(component_key(component), ())):
+                for report in self.records[key].reports:
+                    if report.reporter in leaving:
+                        self.clear_readiness(ReportKey(report.reporter, key))
 
     def mark_dirty(self, start: Key, trace: Trace = None) -> None:
         """Marks a resource or component, and all that depends on it, for reconciliation."""
         reached, seen = [start], {start}
         for key in reached:
-            if key in self.records:
+            if record := self.records.get(key):
                 self.dirty[key] = trace or self.dirty.get(key)
+                if any(report.reporter.component in _OURS for report in record.reports):
+                    self._urgent[key] = None
             if dependents := self._dependents.get(key):
                 reached += dependents - seen
                 seen |= dependents
 
     def reconcile(self, now: float, limit: int) -> Iterator[tuple[Transition, Trace]]:
-        """Evaluates up to `limit` dirty resources, and yields those whose verdict has changed."""
-        find = self.lookup()
+        """Evaluates up to `limit` dirty resources, and yields those whose verdict has changed.
+
+        Those that only users' programs report come last, and long chains make a batch short.
+        """
+        find, enough = self.lookup(), self._lookups + _LOOKUPS_IN_A_BATCH
         for _ in range(min(limit, len(self.dirty))):
-            key, trace = self.dirty.popitem(last=False)
+            if self._lookups > enough:
+                return
+            key = self._urgent.popitem(last=False)[0] if self._urgent else next(iter(self.dirty))
+            trace = self.dirty.pop(key)
             record, evaluation = self.records[key], evaluate(key, find)
             exists = evaluation.status.state is not State.GONE
             if not record.reports:
@@ -162,9 +180,9 @@ class Resources:
             self._tally(key, record.evaluation, -1)
             record.evaluation, record.since = _shared(evaluation) if exists else None, now
             self._tally(key, record.evaluation, +1)
-            self.transitions.append(transition := Transition(key, evaluation, now))
+            self.transitions.append(Transition(key, _for_history(evaluation), now))
             self.generation += 1
-            yield transition, trace
+            yield Transition(key, evaluation, now), trace
 
     # Queries
 
@@ -194,6 +212,7 @@ class Resources:
         found: dict[Key, Finding] = {}
 
         def find(key: Key) -> Finding:
+            self._lookups += 1
             if (finding := found.get(key)) is None:
                 finding = found[key] = self._find(key)
             return finding
@@ -224,6 +243,8 @@ class Resources:
                 del self._dependents[key]
         for key in after - before:
             self._dependents.setdefault(key, set()).add(record.key)
+        if not _OURS.isdisjoint(key.name for key in before if is_component(key)):
+            self._urgent[record.key] = None  # its deletion too
         self.mark_dirty(record.key, trace)
 
     def _tally(self, key: Key, evaluation: Evaluation | None, step: int) -> None:
@@ -242,6 +263,15 @@ class Resources:
                 _count(self.without_proxy, one.cause, step)
         for tag in () if status.ready else evaluation.tags:
             (self.unready_by_tag[tag].add if step > 0 else self.unready_by_tag[tag].discard)(key)
+            if not self.unready_by_tag[tag]:
+                del self.unready_by_tag[tag]
+
+
+def _for_history(evaluation: Evaluation) -> Evaluation:
+    """With only its worst condition, since thousands are kept."""
+    if len(evaluation.conditions) > 1 or evaluation.tags:
+        return replace(evaluation, conditions=worst_first(evaluation.conditions)[:1], tags=())
+    return evaluation
 
 
 def _count(counter: Counter[K], key: K, step: int) -> None:
@@ -281,13 +311,21 @@ def _first_equal(problem: _Problem) -> _Problem:
     return problem
 
 
+@functools.lru_cache(1024)
+def _shared_instance(instance: Instance) -> Instance:
+    return instance
+
+
 def _intern(text: str | None, length: int) -> str | None:
     return text and sys.intern(str(clip(text, length)))
 
 
 def _report(reporter: Instance, readiness: Readiness) -> ReadinessReport:
     revision, active = readiness.revision, readiness.active_revision
-    rest = _compact(replace(readiness, revision=None, active_revision=None))
+    rest = replace(readiness, revision=None, active_revision=None)
+    # The cache keeps what it is given, so it is not given what is large.
+    is_small = len(msgspec.json.encode(rest)) <= _MAX_SHARED_BYTES
+    rest = _compact(rest) if is_small else _compact.__wrapped__(rest)
     return ReadinessReport(reporter, revision, revision if active == revision else active, rest)
 
 
@@ -295,7 +333,8 @@ def _report(reporter: Instance, readiness: Readiness) -> ReadinessReport:
 def _compact(readiness: Readiness) -> Readiness:
     observations = observations_in(readiness)
     if readiness.observed:  # it registers nothing, and has no say but its observations
-        return Readiness(State.OK, observed=True, observations=observations, boot=readiness.boot)
+        boot = clip(readiness.boot, MAX_NAME_LENGTH)
+        return Readiness(State.OK, observed=True, observations=observations, boot=boot)
     readiness = normalised(readiness)
     return replace(
         readiness,
@@ -307,6 +346,7 @@ def _compact(readiness: Readiness) -> Readiness:
         depends_on=tuple(map(_compact_dependency, readiness.depends_on)),
         targets=tuple(tuple(map(_compact_target, group)) for group in readiness.targets),
         observations=observations,
+        boot=None,
     )
 
 

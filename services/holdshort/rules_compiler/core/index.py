@@ -117,6 +117,9 @@ class Index(Generic[M, S]):
         candidates = self._members_with.of(selector.anchor)
         return (key for key in candidates if selector.selects(self.members[key]))
 
+    def having(self, feature: Hashable) -> Iterable[Key]:
+        return self._members_with.of(feature)
+
     def holds(self, selector: S) -> bool:
         return selector in self._selectors
 

@@ -6,7 +6,8 @@ the cells where the two classes cross. Nothing is stored per pair, or per combin
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -23,12 +24,20 @@ from holdshort.rules_compiler.core import confs, entries, resources
 from holdshort.rules_compiler.core.confs import Conf
 from holdshort.rules_compiler.core.entries import CompiledPolicy, RuleEntry
 from holdshort.rules_compiler.core.index import Groups, Index
-from holdshort.rules_compiler.core.resources import Destination, Policy, Proxy, ResourceIdentifier
+from holdshort.rules_compiler.core.resources import (
+    Destination,
+    Policy,
+    Proxy,
+    Resource,
+    ResourceIdentifier,
+)
 from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector
 
 ProxyClass = frozenset[ProxySelector]
 
 _CACHED_MERGES = 4096
+_CACHED_ORDERS = 64
+_MAX_NAMESAKES = 16
 _RANK = attrgetter("rank")
 
 
@@ -59,20 +68,23 @@ class _Table:
         self.policies.add(policy.proxies, policy)
         self._bare += policy.is_bare
         self._named += policy.by_name
+        added: defaultdict[DestinationSelector, list[RuleEntry]] = defaultdict(list)
         for entry in policy.entries:
-            row = self.cells.setdefault(entry.destinations, {})
-            row[policy.proxies] = (*row.get(policy.proxies, ()), entry)
+            added[entry.destinations].append(entry)
+        for destinations, its_entries in added.items():
+            row = self.cells.setdefault(destinations, {})
+            row[policy.proxies] = (*row.get(policy.proxies, ()), *its_entries)
 
     def remove(self, policy: CompiledPolicy) -> None:
         self.policies.discard(policy.proxies, policy)
         self._bare -= policy.is_bare
         self._named -= policy.by_name
-        for entry in policy.entries:
-            row = self.cells[entry.destinations]
-            if others := tuple(other for other in row.pop(policy.proxies) if other is not entry):
+        for destinations in {entry.destinations for entry in policy.entries}:
+            row = self.cells[destinations]
+            if others := tuple(one for one in row.pop(policy.proxies) if one.policy is not policy):
                 row[policy.proxies] = others
             elif not row:
-                del self.cells[entry.destinations]
+                del self.cells[destinations]
 
     def gather(
         self, proxies: ProxyClass, selectors: Iterable[DestinationSelector]
@@ -101,6 +113,7 @@ class PolicyIndex:
         self._retargeted: set[DestinationSelector] = set()
         # An edit makes new entries, so a cached merge is never stale.
         self.merge = functools.lru_cache(_CACHED_MERGES)(_merge)
+        self._places = functools.lru_cache(_CACHED_ORDERS)(_places)
         for key in implied:
             self.put(key, None)
 
@@ -108,23 +121,28 @@ class PolicyIndex:
 
     def put(self, key: Key, document: Any | None) -> None:
         """Adds, replaces or, with None, deletes."""
+        self.place(key, self.read(key, document))
+
+    def read(self, key: Key, document: Any | None) -> Resource | None:
         if document is None:
             document = self._implied.get(key)
-        resource = None if document is None else resources.read(key.kind, document, self.admission)
+        return None if document is None else resources.read(key.kind, document, self.admission)
+
+    def place(self, key: Key, resource: Resource | None) -> None:
         if resource:
             self.meshes.add(resource.mesh)
         self._mark_destination_changed(key)
         if isinstance(resource, Proxy):
             self.proxies.put(key, resource)
         elif isinstance(resource, Destination):
-            self.destinations.put(key, resource)
+            self._put_destination(key, resource)
         else:
             self._put_policy(key, resource)
             self.proxies.remove(key)
             self.destinations.remove(key)
             if resource and resource.kind == "MeshHTTPRoute":
                 route = Destination(resource.kind, resource.mesh, resource.name, resource.labels)
-                self.destinations.put(key, route)
+                self._put_destination(key, route)
         self._mark_destination_changed(key)
 
     def take_changes(self) -> Changes:
@@ -141,6 +159,13 @@ class PolicyIndex:
                 for cell in table.cells.get(target, {}).values():
                     changes.policies.update(entry.policy.key for entry in cell)
         return changes
+
+    def _put_destination(self, key: Key, destination: Destination) -> None:
+        """A change touches all that share an identity, so only so many may."""
+        if len(set(self.find(destination.identity)) - {key}) >= _MAX_NAMESAKES:
+            labels = {**destination.labels, kuma.DISPLAY_NAME: destination.name}
+            destination = msgspec.structs.replace(destination, labels=labels)
+        self.destinations.put(key, destination)
 
     def _put_policy(self, key: Key, policy: Policy | None) -> None:
         # The new revision holds its selectors before the old one lets go, so that a plain edit
@@ -204,8 +229,13 @@ class PolicyIndex:
 
     def find(self, identity: ResourceIdentifier) -> list[Key]:
         """Usually one destination, but a Service and a MeshService may share an identity."""
-        namesakes = self.destinations.called(identity.kind, identity.mesh, identity.name)
-        return [key for key in namesakes if self.destinations.members[key].identity == identity]
+        return list(self.destinations.having(identity))
+
+    def selected_destinations(self) -> Iterator[Key]:
+        """Those that may have rules of their own."""
+        for key, selectors in self.destinations.classes.items():
+            if selectors:
+                yield from self.find(self.destinations.members[key].identity)
 
     def aimed_at(
         self, identity: ResourceIdentifier, section: str | None = None
@@ -244,9 +274,7 @@ class PolicyIndex:
         if table.may_be_intransitive and sum(entry.policy.picks_dataplanes for entry in found) > 1:
             candidates = [p for p in self._selecting(table, proxies, shadows) if p.picks_dataplanes]
             if entries.is_intransitive(candidates):
-                places = {
-                    entry: place for place, entry in enumerate(entries.order_entries(candidates))
-                }
+                places = self._places(frozenset(candidates))
                 return tuple(sorted(found, key=lambda e: (e.rank[0], places.get(e, 0), e.rank)))
         return tuple(sorted(found, key=_RANK))
 
@@ -286,6 +314,10 @@ def implied_documents(default_gateway: Key) -> dict[Key, Any]:
         MESH.key(CLUSTER_SCOPE, kuma.DEFAULT_MESH): {"type": "Mesh", "name": kuma.DEFAULT_MESH},
         default_gateway: msgspec.to_builtins(gateway),
     }
+
+
+def _places(policies: frozenset[CompiledPolicy]) -> dict[RuleEntry, int]:
+    return {entry: place for place, entry in enumerate(entries.order_entries(policies))}
 
 
 def _merge(ordered: tuple[RuleEntry, ...]) -> Conf | list[Conf] | None:

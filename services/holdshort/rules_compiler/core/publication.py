@@ -92,7 +92,9 @@ class Publication:
         if proxy is not None and revision is not None:
             proxy_class = self._class(proxy.mesh, self._index.proxies.classes[key])
             reached = (outbound.key for outbound in proxy.outbounds)
-            wants = (_EVERY_SERVICE,) if key.kind == GATEWAY.token else reached
+            wants: Iterable[Key] = (_EVERY_SERVICE,) if key.kind == GATEWAY.token else reached
+            if not proxy_class.selectors:  # no policy selects it, so it has no records
+                wants = ()
             self._memberships[key] = _Membership(proxy_class, (proxy_class.mesh_key, *wants))
             self._count(self._memberships[key], +1)
             plan.classes[key] = records.ProxyClass(proxy_class.name, proxy.mesh, revision)
@@ -146,7 +148,7 @@ class Publication:
         if destinations & {proxy_class.mesh_key, _EVERY_SERVICE}:
             destinations |= proxy_class.wants.keys() | proxy_class.published.keys()
             if _EVERY_SERVICE in proxy_class.wants:
-                destinations.update(filter(proxy_class.needs, self._index.destinations.members))
+                destinations.update(filter(proxy_class.needs, self._index.selected_destinations()))
         mesh_wide = self._rules(proxy_class, ())
         for destination in destinations:
             ports = self._by_port(proxy_class, destination, mesh_wide)

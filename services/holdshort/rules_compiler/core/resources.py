@@ -86,9 +86,10 @@ class Policy(MeshResource, frozen=True):
     spec: kuma.PolicySpec
 
 
-def read(
-    token: str, document: Any, admission: AdmissionConfig | None
-) -> Proxy | Destination | Policy:
+Resource = Proxy | Destination | Policy
+
+
+def read(token: str, document: Any, admission: AdmissionConfig | None) -> Resource:
     """Adds the labels that Kuma's admission adds. With no `admission`, takes them as they are."""
     view = msgspec.convert(document, VIEWS[token])
     if isinstance(view, Document):

@@ -31,6 +31,8 @@ def features(member: MeshResource) -> Iterator[Hashable]:
     kind, mesh = member.kind, member.mesh
     yield kind, mesh
     yield kind, mesh, kuma.DISPLAY_NAME, member.display_name
+    if isinstance(member, Destination):
+        yield member.identity
     for labels in (member.labels, *(member.tag_sets if isinstance(member, Proxy) else ())):
         for key, value in labels.items():
             if key not in _BROAD:
@@ -157,8 +159,7 @@ class DestinationSelector(Struct, frozen=True, cache_hash=True, gc=False):
 
     @property
     def anchor(self) -> Hashable:
-        required = ((kuma.DISPLAY_NAME, self.identity.name),) if self.identity else self.labels
-        return _anchor(self.kind, self.mesh, required)
+        return self.identity or _anchor(self.kind, self.mesh, self.labels)
 
     def selects(self, destination: Destination) -> bool:
         if self.identity not in (None, destination.identity):

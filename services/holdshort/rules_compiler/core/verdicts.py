@@ -39,11 +39,13 @@ class Verdicts:
         self._rollouts: dict[Key, _Rollout] = {}
         self._problems: dict[Key, tuple[RulesReason, str]] = {}
 
-    def begin(self, key: Key, revision: int, *versions: CompiledPolicy | None) -> None:
+    def begin(
+        self, key: Key, revision: int, watermark: int, *versions: CompiledPolicy | None
+    ) -> None:
         """Notes a new revision, with the policy as it was and as it is."""
         selectors = {policy.proxies for policy in versions if policy and _reaches_envoy(policy)}
         if selectors or key in self._rollouts:
-            self._roll_out(key, revision, revision, selectors)
+            self._roll_out(key, revision, watermark, selectors)
         else:
             self._in_effect[key] = revision
 

@@ -31,6 +31,7 @@ class BinderReason(StrEnum):
     NAMESAKE = "Namesake"
     WORKLOAD_NOT_BINDABLE = "WorkloadNotBindable"
     WRITE_FAILED = "WriteFailed"
+    QUOTA_EXCEEDED = "QuotaExceeded"
     TOO_MANY_WATCHES = "TooManyWatches"
 
     # Of the binder itself.

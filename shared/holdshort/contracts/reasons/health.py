@@ -9,6 +9,7 @@ class HealthReason(StrEnum):
     STALE = "Stale"
     TOO_FEW_REPLICAS = "TooFewReplicas"
     RECOVERING = "Recovering"
+    OVER_LIMIT = "OverLimit"
     # Of resources
     NOT_FOUND = "NotFound"
     PENDING = "Pending"

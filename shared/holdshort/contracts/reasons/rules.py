@@ -9,4 +9,5 @@ class RulesReason(StrEnum):
     SELECTS_NO_PROXY = "SelectsNoProxy"
     TARGET_NOT_FOUND = "TargetNotFound"
     NOT_SENT_TO_ENVOY = "NotSentToEnvoy"
+    QUOTA_EXCEEDED = "QuotaExceeded"
     SHADOW = "Shadow"

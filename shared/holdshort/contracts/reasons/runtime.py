@@ -10,6 +10,7 @@ class RuntimeReason(StrEnum):
     CATCHING_UP = "CatchingUp"
     WRITE_REFUSED = "WriteRefused"
     WRITE_UNANSWERED = "WriteUnanswered"
+    REPORT_TOO_LARGE = "ReportTooLarge"  # of a resource
     STANDBY = "Standby"
     STORE_LOST = "StoreLost"
     STORE_UNREADABLE = "StoreUnreadable"
