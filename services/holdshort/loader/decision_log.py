@@ -17,10 +17,10 @@ from holdshort.loader.core.failures import MIB
 from holdshort.loader.core.shares import BufferLimits
 from holdshort.loader.opa import LOG_RULES, OpaInstance
 from holdshort.loader.scheduler import Scheduler
-from holdshort.loader.workers import WorkerError
 from holdshort.runtime import telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import RefusedError
+from holdshort.runtime.workers import WorkerError
 
 _dropped = telemetry.meter.create_counter(
     "holdshort.loader.decision_logs.dropped",

@@ -19,7 +19,7 @@ from holdshort.loader.core.allowlist import UrlAllowlist
 from holdshort.loader.core.failures import MIB, BundleError, too_large
 from holdshort.loader.core.source import BundleSource, Fetched, SecretValues
 from holdshort.loader.settings import Settings
-from holdshort.loader.workers import Threads
+from holdshort.loader.threads import Threads
 
 # Given the bytes that are written and those to come, it returns when they may be.
 MakeRoom = Callable[[int, int], Awaitable[None]]

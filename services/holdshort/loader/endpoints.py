@@ -37,16 +37,18 @@ from holdshort.loader.core.shares import BufferLimits
 from holdshort.loader.decision_log import DecisionLog
 from holdshort.loader.opa import OpaInstance
 from holdshort.loader.scheduler import WAIT_SECONDS, Scheduler
-from holdshort.loader.workers import Arguments, T, WorkerError
 from holdshort.runtime import telemetry
 from holdshort.runtime.credentials import Credentials
 from holdshort.runtime.errors import listening_on
 from holdshort.runtime.settings import Address
+from holdshort.runtime.workers import Arguments, T, WorkerError
 
 _BODY_SECONDS = 10
 _MAX_HEADER_BYTES = 96 * 1024  # all that Envoy can be set to accept
 _NOT_LOADED = "the policy bundle is not ready, or is not in use"
 _BACKLOG = f"the bundle's checks waited over {WAIT_SECONDS} s for their share of the loader"
+_BYTES_PER_CHECK = 4096  # so that the limits on bytes also bound the connections in use
+_TOO_MANY_CHECKS = "too many requests are being checked"
 _TOO_MANY_BODIES = "too many request bodies are being checked"
 _CLIENT_ROLES = PROXIES | {Role.FORWARD_AUTH}
 _PASS = Decision(allowed=True)
@@ -82,6 +84,9 @@ class AuthzHandler:
         self._log = decision_log
         self._seconds = seconds
         self._scheduler = scheduler
+        self._heads = BufferLimits(
+            bundle=32 * MIB, namespace=64 * MIB, total=128 * MIB, assured=16 * MIB
+        )
         self._bodies = BufferLimits(
             bundle=16 * MIB, namespace=32 * MIB, total=64 * MIB, assured=8 * MIB
         )
@@ -102,17 +107,7 @@ class AuthzHandler:
             if (bundle := self._bundles.get(key)) is None or bundle.opa is None:
                 raise UnavailableError(_NOT_LOADED)
             request = self._scheduler.run_here(key, _read, dialect, check, rest)
-            try:
-                await self._scheduler.admit(key, _size(check))
-            except TimeoutError:
-                if not request.options.dry_run:
-                    raise _overloaded(bundle, _BACKLOG) from None
-                return dialect.answer(_PASS, request)
-            if check.body_exists:
-                async with self._holding_body(bundle, check, request):
-                    decision = await self._decide(bundle, request, dialect)
-            else:
-                decision = await self._decide(bundle, request, dialect)
+            decision = await self._decide_in_turn(bundle, dialect, check, request)
         except BadRequestError as error:
             return self._fail("bad_request", error.status, str(error))
         except DecisionTimeoutError as error:
@@ -158,6 +153,26 @@ class AuthzHandler:
         self._outcomes[outcome] += 1
         return AuthzResponse(status, [], f"{message}\n")
 
+    async def _decide_in_turn(
+        self, bundle: Bundle, dialect: Dialect, check: web.BaseRequest, request: ClientRequest
+    ) -> Decision:
+        key, size = bundle.key, _head_size(check, request)
+        if not self._heads.take(key, size + _BYTES_PER_CHECK):
+            return _overloaded(bundle, request, _TOO_MANY_CHECKS)
+        try:
+            has_body = check.body_exists
+            body_size = min(check.content_length or 0, MAX_BODY_BYTES) if has_body else 0
+            try:
+                await self._scheduler.admit(key, size + body_size)
+            except TimeoutError:
+                return _overloaded(bundle, request, _BACKLOG)
+            if not has_body:
+                return await self._decide(bundle, request, dialect)
+            async with self._holding_body(bundle, check, request):
+                return await self._decide(bundle, request, dialect)
+        finally:
+            self._heads.release(key, size + _BYTES_PER_CHECK)
+
     @contextlib.asynccontextmanager
     async def _holding_body(
         self, bundle: Bundle, check: web.BaseRequest, request: ClientRequest
@@ -165,8 +180,7 @@ class AuthzHandler:
         cap = request.options.max_body_bytes
         wanted = min(cap + 1, check.content_length or cap + 1)
         if not self._bodies.take(bundle.key, wanted):
-            if not request.options.dry_run:
-                raise _overloaded(bundle, _TOO_MANY_BODIES)
+            _overloaded(bundle, request, _TOO_MANY_BODIES)  # a dry run goes on without the body
             request.truncated = True
             yield
             return
@@ -269,15 +283,17 @@ def _read(dialect: Dialect, check: web.BaseRequest, rest: str) -> ClientRequest:
     return dialect.read(check.method, rest, merge_headers(check.raw_headers), check.remote or "")
 
 
-def _size(check: web.BaseRequest) -> int:
-    """A length that is only announced counts for no more than we would read."""
-    body = min(check.content_length or 0, MAX_BODY_BYTES) if check.body_exists else 0
-    return len(check.raw_path) + body + sum([len(value) for _, value in check.raw_headers])
+def _head_size(check: web.BaseRequest, request: ClientRequest) -> int:
+    headers = request.headers
+    return len(check.raw_path) + len(request.host) + len("".join([*headers, *headers.values()]))
 
 
-def _overloaded(bundle: Bundle, message: str) -> UnavailableError:
+def _overloaded(bundle: Bundle, request: ClientRequest, message: str) -> Decision:
+    """Refuses the check, and lets the bundle's verdict say why."""
+    if request.options.dry_run:
+        return _PASS
     bundle.note_decision(message)
-    return UnavailableError(message)
+    raise UnavailableError(message)
 
 
 def _valid_unicode(text: str) -> str:

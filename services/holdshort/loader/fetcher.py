@@ -18,7 +18,7 @@ from holdshort.loader.core.source import BundleSource, Fetched
 from holdshort.loader.download import Downloader, MakeRoom
 from holdshort.loader.settings import Settings
 from holdshort.loader.slots import FairSlots
-from holdshort.loader.workers import Threads
+from holdshort.loader.threads import Threads
 
 # Writes a gzipped tarball to the file, unless the ETag still holds.
 Fetch = Callable[[BundleSource, str | None, BinaryIO], Awaitable[Fetched]]

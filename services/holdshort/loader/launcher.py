@@ -23,10 +23,11 @@ from holdshort.loader.opa import LOG_RULES, OpaInstance
 from holdshort.loader.opa_client import AnswerTooLargeError
 from holdshort.loader.settings import Settings
 from holdshort.loader.slots import FairSlots
-from holdshort.loader.workers import Processes, Threads, WorkerError
+from holdshort.loader.threads import Threads
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.processes import ProcessGroup
 from holdshort.runtime.programs import OPA
+from holdshort.runtime.workers import Processes, WorkerError
 
 Signed = tuple[Verification, bytes]
 Admission = Callable[[Footprint], object]  # raises BundleError if there is no room for it

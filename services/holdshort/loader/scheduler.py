@@ -7,7 +7,7 @@ from collections.abc import Callable
 from holdshort.contracts.keys import Key
 from holdshort.loader.core.shares import Contention, RateLimit
 from holdshort.loader.slots import FairSlots
-from holdshort.loader.workers import Arguments, Processes, T
+from holdshort.runtime.workers import Arguments, Processes, T
 
 WAIT_SECONDS = 3
 
@@ -15,8 +15,9 @@ WAIT_SECONDS = 3
 _MAX_WEIGHT_ON_THE_LOOP = 2048
 _SHARE = 0.5
 _BURST_SECONDS = 0.002
-# What the HTTP server and OPA's client spend, where it cannot be timed.
-_SECONDS_PER_CHECK = 100e-6
+# What a usual check costs, mostly in the HTTP server and OPA's client, where it cannot be timed.
+_SECONDS_PER_CHECK = 150e-6
+_SECONDS_PER_STEP = 30e-6  # a step that takes longer is charged on top
 _SECONDS_PER_BYTE = 4e-9
 
 
@@ -30,6 +31,7 @@ class Scheduler:
     def __init__(self, processes: Processes) -> None:
         self._processes = processes
         self._bundles, self._namespaces = Contention(), Contention()
+        self._shares_with_bundles = self._shares_with_namespaces = False
         self._loop_time = RateLimit(_SHARE, _BURST_SECONDS)
         self._loop_queue = FairSlots(each=1)
         self._worker_queue = FairSlots(each=1)
@@ -37,6 +39,10 @@ class Scheduler:
     async def admit(self, key: Key, size: int) -> None:
         """Returns when a check of this many bytes may begin."""
         now, queue, delay = time.monotonic(), self._loop_queue, self._loop_time.delay
+        self._shares_with_bundles = self._bundles.note(key, now)
+        self._shares_with_namespaces = self._namespaces.note(key.namespace, now)
+        if not self._shares_with_bundles:
+            return
         if queue.is_held_by(key) or delay(key, now) or delay(key.namespace, now):
             async with asyncio.timeout(WAIT_SECONDS), queue.slot(key):
                 await asyncio.sleep(delay(key, time.monotonic()))
@@ -51,19 +57,26 @@ class Scheduler:
         if weight <= _MAX_WEIGHT_ON_THE_LOOP:
             return self.run_here(key, function, *arguments)
         queue = self._worker_queue
-        async with asyncio.timeout(WAIT_SECONDS), queue.slot(key), queue.slot(key.namespace):
+        async with (
+            asyncio.timeout(WAIT_SECONDS) as limit,
+            queue.slot(key),
+            queue.slot(key.namespace),
+        ):
+            # Under overload every call begins just before its deadline, and none would finish.
+            limit.reschedule(asyncio.get_running_loop().time() + WAIT_SECONDS)
             return await self._processes.run(function, *arguments)
 
     def run_here(self, key: Key, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        if not self._shares_with_bundles:
+            return function(*arguments)
         began = time.thread_time()
         try:
             return function(*arguments)
         finally:
-            self._charge(key, time.thread_time() - began)
+            if (seconds := time.thread_time() - began) > _SECONDS_PER_STEP:
+                self._charge(key, seconds)
 
     def _charge(self, key: Key, seconds: float) -> None:
-        now = time.monotonic()
-        if self._bundles.note(key, now):
-            self._loop_time.charge(key, seconds, now)
-        if self._namespaces.note(key.namespace, now):
+        self._loop_time.charge(key, seconds, now := time.monotonic())
+        if self._shares_with_namespaces:
             self._loop_time.charge(key.namespace, seconds, now)

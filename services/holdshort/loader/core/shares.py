@@ -1,7 +1,6 @@
 """Each user's share of time and of buffer space."""
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from holdshort.contracts.keys import Key
@@ -51,24 +50,27 @@ class BufferLimits:
 
     def __init__(self, *, bundle: int, namespace: int, total: int, assured: int) -> None:
         self._limits = bundle, namespace, total, assured
-        self._held: Counter[Key | str | None] = Counter()  # by bundle, by namespace, and in all
+        self._by_bundle: dict[Key, int] = {}
+        self._by_namespace: dict[str, int] = {}
+        self._total = 0
 
     def take(self, key: Key, size: int) -> bool:
         for_bundle, for_namespace, for_all, assured = self._limits
-        bundle, namespace, total = (self._held[one] + size for one in (key, key.namespace, None))
+        bundle = self._by_bundle.get(key, 0) + size
+        namespace = self._by_namespace.get(key.namespace, 0) + size
+        total = self._total + size
         if bundle > for_bundle or namespace > (for_namespace if total <= for_all else assured):
             return False
-        self._add(key, size)
+        self._by_bundle[key], self._by_namespace[key.namespace] = bundle, namespace
+        self._total = total
         return True
 
     def release(self, key: Key, size: int) -> None:
-        self._add(key, -size)
-
-    def _add(self, key: Key, size: int) -> None:
-        for one in key, key.namespace, None:
-            self._held[one] += size
-            if not self._held[one]:
-                del self._held[one]
+        self._total -= size
+        if left := self._by_bundle.pop(key, 0) - size:
+            self._by_bundle[key] = left
+        if left := self._by_namespace.pop(key.namespace, 0) - size:
+            self._by_namespace[key.namespace] = left
 
 
 def greediest(demands: Iterable[tuple[str, float]], fair: float) -> str | None:
