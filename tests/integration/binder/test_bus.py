@@ -234,3 +234,25 @@ async def test_a_folder_that_a_power_failure_emptied_is_written_again(stack, use
     await eventually(lambda: files(root / "shop/web/db"), has(password="hunter2"))
     await becomes(user, binding(), state="ok")
     assert "Traceback" not in stack.log("binder")
+
+
+async def test_a_namespace_past_its_disk_quota_is_refused_until_it_makes_room(stack, user):
+    await stack.start("intake", "binder", quota_binding_mib=1)
+    root, large = stack.folder / "bindings", secret("db", type="t", value="x" * 400_000)
+    first, second, third = (binding(name) for name in ("a", "b", "c"))
+    await user.apply(large, deployment(), first, second)
+    for one in first, second:
+        await becomes(user, one, state="ok")
+    await stack.stop("binder")
+    await user.apply(third)
+    await stack.start("binder", quota_binding_mib=1)
+    said = await becomes(user, third, state="error", reason="QuotaExceeded")
+    assert "the quota binding-mib of shop is 1, 0.797 is in use" in said["message"]
+    assert not (root / "shop/web/c").exists()
+    (use,) = (await user.request("holdshort.query.quotas.binder.shop"))["quotas"]
+    assert (round(use["used"], 1), use["limit"]) == (0.8, 1)
+
+    await user.apply(secret("db", type="t", value="y" * 400_000))
+    await eventually(lambda: files(root / "shop/web/a")["value"].startswith("y"))
+    await user.delete(first)
+    await becomes(user, third, state="ok")

@@ -221,3 +221,21 @@ async def test_a_stream_of_a_newer_format_is_refused(stack, user):
     )
     with pytest.raises(StartupError, match="run a newer Holdshort"):
         await put(stack, a=1)
+
+
+async def test_refused_writes_hold_up_no_later_one(stack, user, monkeypatch):
+    monkeypatch.setattr(writer, "_RETRY_SECONDS", 3600)
+    await put(stack, a=1)
+    async with doubler(stack) as runtime:
+        await ready(runtime)
+        info = await user.nats.jetstream().stream_info("HOLDSHORT_READINESS")
+        await user.nats.jetstream().update_stream(info.config.evolve(max_msgs=1))
+        await put(stack, **{f"n{number}": number for number in range(600)})
+        await put(stack, a=2)
+        await eventually(lambda: doubles(stack), lambda found: found == {"a": 4})
+        assert runtime.health.current.reason == "WriteRefused"
+        await put(stack, a=None)
+        await eventually(lambda: doubles(stack), lambda found: not found)
+        await user.nats.jetstream().update_stream(info.config)
+        await put(stack, **{f"n{number}": None for number in range(600)})
+        await ready(runtime)

@@ -170,6 +170,8 @@ async def test_no_service_or_operator_writes_in_the_place_of_another(stack):
         "lease.intake": {"intake"},
         "health.overall": {"health-aggregator"},
         "report.loader.a": {"loader"},
+        "own.report.loader.a": {"loader"},
+        "own.readiness.xds.a.httproute.shop.web": {"xds"},
         "readiness.xds.a.httproute.shop.web": {"xds"},
     }
     for name in (OPERATOR, *Component, *HardenedComponent):

@@ -54,6 +54,9 @@ async def test_a_kept_store_opens_whole(stack, user, archive):
         assert {path: await envoy.status(path) for path in expected} == expected
         assert await envoy.status("/orders", headers={"x-user": "ada"}) == 200
         await eventually(lambda: envoy.status("/catalog?delay=3"), lambda status: status == 504)
+    for stream in streams.READINESS, streams.REPORTS, streams.OWN_READINESS, streams.OWN_REPORTS:
+        config = (await user.request(f"$JS.API.STREAM.INFO.{stream.name('holdshort')}"))["config"]
+        assert (config["max_bytes"], config["max_msgs"]) == (stream.max_bytes, stream.max_messages)
     assert (stack.folder / "bindings/shop/web/db/password").read_text() == "only-an-example"
 
 

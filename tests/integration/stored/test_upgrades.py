@@ -19,7 +19,7 @@ from tests.support.waiting import eventually, has
 
 ROOT = Path(__file__).parents[3]
 RELEASED = "c7cb343"
-READERS = ("loader", "xds", "health-aggregator")
+READERS = ("health-aggregator", "loader", "xds")
 ADMIN = route("admin", rule("/admin", bundle="staff"))
 
 

@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 
 from holdshort.runtime import telemetry
-from holdshort.runtime.queues import BatchQueue, KeyQueue, back_off
+from holdshort.runtime.queues import BatchQueue, FairQueue, KeyQueue, back_off
 from tests.support.waiting import eventually
 
 TRACE = f"00-{'a' * 32}-{'b' * 16}-01"
@@ -83,3 +83,18 @@ def test_back_off_doubles_up_to_its_limit():
     assert 0.075 <= back_off(1) <= 0.1
     assert 0.6 <= back_off(4) <= 0.8
     assert 22.5 <= back_off(10**6) <= 30
+
+
+async def test_a_group_that_is_stuck_leaves_workers_for_the_others():
+    begun = []
+
+    async def handle(key):
+        begun.append(key)
+        if key.startswith("a"):
+            await asyncio.Future()
+
+    queue = FairQueue("test", handle, lambda key: key[0], workers=3, workers_for_a_group=2)
+    queue.add_all([*(f"a{n}" for n in range(100)), "b0", "b1", "c0"])
+    async with running(queue):
+        await eventually(lambda: len(begun) == 5)
+    assert begun == ["a0", "b0", "c0", "a1", "b1"]
