@@ -25,6 +25,7 @@ from tests.support.waiting import eventually
 BUNDLES = SWAPS = 100
 CHANGES = 200
 ROUNDS = 3
+WHOLE_BUDGET = {"quota_policy_mib": 4096}  # all the bundles are in one namespace
 
 RBAC = rego("""
 http := input.attributes.request.http
@@ -198,7 +199,7 @@ async def decisions():
 
 
 async def start():
-    async with running() as (loader, server):
+    async with running(**WHOLE_BUDGET) as (loader, server):
         server.latency = 0.2
         names = [f"b{number}" for number in range(BUNDLES)]
         urls = [server.put(name, rbac(number)) for number, name in enumerate(names)]
@@ -217,7 +218,7 @@ async def start():
 
         await loader.stack.stop("loader")
         began = time.perf_counter()
-        await loader.start(cache_dir="empty", startup_seconds=600)
+        await loader.start(cache_dir="empty", startup_seconds=600, **WHOLE_BUDGET)
         together = time.perf_counter() - began
         for name in names:
             assert (await loader.check(name, "/orders", headers=HEADERS)).status == 200

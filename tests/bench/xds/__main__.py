@@ -116,7 +116,8 @@ async def one_host():
 
 
 async def many_routes():
-    async with running_site() as site:
+    quotas = {"quota_stored_mib": 256, "quota_resources": 200_000, "quota_route_cost": 2_000_000}
+    async with running_site(**quotas) as site:
         applied = await site.fill(100_000)
         p50 = median(await site.latencies(hosts(100_000), 30))
         megabytes = sum(site.megabytes().values())

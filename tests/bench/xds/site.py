@@ -90,8 +90,9 @@ class Client:
 
 
 class Site:
-    def __init__(self, stack, user, backend_port, observes):
+    def __init__(self, stack, user, backend_port, observes, settings):
         self.observes = observes
+        self.settings = settings
         self.stack = stack
         self.user = user
         self.backend_port = backend_port
@@ -99,7 +100,7 @@ class Site:
 
     async def start(self):
         for component in Component:
-            self.stack.launch(component, observe=self.observes)
+            self.stack.launch(component, observe=self.observes, **self.settings)
         Envoy.launch(self.stack, edit=None if self.observes else unobserving)
         await self.all_ok()
 
@@ -164,13 +165,13 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def running_site(observes=True, backend_address="127.0.0.1"):
+async def running_site(observes=True, backend_address="127.0.0.1", **settings):
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Stack(Path(folder))) as stack:
         await stack.start_nats()
         answer = {"status": 200, "body": {"inline_string": "ok"}}
         manager = one_route(direct_response=answer)
         backend_port = await static_envoy(stack, "backend", manager, address=backend_address)
-        site = Site(stack, await User.connect(stack.nats_url), backend_port, observes)
+        site = Site(stack, await User.connect(stack.nats_url), backend_port, observes, settings)
         try:
             await site.start()
             yield site

@@ -27,7 +27,6 @@ from tests.support.documents import (
     route,
     rule,
 )
-from tests.support.user import key_of
 from tests.support.waiting import eventually, has
 
 CROWDED_HOST = "crowded.example"
@@ -346,19 +345,28 @@ class SilentNames(Act):
 
 
 class Reports(Act):
-    """Sends heartbeats of 60 kB, each under another instance's name."""
+    """Sends heartbeats of 60 kB, each under another instance's name, and then small ones, which
+    fill the room that is left."""
 
-    async def _send(self, **report):
-        body, outcomes = json.dumps(report).encode(), Counter()
-        subjects = (f"holdshort.report.{NAMESPACE}.i{n}" for n in range(self.sizes.reports))
-        for window in windows((subject, body) for subject in subjects):
+    async def _send(self, state):
+        lengths = [60_000] * self.sizes.reports + [2000] * 100 + [0] * 300
+        bodies = {
+            length: json.dumps({"state": state, "ttl": 0, "message": "x" * length}).encode()
+            for length in set(lengths)
+        }
+        reports = (
+            (f"holdshort.report.{NAMESPACE}.i{n}", bodies[0 if state == "gone" else length])
+            for n, length in enumerate(lengths)
+        )
+        outcomes = Counter()
+        for window in windows(reports):
             for ack in await asyncio.gather(*(self.user.request(*one) for one in window)):
                 outcomes["stored" if ack and "error" not in ack else "refused"] += 1
         return outcomes
 
     async def rounds(self):
         while True:
-            yield await self._send(state="ok", message="x" * 60_000)
+            yield await self._send("ok")
             await asyncio.sleep(2)
 
     async def check(self, tally):
@@ -371,7 +379,7 @@ class Reports(Act):
 
     async def clean_up(self):
         async def leave():
-            await self._send(state="gone")
+            await self._send("gone")
             return await self._verdict()
 
         await eventually(leave, has(state="gone"), seconds=PATIENCE)
@@ -396,9 +404,9 @@ class ClaimedHost(Act):
 
     async def check(self, tally):
         assert await self.status(CLAIMED_HOST, "/admin") == 200
-        for one, other in itertools.permutations([self._route(), claimed_route()]):
+        for one in (self._route(), claimed_route()):
             verdict = await self.user.verdict_becomes(one, state="warn")
-            assert CLAIMED_HOST in verdict["message"], (verdict, key_of(other))
+            assert CLAIMED_HOST in verdict["message"], verdict
             tally[verdict["reason"]] += 1
 
     async def clean_up(self):
