@@ -56,12 +56,25 @@ def literal(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def bounds(pattern: str) -> tuple[str, str]:
-    """What every match begins with, and the start of the lowest one. Exact for ASCII only."""
+def _range(pattern: str) -> tuple[bytes, bytes]:
+    """Every match sorts between the two. The second is empty if there is no such bound."""
     try:
         lowest, highest = re2.compile(pattern.encode(), _OPTIONS).possiblematchrange(256)
     except re2.error:
-        return "", ""
+        return b"", b""
+    return lowest, highest
+
+
+def may_begin_with(pattern: str, text: str) -> bool:
+    """False only if no match does."""
+    (lowest, highest), start = _range(pattern), text.encode()
+    return lowest[: len(start)] <= start and (not highest or start <= highest)
+
+
+@functools.lru_cache(maxsize=4096)
+def bounds(pattern: str) -> tuple[str, str]:
+    """What every match begins with, and the start of the lowest one. Exact for ASCII only."""
+    lowest, highest = _range(pattern)
     common = itertools.takewhile(
         lambda pair: pair[0] == pair[1], zip(lowest, highest, strict=False)
     )

@@ -1,17 +1,25 @@
 """What is read of a rejected route."""
 
+import functools
+import itertools
 import json
+import random
 
+import msgspec
 import pytest
 
+from holdshort.contracts import regex
 from holdshort.contracts.kinds.gateway_api.grpcroute import GRPC_ROUTE
 from holdshort.contracts.kinds.gateway_api.httproute import HTTP_ROUTE
 from holdshort.contracts.regex import ANYTHING
 from holdshort.contracts.routes import ParentRef
+from holdshort.contracts.routes.cost import MAX_ROUTE_COST, closure_cost
 from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 from holdshort.intake.core.closures import MAX_CLOSED_MATCHES, of_edit, of_new_route
+from holdshort.intake.core.coarsening import coarsened
 from holdshort.xds.core import matching
 from tests.support.documents import grpc_route, grpc_rule, misspelt, route, rule
+from tests.support.random_routes import SEGMENTS, VALUES, random_match
 
 ADMIN = Match(PathMatch(value="/admin"))
 LIKE_ADMIN = Match(PathMatch("RegularExpression", f"/admin{ANYTHING}"))
@@ -108,7 +116,68 @@ def test_a_closure_fits_in_a_message():
     headers = [{"name": f"h{number}", "value": "v" * 4000} for number in range(16)]
     matches = [{"path": {"value": f"/{number}"}, "headers": headers} for number in range(20)]
     found = closure(protected(matches=matches))
-    assert found.matches == tuple(Match(PathMatch(value=f"/{number}")) for number in range(20))
+    assert [match.path.value for match in found.matches] == [f"/{number}" for number in range(20)]
+    assert {match.precedence()[-2] for match in found.matches} == {-16}
+    assert len(msgspec.json.encode(found)) <= 256 * 1024
+
+
+def with_regexes(count, pattern):
+    def values(number):
+        return [
+            {"name": f"h{n}", "type": "RegularExpression", "value": f"{number}-{n}{pattern}"}
+            for n in range(16)
+        ]
+
+    return [
+        {"path": {"value": f"/admin/{n}"}, "headers": values(n), "queryParams": values(-n)}
+        for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize("read", [of_new_route, functools.partial(of_edit, by_source=True)])
+def test_a_costly_route_leaves_a_closure_within_the_budget_and_few_regexes_are_compiled(
+    read, monkeypatch
+):
+    compiled, compile_ = set(), regex.re2.compile
+    monkeypatch.setattr(regex.re2, "compile", lambda *a: compiled.add(a[0]) or compile_(*a))
+    hostnames = [f"h{number}.test" for number in range(16)]
+    found = closure(protected(matches=with_regexes(128, "x{900}")), read=read, hostnames=hostnames)
+
+    assert closure_cost(found) <= MAX_ROUTE_COST
+    assert len(compiled) < 500
+    assert [(m.path.value, m.precedence()[-2:]) for m in found.matches] == [("/admin", (-16, -16))]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_coarser_closure_closes_each_request_with_no_worse_precedence(seed):
+    chance = random.Random(seed)
+    paths = ["/" + "/".join(p) for n in range(4) for p in itertools.product(SEGMENTS[:3], repeat=n)]
+    values = [{"x-a": value, "x-b": value, "q": value, "Q": value} for value in VALUES[:2]]
+    requests = [matching.Request(path, "GET", both, both) for path in paths for both in values]
+
+    def best(found, request):
+        ranks = (one.precedence() for one in found.matches if matching.matches(one, request))
+        return min(ranks, default=(9,))
+
+    for most in (0, 20, 40, 60, 80, 120):
+        whole = closure(protected(matches=[random_match(chance) for _ in range(20)]))
+        coarse = coarsened(whole, most)
+        assert closure_cost(coarse) <= most or len(coarse.matches) == 1
+        assert all(best(coarse, request) <= best(whole, request) for request in requests)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "start"),
+    [
+        (r"^/a\.b/(x|y)", "/a.b/"),
+        ("/a/?b", "/a"),
+        ("/ab{0}", "/a"),
+        ("/a/(?i)?", "/a"),
+        *((pattern, "") for pattern in ("/a|/b", "(?i)/a", r"/a\Q(\E|/b", "/a[(]|/b")),
+    ],
+)
+def test_the_literal_start_of_an_expression(pattern, start):
+    assert regex.literal_start(pattern) == start
 
 
 @pytest.mark.parametrize(

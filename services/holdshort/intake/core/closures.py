@@ -7,7 +7,7 @@ condition that cannot be read is left out, which can only close more.
 import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -21,8 +21,10 @@ from holdshort.contracts.kinds.gateway_api.route_checks import MAX_MATCHES, chec
 from holdshort.contracts.kinds.gateway_api.route_parts import Filter
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
-from holdshort.contracts.routes import Hostnames, ParentRef, ParentRefs, RouteKind
+from holdshort.contracts.routes import Hostnames, ParentRef, ParentRefs, Route, RouteKind
+from holdshort.contracts.routes.cost import MAX_ROUTE_COST, most_to_compile
 from holdshort.contracts.routes.matches import (
+    MAX_PATH_LENGTH,
     HeaderName,
     Hostname,
     Match,
@@ -30,6 +32,7 @@ from holdshort.contracts.routes.matches import (
     PathMatch,
     ValueMatch,
 )
+from holdshort.intake.core.coarsening import by_path_alone, coarsened
 
 T = TypeVar("T")
 
@@ -44,6 +47,7 @@ _MOST_FIELDS = 20
 _MOST_CONDITIONS = 16
 _LONGEST_START = 256
 _MOST_BYTES = 256 * 1024
+_MOST_FOR_A_PATH = MAX_ROUTE_COST / MAX_CLOSED_MATCHES
 
 
 def of_new_route(kind: RouteKind, body: bytes, since: int) -> Closure | None:
@@ -65,7 +69,7 @@ def of_new_route(kind: RouteKind, body: bytes, since: int) -> Closure | None:
         since,
         tuple(dict.fromkeys(filter(None, parents))),
         tuple(dict.fromkeys(filter(None, hostnames))),
-        tuple(dict.fromkeys(_match(kind, m) for m in itertools.islice(given, MAX_CLOSED_MATCHES))),
+        _matches(kind, given, lambda one: _match(kind, one)),
     )
     return _bounded(closure)
 
@@ -83,7 +87,7 @@ def of_edit(kind: RouteKind, body: bytes, since: int, by_source: bool = False) -
         for rule in filter(_names_a_policy if by_source else _dangles, rules)
         for match in _items(rule, "matches", MAX_CLOSED_MATCHES) or [{}]
     )
-    matches = tuple(filter(None, map(kind.read_match, itertools.islice(given, MAX_CLOSED_MATCHES))))
+    matches = _matches(kind, given, kind.read_match)
     parents = _valid(spec.get("parentRefs") or (), ParentRefs)
     hostnames = _valid(spec.get("hostnames") or (), Hostnames)
     if not matches or parents is None or hostnames is None:
@@ -91,15 +95,54 @@ def of_edit(kind: RouteKind, body: bytes, since: int, by_source: bool = False) -
     return _bounded(Closure(since, parents, hostnames, matches))
 
 
+def of_valid_route(route: Route, since: int) -> Closure | None:
+    """For one that is refused only for want of room: it closes each protected match."""
+    matches = (match for rule in route.rules if rule.is_protected for match in rule.matches)
+    closure = Closure(since, route.parents, route.hostnames, tuple(dict.fromkeys(matches)))
+    return _bounded(closure) if closure.matches else None
+
+
 def _bounded(closure: Closure) -> Closure:
-    """YAML's aliases can make it larger than the bus takes. Plain paths alone always fit."""
-    if len(msgspec.json.encode(closure)) <= _MOST_BYTES:
-        return closure
-    paths = (
-        Match(one.path if re.fullmatch("[ -~]*", one.path.value) else PathMatch(), one.method)
-        for one in closure.matches
-    )
-    return replace(closure, matches=tuple(dict.fromkeys(paths)))
+    """It may cost what a route may. YAML's aliases could also make it larger than the bus takes,
+    whereas plain paths alone always fit."""
+    if len(msgspec.json.encode(closure)) > _MOST_BYTES:
+        closure = replace(
+            closure, matches=tuple(dict.fromkeys(map(by_path_alone, closure.matches)))
+        )
+    return coarsened(closure, MAX_ROUTE_COST)
+
+
+def _matches(
+    kind: RouteKind, given: Iterable[object], read: Callable[[object], Match | None]
+) -> tuple[Match, ...]:
+    """To read a match is to compile its expressions, and a route may be rejected for those."""
+    found, room = [], float(MAX_ROUTE_COST)
+    for one in itertools.islice(given, MAX_CLOSED_MATCHES):
+        if (cost := _reading_cost(one)) <= room:
+            room -= cost
+            found.append(read(one))
+        else:
+            found.append(_outline(kind, one))
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def _reading_cost(given: object) -> float:
+    return most_to_compile(msgspec.json.encode(given).decode())
+
+
+def _outline(kind: RouteKind, given: object) -> Match:
+    """Its path alone, with the precedence that its conditions give it."""
+    conditions = [_items(given, name, _MOST_CONDITIONS) for name in ("headers", "queryParams")]
+    rest = {name: found for name in ("path", "method") if (found := _field(given, name))}
+    value = _field(rest.get("path"), "value")
+    if _reading_cost(rest) <= _MOST_FOR_A_PATH:
+        match = _match(kind, rest)
+    else:  # whatever its type, it begins as this does and ranks no higher than an exact path
+        text = value if isinstance(value, str) and len(value) <= MAX_PATH_LENGTH else ""
+        path = PathMatch("RegularExpression", text)
+        match = Match(path, rank=Match(PathMatch("Exact"), "GET").precedence())
+    rank = (*match.precedence()[:-2], *(-len(some) for some in conditions))
+    return by_path_alone(replace(match, rank=rank))
 
 
 def _names_a_policy(part: object) -> bool:

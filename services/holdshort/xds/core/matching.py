@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from holdshort.contracts import regex
 from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 
-_PATH_ORDER = {"Exact": 0, "RegularExpression": 1, "PathPrefix": 2}
 # No match can spell this, so a request that holds it is taken by as few matches as can be.
 _UNSPELLABLE = "\x7f"
 
@@ -19,10 +18,7 @@ def prefix_of(path: PathMatch) -> str:
 
 def precedence(match: Match) -> tuple[float, ...]:
     """Lower wins."""
-    kind = match.path.type if match.ranks_as_prefix is None else "PathPrefix"
-    length = len(prefix_of(match.path)) if match.path.type == "PathPrefix" else 0
-    counts = -len(match.headers), -len(match.query_params)
-    return _shared(_PATH_ORDER[kind], -(match.ranks_as_prefix or length), not match.method, *counts)
+    return _shared(*match.precedence())
 
 
 @functools.lru_cache(1024)
@@ -79,7 +75,7 @@ def plainest_request(*given: Match) -> Request | None:
 
     Whatever is true of some request that they share is true of this one. Not for regexes.
     """
-    path = min(given, key=precedence).path
+    path = min((Match(match.path) for match in given), key=precedence).path
     request = Request(
         path.value if path.type == "Exact" else f"{prefix_of(path)}/{_UNSPELLABLE}",
         next((match.method for match in given if match.method), _UNSPELLABLE),

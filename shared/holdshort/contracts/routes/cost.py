@@ -43,13 +43,18 @@ def closure_cost(closure: Closure) -> int:
     )
 
 
+def most_for_matches(closure: Closure, most: int) -> int:
+    """What its matches may cost together, if the closure may cost that."""
+    return most // _copies(closure.hostnames, closure.parents)
+
+
 def closed_match_cost(match: Match) -> float:
     return _match(match, True, regex.size)
 
 
-def is_quick_to_compile(text: str, most: int = MAX_ROUTE_COST) -> bool:
-    """Whether the expressions in the text, whichever parts those are, cost no more than that."""
-    return regex.estimated_size(text) * _INSTRUCTION <= most
+def most_to_compile(text: str) -> float:
+    """The cost of compiling the text, were it all one expression."""
+    return regex.estimated_size(text) * _INSTRUCTION
 
 
 def check_cost(route: Route) -> Iterator[Problem]:

@@ -7,6 +7,7 @@ from msgspec import Meta
 from holdshort.contracts.kinds.base import DNS_NAME, Strict
 
 MAX_PATH_LENGTH = 1024
+_PATH_ORDER = {"Exact": 0, "RegularExpression": 1, "PathPrefix": 2}
 
 Hostname = Annotated[
     str,
@@ -55,3 +56,17 @@ class Match(Strict, frozen=True):
     query_params: tuple[ValueMatch, ...] = ()
     # A dialect with a precedence of its own has the path rank as a prefix of this length.
     ranks_as_prefix: float | None = None
+    # The precedence of the narrower matches that this one stands in for, in a closure.
+    rank: tuple[float, ...] | None = None
+
+    def precedence(self) -> tuple[float, ...]:
+        """Lower wins."""
+        if self.rank:
+            return self.rank
+        path = self.path
+        kind = path.type if self.ranks_as_prefix is None else "PathPrefix"
+        length = self.ranks_as_prefix or (
+            len(path.value.rstrip("/")) if kind == "PathPrefix" else 0
+        )
+        counts = -len(self.headers), -len(self.query_params)
+        return _PATH_ORDER[kind], -length, int(not self.method), *counts
