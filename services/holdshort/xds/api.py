@@ -11,7 +11,7 @@ from holdshort.xds.core.matching import Request
 from holdshort.xds.core.resolve.gateways import listener_faults
 from holdshort.xds.core.resolve.inputs import Inputs
 from holdshort.xds.core.resolve.unenforced import unenforced_on
-from holdshort.xds.core.rollout.overlap import anchor_of, shadowed, winner
+from holdshort.xds.core.rollout.overlap import anchor_of, overrides, shadowed, winner
 from holdshort.xds.core.rollout.preview import preview
 from holdshort.xds.core.rollout.route_plan import RouteEntry
 
@@ -29,6 +29,7 @@ __all__ = [
     "listener_faults",
     "listener_for",
     "matching",
+    "overrides",
     "preview",
     "shadowed",
     "unenforced_on",

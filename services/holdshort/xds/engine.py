@@ -46,7 +46,7 @@ V = TypeVar("V")
 _Item = tuple[Callable[[Any, Any], None], Any]
 
 _STORED = tables.serving(msgspec.Raw)
-_BETWEEN_PAUSES = 200
+_SECONDS_BETWEEN_PAUSES = 0.02
 
 
 class Engine:
@@ -200,12 +200,12 @@ class Engine:
         self._take_inbox(is_whole)
         routes, gateways = await self._plan()
         await self._store_what_will_serve()
-        to_report = self._push(routes, gateways)
+        to_report, changed = await self._push(routes, gateways)
         self.planned.set()
         self.changes.routes.clear()
         self.changes.gateways.clear()
         progressed, self._progressed = self._progressed, set()
-        await self.mesh.push(progressed)
+        await self.mesh.push(progressed | changed)
         pushed.set()
         for node in progressed:
             to_report |= self.progress.delivered(node, self.fleet.delivery(node))
@@ -228,13 +228,13 @@ class Engine:
         gateways = set(self.changes.gateways)
         if gateways:
             await self._certificates.load(gateways)
-        for key in gateways:
+        async for key in _with_pauses(gateways):
             self.planner.gateway(key).reconcile_listeners()
         if gateways:
             self.progress.now = time.time()
             self.expiry.refresh(self.progress.now)
-        routes = {key async for key in _with_pauses(self.planner.reconcile(self.changes.routes))}
-        return routes, gateways
+        steps = _with_pauses(self.planner.reconcile(self.changes.routes))
+        return {key async for key in steps if key}, gateways
 
     async def _store_what_will_serve(self) -> None:
         while self.planner.unsaved:
@@ -245,21 +245,23 @@ class Engine:
                 self._store.delete(_STORED, key)
         await self._store.flush()
 
-    def _push(self, routes: set[Key], gateways: set[Key]) -> set[Key]:
-        """Returns the resources whose readiness may have changed."""
+    async def _push(self, routes: set[Key], gateways: set[Key]) -> tuple[set[Key], set[Key]]:
+        """Returns the resources whose readiness may have changed, and the Gateways that have."""
         # A route is waiting again when its listener opens.
         routes = routes.union(*(self.planner.gateways[key].routes for key in gateways))
         affected = routes | gateways
-        for key, gateway in self.planner.gateways.items():
-            affected |= gateway.stage()
-            self.observer.set_clusters(key, gateway.staged_backends)
+        stale = [one for one in self.planner.gateways.values() if one.is_stale]
+        async for overlapping in _with_pauses(step for one in stale for step in one.stage()):
+            affected |= overlapping
+        for gateway in stale:
+            self.observer.set_clusters(gateway.key, gateway.staged_backends)
             if changes := gateway.snapshot.commit():
-                self.fleet.offer(key, changes | self._store_identity.mark)
+                self.fleet.offer(gateway.key, changes | self._store_identity.mark)
         for key in routes:
             self.progress.route_planned(key)
         for key in gateways:
             self.progress.gateway_planned(key)
-        return affected
+        return affected, {gateway.key for gateway in stale}
 
     def _report(self, key: Key) -> None:
         readiness = self.progress.readiness(key)
@@ -288,9 +290,11 @@ class Engine:
                 self.planner.gateways.pop(key, None)
 
 
-async def _with_pauses(keys: Iterable[Key]) -> AsyncIterator[Key]:
-    """Lets heartbeats and proxies' answers in during a long batch."""
-    for count, key in enumerate(keys, 1):
-        yield key
-        if count % _BETWEEN_PAUSES == 0:
+async def _with_pauses(steps: Iterable[V]) -> AsyncIterator[V]:
+    """Lets heartbeats and proxies' answers in during a long batch, however long each step is."""
+    resumed = time.monotonic()
+    for step in steps:
+        yield step
+        if time.monotonic() - resumed > _SECONDS_BETWEEN_PAUSES:
             await asyncio.sleep(0)
+            resumed = time.monotonic()

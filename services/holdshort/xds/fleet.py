@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -66,6 +67,7 @@ class Fleet:
             min(proxy.acknowledged or self._credit.get(proxy, 0) for proxy in proxies),
             {key: message for proxy in proxies for key, message in proxy.nacks.items()},
             any(proxy.observes for proxy in proxies),
+            frozenset().union(*(proxy.lookups.unfinished(time.monotonic()) for proxy in proxies)),
         )
 
     def statuses(self) -> list[ProxyStatus]:

@@ -71,8 +71,9 @@ class Mesh:
                 self._reconcile(node)
 
     async def push(self, progressed: Iterable[Key]) -> None:
-        """Call it after each commit, with the nodes whose proxies came, went or answered."""
-        nodes = {*progressed, *self._planner.gateways}
+        """Call it after each commit, with the Gateways that it changed and the nodes whose
+        proxies came, went or answered."""
+        nodes = set(progressed)
         for count, (node, changes) in enumerate(self._sidecars.commit(), 1):
             nodes.add(node)
             if changes:

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from holdshort.contracts.keys import Key
 from holdshort.xds.core.ads.delta import DeltaStream
+from holdshort.xds.core.ads.lookups import LOOKUP_SECONDS, Lookups
 from holdshort.xds.core.ads.requests import DiscoveryRequest
 from holdshort.xds.core.ads.snapshot import Diff, Snapshot
 from holdshort.xds.core.envoy import shards
@@ -14,6 +15,7 @@ from holdshort.xds.core.envoy.resources import PushPhase, Resource, ResourceId, 
 from holdshort.xds.core.rollout.route_plan import RouteEntry
 
 _RETRY_SECONDS = 3
+_TIMER_SLACK = 0.05
 _UPSTREAMS = [Type.CLUSTER, Type.ENDPOINTS, Type.SECRET]
 # These follow the upstreams. The proxy answers for each step before the next is sent.
 _STEPS = (
@@ -45,6 +47,7 @@ class Proxy:
         self.acknowledged: int | None = None  # a generation of `snapshot`
         self.nacks: dict[ResourceId, str] = {}
         self.last_nack: str | None = None
+        self.lookups = Lookups()
         self._send = send
         self._stream = DeltaStream()
         self._backlog: Diff = dict(snapshot.resources)
@@ -98,8 +101,9 @@ class Proxy:
         early = (
             k for k in wanted if wanted[k].phase is not PushPhase.LAST or not self._stream.has(k)
         )
-        await self._step({key: wanted[key] for key in early}, _UPSTREAMS)
+        await self._step({key: wanted[key] for key in early if not wanted[key].lookup}, _UPSTREAMS)
         # With that answer, a proxy that has reconnected has also said all that it holds.
+        await self._deliver_named([one for one in wanted.values() if one.lookup])
         by_phase: dict[PushPhase, Diff] = {phase: {} for phase in PushPhase}
         for key, resource in changes.items():
             if resource is None:
@@ -116,13 +120,46 @@ class Proxy:
                 return False
         return True
 
-    async def _step(self, changes: Diff, kinds: list[Type]) -> None:
-        """Releases some types, and waits until the proxy has answered for them."""
+    async def _deliver_named(self, clusters: list[Resource]) -> None:
+        """Clusters with DNS names, of which a silent name server must hold up no push."""
+        lookups, stream = self.lookups, self._stream
+        stream.release([Type.CLUSTER], {one.id: one for one in clusters if stream.is_sent(one)})
+        unsent = (one for one in clusters if not stream.is_sent(one))
+        for namespace, group in lookups.groups(unsent, self.acknowledged is None).items():
+            began = time.monotonic()
+            if patience := lookups.patience(namespace, began):
+                is_warm = await self._step({one.id: one for one in group}, [Type.CLUSTER], patience)
+                lookups.waited(namespace, min(time.monotonic() - began, patience), began)
+                if is_warm:
+                    continue
+            now = time.monotonic()
+            for cluster in group:
+                stream.forget(cluster.id)
+            await self._step({c.id: lookups.without_warming(c, now) for c in group}, [Type.CLUSTER])
+            # An empty push, for the progress that it reports.
+            asyncio.get_running_loop().call_later(LOOKUP_SECONDS + _TIMER_SLACK, self.offer, {})
+
+    async def _step(self, changes: Diff, kinds: list[Type], seconds: float | None = None) -> bool:
+        """Releases some types, and waits until the proxy has answered for them. False if it has
+        not within the seconds."""
         self._stream.release(kinds, changes)
         # Envoy asks for clusters and listeners of itself, and for the rest as those lead it to.
         root = Type.LISTENER if Type.LISTENER in kinds else Type.CLUSTER
         roots = [r for r in changes.values() if r and r.type is root and root in kinds]
-        await self._until(lambda: self._stream.settled(root, roots))
+        if seconds is None:
+            await self._until(lambda: self._stream.settled(root, roots))
+            return True
+        # Not by cancelling, which could lose a response that counts as sent.
+        late: list[bool] = []
+
+        def give_up() -> None:
+            late.append(True)
+            self._woken.set()
+
+        timer = asyncio.get_running_loop().call_later(seconds, give_up)
+        await self._until(lambda: bool(late) or self._stream.settled(root, roots))
+        timer.cancel()
+        return self._stream.settled(root, roots)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while True:

@@ -57,6 +57,15 @@ def test_a_change_of_backend_is_shown_by_an_example():
     )
 
 
+def test_a_public_route_that_overrides_another_namespace_is_named():
+    taker = route("taker", rule("/orders/open"), namespace="other")
+    for namespace in (None, "other"):
+        (found,) = foresee(*states([ORDERS], [taker]), SETTINGS, namespace).overridden
+        assert (found.route, found.protected) == ("other/taker", "shop/orders")
+    assert not plan([ORDERS], [route("broad", namespace="other")]).overridden
+    assert not plan([ORDERS, taker], [route("unrelated", rule("/x"))]).overridden
+
+
 def test_deleting_a_backend_or_a_bundle_shows_what_breaks():
     found = plan([CATCH_ALL, ORDERS], deleted=[service("web"), GUARD])
     assert {shift.after.action for shift in found.requests} == {

@@ -103,7 +103,7 @@ def resolved(planner, folder):
 def encoded(planner, folder):
     """Leaves out the tables of empty shards."""
     gateway = planner.gateway(DEFAULT)
-    gateway.stage()
+    list(gateway.stage())
     gateway.snapshot.commit()
     shown = {}
     for (kind, name), resource in sorted(gateway.snapshot.resources.items()):

@@ -79,10 +79,10 @@ class Rollout:
                 self.changes.routes.add(ROUTE)
             case _:
                 self.apply(ROUTE, REVISIONS[step])
-        planned = set(self.planner.reconcile(self.changes.routes))
+        planned = set(filter(None, self.planner.reconcile(self.changes.routes)))
         self.changes.routes.clear()
         config = self.planner.gateway(GATEWAY)
-        config.stage()
+        list(config.stage())
         config.snapshot.commit()
         for key in planned:
             self.progress.route_planned(key)

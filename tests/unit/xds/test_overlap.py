@@ -10,7 +10,9 @@ from holdshort.contracts.routes import Protocol
 from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 from holdshort.xds.core import ir, matching
 from holdshort.xds.core.matching import Request
-from holdshort.xds.core.rollout import overlap
+from holdshort.xds.core.rollout import match_index, overlap
+from holdshort.xds.core.rollout.held_edit import Entries, HeldEdit
+from holdshort.xds.core.rollout.port_table import Placed
 from holdshort.xds.core.rollout.route_plan import Rank, RouteEntry
 
 PATHS = ["/", "/a", "/a/", "/a/b", "/ab"]
@@ -23,8 +25,8 @@ REQUESTS = [
 OURS = Key("httproute", "shop", "r0")
 
 
-def entry(number, index, match, protected):
-    key = Key("httproute", "shop", f"r{number}")
+def entry(number, index, match, protected, namespace="shop"):
+    key = Key("httproute", namespace, f"r{number}")
     rank = Rank(matching.precedence(match), number, key.path, index, 0)
     rule = ir.Rule(
         index=index,
@@ -36,7 +38,7 @@ def entry(number, index, match, protected):
     return RouteEntry(rank, key, 1, rule, match, b"")
 
 
-def random_route(chance, number):
+def random_route(chance, number, namespace="shop"):
     def match():
         return Match(
             PathMatch(chance.choice(["Exact", "PathPrefix", "PathPrefix"]), chance.choice(PATHS)),
@@ -44,11 +46,18 @@ def random_route(chance, number):
             chance.choice([(), (), (ValueMatch("V", "1"),), (ValueMatch("v", "2"),)]),
         )
 
-    return [entry(number, i, match(), chance.random() < 0.5) for i in range(chance.randint(1, 3))]
+    count = chance.randint(1, 3)
+    return [entry(number, i, match(), chance.random() < 0.5, namespace) for i in range(count)]
 
 
 def in_order(*routes):
     return sorted(itertools.chain(*routes), key=lambda found: found.rank)
+
+
+def protects(before, after):
+    old, new = ([Placed((0, e.rank), e.route, e) for e in some] for some in (before, after))
+    edit = HeldEdit(OURS, *([one for one in some if one.holder == OURS] for some in (old, new)))
+    return edit.protects_public_requests(Entries(old), set())
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -62,7 +71,7 @@ def test_a_change_is_found_to_protect_a_public_request_exactly_when_it_does(seed
             old and new and new.rule.is_protected and not old.rule.is_protected
             for old, new in winners
         )
-        assert overlap.protects_public_requests(OURS, before, after) == expected
+        assert protects(before, after) == expected
         answers.add(expected)
     assert answers == {True, False}
 
@@ -79,12 +88,73 @@ def test_a_route_is_shadowed_exactly_when_no_request_reaches_it(seed):
     assert count
 
 
-def test_a_new_protected_regex_is_taken_to_protect_what_is_public():
+@pytest.mark.parametrize(
+    ("pattern", "may_overlap"),
+    [(".*/b", True), ("/a/[0-9]+", True), ("/b|/a", True), ("(?i)/A", True), ("/b.*", False)],
+)
+def test_a_new_protected_regex_is_taken_to_protect_what_it_may_overlap(pattern, may_overlap):
     public = entry(1, 0, Match(PathMatch(value="/a")), False)
-    regex = entry(0, 0, Match(PathMatch("RegularExpression", "/b.*")), True)
+    regex = entry(0, 0, Match(PathMatch("RegularExpression", pattern)), True)
 
-    assert overlap.protects_public_requests(OURS, [public], in_order([public, regex]))
-    assert not overlap.protects_public_requests(OURS, [regex, public], [regex, public])
+    assert protects([public], in_order([public, regex])) == may_overlap
+    assert not protects([regex, public], [regex, public])
+
+
+def test_a_protected_regex_that_moves_ahead_of_a_public_one_protects():
+    def both(protected, public):
+        admin, any_path = (Match(PathMatch("RegularExpression", p)) for p in ("/admin.*", "/.+"))
+        return in_order([entry(0, protected, admin, True), entry(0, public, any_path, False)])
+
+    assert protects(both(1, 0), both(0, 1))
+    assert not protects(both(0, 1), both(2, 3))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_protection_is_overridden_exactly_when_a_request_shows_it(seed):
+    chance, count = random.Random(seed), 0
+    for _ in range(200):
+        routes = (random_route(chance, number, chance.choice("abc")) for number in range(4))
+        entries, expected = in_order(*routes), set()
+        for request, namespace in itertools.product(REQUESTS, "abc"):
+            own = overlap.winner([e for e in entries if e.route.namespace == namespace], request)
+            first = overlap.winner(entries, request)
+            if own and own.rule.is_protected and not first.rule.is_protected:
+                expected.add((first.route, own.route))
+        found = overlap.overrides(entries)
+        assert found <= expected
+        for side in (0, 1):
+            assert {pair[side] for pair in found} == {pair[side] for pair in expected}
+        count += len(found)
+    assert count
+
+
+@pytest.mark.parametrize(
+    ("pattern", "takes"),
+    [(r".*\.png", True), ("/admin/[0-9]+", True), ("/", False), ("/(x|y)/.*", False)],
+)
+def test_a_public_regex_overrides_what_it_may_overlap(pattern, takes):
+    ours = entry(0, 0, Match(PathMatch(value="/admin")), True)
+    theirs = entry(1, 0, Match(PathMatch("RegularExpression", pattern)), False, "other")
+    assert overlap.overrides(in_order([ours, theirs])) == (
+        {(theirs.route, OURS)} if takes else set()
+    )
+
+
+def test_each_of_many_overlapping_routes_is_named_without_comparing_all_pairs(monkeypatch):
+    def with_header(number, path):
+        return Match(PathMatch(*path), headers=(ValueMatch(f"h{number}", "1"),))
+
+    ours = [entry(n, 0, Match(PathMatch(value=f"/{n}")), True) for n in range(200)]
+    theirs = [
+        entry(n, 0, with_header(n, ("RegularExpression", "/.+")), False, "other")
+        for n in range(200)
+    ]
+    compared, shared = [], match_index.shared
+    monkeypatch.setattr(match_index, "shared", lambda *two: compared.append(two) or shared(*two))
+
+    found = overlap.overrides(in_order(ours, theirs))
+    assert {route for pair in found for route in pair} == {one.route for one in ours + theirs}
+    assert len(compared) <= 400
 
 
 @pytest.mark.parametrize(

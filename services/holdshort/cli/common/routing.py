@@ -42,6 +42,12 @@ class Routing:
             and (condition := xds.unenforced_on(key, state.plan.resolved.reads, self._inputs))
         }
 
+    def overrides(self) -> set[tuple[Key, Key]]:
+        """Public routes, with the protected ones of other namespaces whose requests they take."""
+        gateways = self._planner.gateways
+        tables = (gateways[at.gateway].ports[at.port].entries(host) for at, host in self.hosts())
+        return {found for entries in tables for found in xds.overrides(entries)}
+
     def hosts(self) -> set[tuple[ir.GatewayPort, str]]:
         """Every host pattern that has a table of its own."""
         return {

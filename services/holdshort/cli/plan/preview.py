@@ -32,6 +32,7 @@ from holdshort.contracts import subjects, tables
 from holdshort.contracts.explanation import Explanation, Question
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
+from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.visibility import is_visible
@@ -137,7 +138,22 @@ def foresee(
             for key, found in sorted(new.aimed_at().items())
             if is_visible(key, namespace) and (key in changed or key not in aimed_at)
         ],
+        _overridden(old, new, changed, namespace),
     )
+
+
+def _overridden(
+    old: Routing, new: Routing, changed: set[Key], namespace: str | None
+) -> list[report.Override]:
+    """Those of a changed route, or of one that had none. A verdict would name the other too."""
+    before = old.overrides()
+    takers, losers = ({pair[side] for pair in before} - changed for side in (0, 1))
+    return [
+        report.Override(display_name(one.kind), one.path, display_name(other.kind), other.path)
+        for one, other in sorted(new.overrides())
+        if not (one in takers and other in losers)
+        and (is_visible(one, namespace) or is_visible(other, namespace))
+    ]
 
 
 def _change(key: Key, before: Records, after: Records) -> Change:

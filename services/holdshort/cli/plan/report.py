@@ -28,6 +28,16 @@ class Change(Struct, frozen=True):
     fields: list[str]
 
 
+class Override(Struct, frozen=True):
+    """A public route that would take requests which another namespace's route protects."""
+
+    kind: str
+    route: str
+    protected_kind: str
+    protected: str
+    reason: str = "ProtectionOverridden"
+
+
 class Plan(Struct, frozen=True):
     changes: list[Change] = []
     requests: list[Shift] = []
@@ -35,6 +45,7 @@ class Plan(Struct, frozen=True):
     unprotected: list[str] = []  # routes
     rules: list[RuleChange] = []
     warnings: list[NotEnforced] = []
+    overridden: list[Override] = []
 
 
 def show(plan: Plan) -> None:
@@ -43,6 +54,7 @@ def show(plan: Plan) -> None:
     _section("Resources", plan.changes, _change)
     _section("Requests that lose their protection", exposed, _shift)
     _section("Requests that go another way", others, _shift)
+    _section("Protection that another namespace overrides", plan.overridden, _override)
     _section("Routes that could no longer match", plan.shadowed, _shadow)
     _section("Rules", plan.rules, _rules)
     _section("What nothing carries out", plan.warnings, lambda one: iter([str(one)]))
@@ -83,6 +95,12 @@ def _outcome(outcome: Outcome | None) -> str:
         return _UNNAMED if outcome.route == HIDDEN else route_name(outcome.kind, outcome.route)
     guard = f"protected by {outcome.bundle}" if outcome.bundle else "public"
     return f"{route_name(outcome.kind, outcome.route)}, {guard}: {outcome.action}"
+
+
+def _override(found: Override) -> Iterator[str]:
+    public = route_name(found.kind, found.route)
+    protected = route_name(found.protected_kind, found.protected)
+    yield f"{public} takes requests that {protected} protects; both would be warn, {found.reason}"
 
 
 def _shadow(shadow: Shadow) -> Iterator[str]:

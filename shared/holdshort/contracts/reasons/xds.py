@@ -28,6 +28,7 @@ class XdsReason(StrEnum):
     NO_BACKEND = "NoBackend"
     NO_ENDPOINTS = "NoEndpoints"
     SHADOWED = "Shadowed"
+    PROTECTION_OVERRIDDEN = "ProtectionOverridden"
     NO_PROXY = "NoProxy"
     AWAITING_PROXY = "AwaitingProxy"
     PROXY_REFUSED = "ProxyRefused"

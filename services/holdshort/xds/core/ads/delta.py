@@ -77,6 +77,13 @@ class DeltaStream:
     def has(self, resource: ResourceId) -> bool:
         return resource[1] in self._subscriptions[resource[0]].sent
 
+    def is_sent(self, resource: Resource) -> bool:
+        return self._subscriptions[resource.type].sent.get(resource.name) == resource.version
+
+    def forget(self, resource: ResourceId) -> None:
+        """The next release of it is sent even if it has the same version."""
+        self._subscriptions[resource[0]].sent[resource[1]] = "unknown"
+
     def strays(self) -> list[ResourceId]:
         """What the proxy brought from an earlier stream and was never released on this one."""
         return [

@@ -1,13 +1,17 @@
 """Encodes a cluster for CDS, and its endpoints for EDS."""
 
+import functools
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
+from holdshort.contracts.keys import Key
 from holdshort.contracts.routes import Protocol
 from holdshort.xds.core import ir
 from holdshort.xds.core.envoy import mtls, policies, protos, resources, tunnel
 from holdshort.xds.core.envoy.http_filters import ext_authz
 from holdshort.xds.core.envoy.protos import Fields
-from holdshort.xds.core.envoy.resources import Resource, Type
+from holdshort.xds.core.envoy.resources import Lookup, Resource, Type
 
 _TRUSTED_AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 
@@ -25,7 +29,7 @@ def encode(cluster: ir.Cluster) -> list[Resource]:
         given = fields.get("circuit_breakers", {}).get("thresholds", [])
         fields["circuit_breakers"] = {"thresholds": [*given, tunnel.NO_CONNECTIONS]}
     tls = {"transport_socket": _tls_to(cluster)} if cluster.tls else {}
-    build = _by_dns if cluster.by_dns else eds_cluster
+    build = functools.partial(_by_dns, cluster.key.resource) if cluster.by_dns else eds_cluster
     encoded = build(name, cluster.endpoints, fields | tls)
     if copy := tunnel.cluster_for(cluster):
         encoded += build(copy, cluster.endpoints, tunnel.CLUSTER | tls)
@@ -41,8 +45,10 @@ def eds_cluster(name: str, addresses: Iterable[tuple[str, int]], fields: Fields)
     ]
 
 
-def _by_dns(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) -> list[Resource]:
-    # Envoy takes no route change until a new cluster's first lookup has ended, so that is short.
+def _by_dns(
+    owner: Key, name: str, addresses: Iterable[tuple[str, int]], fields: Fields
+) -> list[Resource]:
+    # A failed lookup is tried again, so none need be long.
     resolver = protos.extension(
         "envoy.network.dns_resolver.cares",
         "extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig",
@@ -54,8 +60,11 @@ def _by_dns(name: str, addresses: Iterable[tuple[str, int]], fields: Fields) -> 
         {"dns_lookup_family": "V4_PREFERRED", "typed_dns_resolver_config": resolver},
     )
     assignment = _assignment(name, addresses)
-    cluster = {"name": name, "cluster_type": by_dns, "load_assignment": assignment}
-    return [resources.build(Type.CLUSTER, cluster | fields)]
+    cluster = {"name": name, "cluster_type": by_dns, "load_assignment": assignment} | fields
+    resource = resources.build(Type.CLUSTER, cluster)
+    body = protos.encode(Type.CLUSTER, cluster | {"wait_for_warm_on_init": {"value": False}})
+    other = resources.from_bytes(Type.CLUSTER, name, body, version=resource.version)
+    return [replace(resource, lookup=Lookup(owner, other.encoded))]
 
 
 def _assignment(name: str, addresses: Iterable[tuple[str, int]]) -> Fields:

@@ -6,6 +6,7 @@ from enum import IntEnum, StrEnum
 
 from msgspec import Struct
 
+from holdshort.contracts.keys import Key
 from holdshort.xds.core.envoy import protos
 
 
@@ -32,6 +33,13 @@ class PushPhase(IntEnum):
     LAST = 3  # removals, tables that no scope uses any more, and the store's mark
 
 
+class Lookup(Struct, frozen=True, gc=False):
+    """Of a cluster that warms until a name server answers."""
+
+    owner: Key  # the Service or binding
+    without_warming: bytes  # another encoding of the same version, which does not wait for that
+
+
 class Resource(Struct, frozen=True, gc=False):
     type: Type
     name: str
@@ -39,6 +47,7 @@ class Resource(Struct, frozen=True, gc=False):
     encoded: bytes  # as a field of a DeltaDiscoveryResponse
     references: tuple[ResourceId, ...] = ()  # what a proxy asks for once it has this
     phase: PushPhase = PushPhase.FIRST
+    lookup: Lookup | None = None
 
     @property
     def id(self) -> ResourceId:

@@ -53,6 +53,7 @@ _TYPES_AND_STATES = {
     XdsReason.NO_BACKEND: (ConditionType.HEALTHY, State.WARN),
     XdsReason.NOT_ENFORCED: (ConditionType.HEALTHY, State.WARN),
     XdsReason.SHADOWED: (ConditionType.HEALTHY, State.WARN),
+    XdsReason.PROTECTION_OVERRIDDEN: (ConditionType.HEALTHY, State.WARN),
 }
 
 

@@ -13,7 +13,7 @@ from holdshort.xds.core.envoy.resources import Resource, ResourceId
 from holdshort.xds.core.resolve.clusters import resolve_cluster
 from holdshort.xds.core.resolve.gateways import resolve_gateway
 from holdshort.xds.core.resolve.inputs import Inputs
-from holdshort.xds.core.rollout import overlap
+from holdshort.xds.core.rollout.overlaps import Overlaps
 from holdshort.xds.core.rollout.port_table import PortTable
 from holdshort.xds.core.rollout.route_plan import Placement, RoutePlan
 
@@ -28,21 +28,23 @@ class GatewayConfig:
         self.open_listeners: dict[str, list[ResourceId]] = {}  # what each is made of, by name
         self.staged_backends: dict[ir.ClusterKey, ir.BackendCluster | None] = {}  # by `stage`
         self.probed: set[ir.ClusterKey] = set()
+        self.overlaps = Overlaps()
+        self.is_stale = True  # whether there may be anything to stage
         self._inputs = inputs
         self._address = listener_address
         self._users: dict[Key, Counter[ir.ClusterKey]] = defaultdict(Counter)
         self._stale: set[ir.ClusterKey] = set()
-        self._shadowed: dict[tuple[int, str], dict[Key, Key]] = {}
         self.snapshot.stage(
             ext_authz.BLACKHOLE_CLUSTER, clusters.eds_cluster(ext_authz.BLACKHOLE_CLUSTER, [], {})
         )
 
     def reconcile_listeners(self) -> None:
+        self.is_stale = True
         self.resolved = gateway = resolve_gateway(self.key, self._inputs)
         ports = {one.port for one in gateway.listeners if one.protocol in SUPPORTED_PROTOCOLS}
         for port in self.ports.keys() - ports:
             self.ports.pop(port).withdraw(self.snapshot)
-            self._shadowed = {at: found for at, found in self._shadowed.items() if at[0] != port}
+            self.overlaps.drop_port(port)
         resources: list[Resource] = []
         for port in ports:
             sharing = [
@@ -78,10 +80,12 @@ class GatewayConfig:
 
     def put_in(self, key: Key, plan: RoutePlan) -> None:
         """Puts a plan's entries in the tables and does no more, which is all a closure needs."""
+        self.is_stale = True
         for table, placement in self._placements(plan):
             table.add(key, placement)
 
     def take_out(self, key: Key, plan: RoutePlan) -> None:
+        self.is_stale = True
         for table, placement in self._placements(plan):
             table.remove(key, placement)
 
@@ -89,9 +93,10 @@ class GatewayConfig:
         """Rebuilds the clusters of a Service, binding or bundle at the next stage; or all."""
         for key in self._users if resource is None else [resource]:
             self._stale.update(self._users.get(key, ()))
+        self.is_stale |= bool(self._stale)
 
-    def stage(self) -> set[Key]:
-        """Returns the routes that became shadowed, or ceased to be."""
+    def stage(self) -> Iterator[set[Key]]:
+        """Yields after each step, with the routes that now overlap others in another way."""
         self.staged_backends = {}
         for key in self._stale:
             in_use = key in self._users.get(key.resource, ())
@@ -100,24 +105,18 @@ class GatewayConfig:
             backend = cluster if isinstance(cluster, ir.BackendCluster) else None
             self.staged_backends[key] = backend
             (self.probed.add if backend and backend.is_probed else self.probed.discard)(key)
+            yield set()
         self._stale = set()
-        affected: set[Key] = set()
         for port, table in self.ports.items():
-            for host, entries in table.stage(self.snapshot).items():
-                before, now = self._shadowed.pop((port, host), {}), overlap.shadowed(entries)
-                affected.update(route for route, _ in before.items() ^ now.items())
-                if now:
-                    self._shadowed[port, host] = now
-        return affected
+            if table.is_stale:
+                for host, entries in table.stage(self.snapshot):
+                    yield self.overlaps.update(port, host, entries) if host else set()
+        self.is_stale = False
 
     def certificates(self, listener: str | None = None) -> list[ir.Certificate]:
         """Those of a listener, or of all."""
         chosen = (one for one in self.resolved.listeners if listener in (None, one.name))
         return [certificate for one in chosen for certificate in one.certificates]
-
-    def shadowed_by(self, route: Key, attachment: ir.Attachment) -> Key | None:
-        """The route that takes all of this one's requests there, if one does."""
-        return self._shadowed.get((attachment.at.port, attachment.binding.host), {}).get(route)
 
     def _placements(self, plan: RoutePlan) -> Iterator[tuple[PortTable, Placement]]:
         for at, placement in plan.placements.items():

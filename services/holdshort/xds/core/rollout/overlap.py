@@ -1,103 +1,32 @@
-"""Overlap between the matches of one host: shadowing, and what a held edit would leave open."""
+"""Overlap between the matches of one host: which routes take the requests of which others."""
 
-import itertools
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import bisect
+import functools
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.routes import Protocol
-from holdshort.contracts.routes.hostnames import covers_host
 from holdshort.xds.core import matching
 from holdshort.xds.core.matching import Request
-from holdshort.xds.core.rollout.port_table import PortTable
-from holdshort.xds.core.rollout.route_plan import Placement, RouteEntry
+from holdshort.xds.core.rollout import match_index
+from holdshort.xds.core.rollout.match_index import Conditions, CoverIndex, PathIndex
+from holdshort.xds.core.rollout.route_plan import RouteEntry
 
-# An expression that takes every path with one beginning, such as `/.*` or `^/api/.*$`.
-_CATCH_ALL = re.compile(r"\^?((?:[-\w/]|\\[-./])*)\.\*\$?")
+# Where more matches than these, of one namespace and path, may overlap another, one is taken to.
+_MOST_COMPARED = 8
+
+
+class Override(NamedTuple):
+    """A public route takes requests that a protected route of another namespace names."""
+
+    public: Key
+    protected: Key
 
 
 def winner(entries: list[RouteEntry], request: Request) -> RouteEntry | None:
     return next((entry for entry in entries if matching.matches(entry.match, request)), None)
-
-
-def is_unsafe_to_hold(
-    table: PortTable, route: Key, old: Placement | None, new: Placement | None, everywhere: bool
-) -> bool:
-    """Unless asked to look `everywhere`, it looks only at the hosts that have just changed."""
-    patterns = {binding.host for one in (old, new) if one for binding in one.bindings}
-    for host in table.hosts_under(patterns) if everywhere else table.changed_hosts():
-        if any(covers_host(pattern, host) for pattern in patterns):
-            before, after = table.entries(host), table.entries(host, (route, new))
-            if protects_public_requests(route, before, after):
-                return True
-            if inherits_protected_requests(route, before, after, table.removed_protections(host)):
-                return True
-    return False
-
-
-def protects_public_requests(route: Key, before: list[RouteEntry], after: list[RouteEntry]) -> bool:
-    """Whether a change of the route protects any request that was public.
-
-    Where a regular expression leaves that open, the answer is yes: the safe one.
-    """
-    public = [entry for entry in before if not entry.rule.is_protected]
-    own_public = [entry for entry in public if entry.route == route]
-    # Nothing is newly caught by a protected match that was there before, unless a public one went.
-    kept = {entry.match for entry in after if entry.route == route and not entry.rule.is_protected}
-    dropped = [entry for entry in own_public if entry.match not in kept]
-    was_protected = {
-        entry.match for entry in before if entry.route == route and entry.rule.is_protected
-    }
-    for protected in (entry for entry in after if entry.rule.is_protected):
-        is_new = protected.route == route and protected.match not in was_protected
-        for other in public if protected.route == route else own_public:
-            if matching.has_regex(protected.match) or matching.has_regex(other.match):
-                if is_new or other in dropped:
-                    return True
-            elif request := matching.plainest_request(protected.match, other.match):
-                old, new = winner(before, request), winner(after, request)
-                if old and new and new.rule.is_protected and not old.rule.is_protected:
-                    return True
-    return False
-
-
-def inherits_protected_requests(
-    route: Key, before: list[RouteEntry], after: list[RouteEntry], removed: Iterable[RouteEntry]
-) -> bool:
-    """Whether holding a change of the route could give requests whose protection has just been
-    removed to a match that is not meant for them: one that goes, or in place of one that comes."""
-    standing = {(entry.route, entry.match) for entry in before if entry.rule.is_protected}
-    lifted = {entry.match for entry in removed if (entry.route, entry.match) not in standing}
-    if not lifted:
-        return False
-    kept = {entry.match for entry in after if entry.route == route and not entry.rule.is_protected}
-    own = (entry for entry in (*before, *after) if entry.route == route)
-    at_stake = {entry.match for entry in own if entry.rule.is_protected or entry.match not in kept}
-    return any(
-        matching.plainest_request(*map(matching.without_regexes, pair))
-        for pair in itertools.product(lifted, at_stake)
-    )
-
-
-def shadowed(entries: list[RouteEntry]) -> dict[Key, Key]:
-    """The routes that can never match here, each with a route that takes its requests."""
-    earlier: dict[str | None, list[RouteEntry]] = defaultdict(list)
-    catch_alls: dict[str, list[RouteEntry]] = defaultdict(list)
-    shadowed_by: dict[Key, Key] = {}
-    alive: set[Key] = set()
-    for entry in entries:
-        shadowing = next(_shadowing(entry, earlier), None)
-        if catch_alls and shadowing is None:
-            shadowing = next(_catching(entry, catch_alls), None)
-        if shadowing is None:
-            alive.add(entry.route)
-            earlier[anchor := anchor_of(entry)].append(entry)
-            if anchor is None and (found := _CATCH_ALL.fullmatch(entry.match.path.value)):
-                catch_alls[found[1].replace("\\", "")].append(entry)
-        else:
-            shadowed_by.setdefault(entry.route, shadowing.route)
-    return {route: shadowing for route, shadowing in shadowed_by.items() if route not in alive}
 
 
 def anchor_of(entry: RouteEntry) -> str | None:
@@ -105,33 +34,125 @@ def anchor_of(entry: RouteEntry) -> str | None:
     return None if path.type == "RegularExpression" else matching.prefix_of(path)
 
 
-def _shadowing(
-    entry: RouteEntry, earlier: dict[str | None, list[RouteEntry]]
-) -> Iterator[RouteEntry]:
-    """The earlier entries that take every request of this one. Only those on its path can."""
-    anchor = anchor_of(entry)
-    others = list(earlier.get(anchor, ()))
-    while anchor:
-        anchor = anchor.rpartition("/")[0]
-        others += earlier.get(anchor, ())
-    for other in others:
-        if other.match == entry.match:
-            yield other
-        elif not (matching.has_regex(entry.match) or matching.has_regex(other.match)):
-            request = matching.plainest_request(entry.match)
-            if request and matching.matches(other.match, request):
-                yield other
+def shadowed(entries: list[RouteEntry]) -> dict[Key, Key]:
+    """The routes that can never match here, each with a route that takes its requests."""
+    earlier = CoverIndex[int]()
+    shadowed_by: dict[Key, Key] = {}
+    alive: set[Key] = set()
+    for place, entry in enumerate(entries):
+        # A call always names a method after its service.
+        if found := earlier.covering(entry.match, entry.rule.protocol is Protocol.GRPC):
+            shadowed_by.setdefault(entry.route, entries[min(found)[0]].route)
+        else:
+            alive.add(entry.route)
+            earlier.add(entry.match, place)
+    return {route: shadowing for route, shadowing in shadowed_by.items() if route not in alive}
 
 
-def _catching(entry: RouteEntry, catch_alls: dict[str, list[RouteEntry]]) -> Iterator[RouteEntry]:
-    """The earlier catch-all expressions that take every request of this entry."""
-    own, anchor = entry.match, anchor_of(entry)
-    start = f"{anchor}/" if anchor and entry.rule.protocol is Protocol.GRPC else anchor or "/"
-    for length in range(len(start) + 1):
-        for other in catch_alls.get(start[:length], ()):
-            if (
-                other.match.method in (None, own.method)
-                and set(other.match.headers) <= set(own.headers)
-                and set(other.match.query_params) <= set(own.query_params)
-            ):
-                yield other
+def overrides(entries: list[RouteEntry]) -> set[Override]:
+    """Not every pair, but each route that takes requests, and each that loses some, is in one."""
+    protecting = {entry.route.namespace for entry in entries if entry.rule.is_protected}
+    if not protecting:
+        return set()
+    public = {entry.route.namespace for entry in entries if not entry.rule.is_protected}
+    return _Overrides(entries).find() if public and len(public | protecting) > 1 else set()
+
+
+class _Overrides:
+    """An entry is known by its place on the host, and the lower place wins."""
+
+    def __init__(self, entries: list[RouteEntry]) -> None:
+        self._entries = entries
+        self._paths = PathIndex((entry.match.path, place) for place, entry in enumerate(entries))
+        self._found: set[Override] = set()
+        self._takers: set[Key] = set()
+        self._losers: set[Key] = set()
+        self._groups: dict[str, dict[tuple[str, bool], list[int]]] = {}
+        self._compatible: dict[tuple[int, Conditions], tuple[list[int], deque[int]]] = {}
+        self._covers: dict[str | None, CoverIndex[int]] = {}
+
+    def find(self) -> set[Override]:
+        """Each pair is found from the one with the longer path, which has few above it."""
+        for start, places in self._paths.by_start.items():
+            above = self._paths.at_or_above(start)
+            if len(above) > 1 or len(places) > 1:
+                for place in places:
+                    for group in self._opposed(self._entries[place], above):
+                        self._compare_with(place, group)
+        return self._found
+
+    def _opposed(self, entry: RouteEntry, starts: list[str]) -> Iterator[list[int]]:
+        for start in starts:
+            if start not in self._groups:
+                self._groups[start] = defaultdict(list)
+                for place in self._paths.by_start[start]:
+                    one = self._entries[place]
+                    self._groups[start][one.route.namespace, one.rule.is_protected].append(place)
+            for (namespace, is_protected), group in self._groups[start].items():
+                if namespace != entry.route.namespace and is_protected != entry.rule.is_protected:
+                    yield group
+
+    def _compare_with(self, place: int, group: list[int]) -> None:
+        entry = self._entries[place]
+        if group[0] > place if entry.rule.is_protected else group[-1] < place:
+            return
+        rivals, unnamed = self._compatible_with(match_index.conditions_of(entry.match), group)
+        split = bisect.bisect(rivals, place)
+        if entry.rule.is_protected:
+            pairs = [(other, place) for other in rivals[: min(split, _MOST_COMPARED + 1)]]
+        else:
+            pairs = [(place, other) for other in rivals[split : split + _MOST_COMPARED + 1]]
+        if len(pairs) <= _MOST_COMPARED:
+            for public, protected in pairs:
+                self._compare(public, protected)
+            return
+        if not any(self._compare(*pair) for pair in pairs[:-1]):
+            self._note(*pairs[-1])
+        while unnamed and entry.rule.is_protected and unnamed[0] < place:
+            self._compare(unnamed.popleft(), place)
+        while unnamed and not entry.rule.is_protected and unnamed[-1] > place:
+            self._compare(place, unnamed.pop())
+
+    def _compatible_with(
+        self, conditions: Conditions, group: list[int]
+    ) -> tuple[list[int], deque[int]]:
+        """Twice: the second is used up, so that a large group is gone through only once."""
+        if (key := (id(group), conditions)) not in self._compatible:
+            theirs = (match_index.conditions_of(self._entries[place].match) for place in group)
+            agree = map(functools.partial(match_index.are_compatible, conditions), theirs)
+            places = [place for place, agrees in zip(group, agree, strict=True) if agrees]
+            self._compatible[key] = places, deque(places)
+        return self._compatible[key]
+
+    def _compare(self, public: int, protected: int) -> bool:
+        """Whether both routes are now known to be in an override."""
+        first, second = self._entries[public], self._entries[protected]
+        if first.route in self._takers and second.route in self._losers:
+            return True
+        if (both := match_index.shared(first.match, second.match)) is None:
+            return False
+        # The requests count only if the namespace would protect them were it alone on the host.
+        own = min([[protected], *self._cover(second.route.namespace).covering(both)])[0]
+        if not self._entries[own].rule.is_protected:
+            return False
+        if min([[public], *self._cover(None).covering(both)])[0] != public:
+            return False
+        self._note(public, own)
+        return own == protected
+
+    def _note(self, public: int, protected: int) -> None:
+        found = Override(self._entries[public].route, self._entries[protected].route)
+        if found.public not in self._takers or found.protected not in self._losers:
+            self._found.add(found)
+            self._takers.add(found.public)
+            self._losers.add(found.protected)
+
+    def _cover(self, namespace: str | None) -> CoverIndex[int]:
+        """Of one namespace's entries, or of all."""
+        if namespace not in self._covers:
+            self._covers[namespace] = CoverIndex(
+                (entry.match, place)
+                for place, entry in enumerate(self._entries)
+                if namespace in (None, entry.route.namespace)
+            )
+        return self._covers[namespace]

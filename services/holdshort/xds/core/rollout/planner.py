@@ -11,8 +11,9 @@ from holdshort.contracts.routes import Route
 from holdshort.xds.core import ir
 from holdshort.xds.core.resolve.conditions import nacked
 from holdshort.xds.core.resolve.inputs import Inputs, set_or_drop
-from holdshort.xds.core.rollout import handover, overlap
+from holdshort.xds.core.rollout import handover
 from holdshort.xds.core.rollout.gateway_config import GatewayConfig
+from holdshort.xds.core.rollout.holds import Edit, Holds
 from holdshort.xds.core.rollout.lifecycle import Event, Phase
 from holdshort.xds.core.rollout.route_plan import (
     Exposure,
@@ -35,7 +36,8 @@ class Planner:
 
     def __post_init__(self) -> None:
         self._readers: dict[Key, set[Key]] = defaultdict(set)
-        self._held: set[Key] = set()
+        self._holds = Holds(self.gateways)
+        self._edits: dict[ir.GatewayPort, list[Edit]] = defaultdict(list)  # of the tables
         self._nacked_closures: dict[Key, int] = {}  # the rejected revision
         # What another xds serves, if that is further on. We may not have heard of the route yet.
         self._ahead: dict[Key, Serving[Route]] = {}
@@ -83,27 +85,40 @@ class Planner:
             state.nack = widened if entry.is_closed else nack
             self._reindex(key, before, state)
 
-    def reconcile(self, keys: Iterable[Key]) -> Iterator[Key]:
-        """Yields each route as it is dealt with, so that the caller can let other work in."""
-        reconciled = set(keys)
-        for key in reconciled:
+    def reconcile(self, keys: Iterable[Key]) -> Iterator[Key | None]:
+        """Yields each route as it is dealt with, and None after any other step, so that the caller
+        can let other work in."""
+        for key in set(keys):
             state = self.routes.setdefault(key, RouteState())
             before = state.reads()
             self._reconcile(key, state)
             self._close(key, state)
             self._reindex(key, before, state)
             yield key
-        # Last, and for all of them: what is public depends on every other route.
-        for key in list(self._held):
-            state = self.routes[key]
-            if state.hold and self._is_unsafe(key, state, everywhere=key in reconciled):
-                before, newest = state.reads(), self.inputs.routes[key]
-                state.advance(Event.HOLD_UNSAFE)
-                # Planned anew, as a held plan misses policy changes on a Gateway that it joins.
-                self._serve(key, state, newest, self._plan(state, newest))
-                self._close(key, state)
-                self._reindex(key, before, state)
+        # Last, as what is public depends on every other route. One edit that ceases to be held
+        # may make another unsafe.
+        while True:
+            edits, self._edits = self._edits, defaultdict(list)
+            unsafe = set()
+            for key, is_unsafe in self._holds.check(edits):
+                if is_unsafe:
+                    unsafe.add(key)
+                yield None
+            if not unsafe:
+                return
+            for key in unsafe:
+                self._release(key)
                 yield key
+
+    def _release(self, key: Key) -> None:
+        """Holding the edit would leave public what should no longer be, or never was."""
+        state, newest = self.routes[key], self.inputs.routes[key]
+        before = state.reads()
+        state.advance(Event.HOLD_UNSAFE)
+        # Planned anew, as a held plan misses policy changes on a Gateway that it joins.
+        self._serve(key, state, newest, self._plan(state, newest))
+        self._close(key, state)
+        self._reindex(key, before, state)
 
     def _reconcile(self, key: Key, state: RouteState) -> None:
         newest = self.inputs.routes.get(key)
@@ -191,6 +206,7 @@ class Planner:
             self._nacked_closures.pop(key, None)
         # A table keeps it under a key of its own, beside the route's serving revision.
         own_key = Key(f"closure of {key.kind}", key.namespace, key.name)
+        self._note_edit(own_key, old, state.closure)
         if old:
             for gateway in old.gateways:
                 self.gateway(gateway).take_out(own_key, old)
@@ -198,16 +214,10 @@ class Planner:
             for gateway in state.closure.gateways:
                 self.gateway(gateway).put_in(own_key, state.closure)
 
-    def _is_unsafe(self, key: Key, state: RouteState, everywhere: bool) -> bool:
-        """Whether holding the edit would leave public what should no longer be, or never was."""
-        assert state.plan is not None
-        assert state.hold is not None
-        old, new = state.plan.placements, state.hold.plan.placements
-        return any(
-            overlap.is_unsafe_to_hold(table, key, old.get(at), new.get(at), everywhere)
-            for at in old.keys() | new.keys()
-            if (table := self.gateway(at.gateway).ports.get(at.port))
-        )
+    def _note_edit(self, holder: Key, old: RoutePlan | None, new: RoutePlan | None) -> None:
+        before, after = (plan.placements if plan else {} for plan in (old, new))
+        for at in before.keys() | after.keys():
+            self._edits[at].append(Edit(holder, before.get(at), after.get(at)))
 
     def _save(self, key: Key, state: RouteState, serving: Serving[Route] | None) -> None:
         if serving != state.serving:
@@ -216,6 +226,7 @@ class Planner:
 
     def _install(self, key: Key, state: RouteState, plan: RoutePlan | None) -> None:
         old, state.plan = state.plan, plan
+        self._note_edit(key, old, plan)
         if old:
             for gateway in old.gateways:
                 self.gateway(gateway).remove(key, old)
@@ -231,7 +242,10 @@ class Planner:
                 del self._readers[key]
         for key in now - before:
             self._readers[key].add(route)
-        (self._held.add if state.hold else self._held.discard)(route)
+        if state.hold and state.plan:
+            self._holds.put(route, state.plan, state.hold.plan)
+        else:
+            self._holds.discard(route)
 
 
 def _newly_awaited(old: RoutePlan, new: RoutePlan) -> Condition | None:

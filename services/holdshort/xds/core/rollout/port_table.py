@@ -3,14 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
+from typing import NamedTuple
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.routes.hostnames import covers_host, patterns_covering
 from holdshort.xds.core.ads.snapshot import Snapshot
 from holdshort.xds.core.envoy import shards
-from holdshort.xds.core.rollout.route_plan import Placement, RouteEntry
+from holdshort.xds.core.rollout.route_plan import Placement, Rank, RouteEntry
 
-_Supposition = tuple[Key, Placement | None]
+# Lower wins: how far the route's hostname is from the host, and then the match's rank.
+Place = tuple[int, Rank]
+
+
+class Placed(NamedTuple):
+    """An entry on one host."""
+
+    place: Place
+    holder: Key  # what the table keeps it under: its route, or the route's closure
+    entry: RouteEntry
 
 
 class PortTable:
@@ -22,7 +32,6 @@ class PortTable:
         # Encoded virtual hosts. The wildcards are under None, as every shard needs them.
         self._encoded: dict[int | None, dict[str, bytes]] = defaultdict(dict)
         self._changed: set[str] = set()
-        self._removed: list[Placement] = []  # since the last stage, if they protected anything
         self._is_new = True
 
     def set_listeners(self, hostnames: Iterable[str]) -> None:
@@ -42,15 +51,34 @@ class PortTable:
             if not routes:
                 del self._routes[binding.listener, binding.own]
             self._changed.add(binding.host)
-        if any(entry.rule.is_protected for entry in placement.entries):
-            self._removed.append(placement)
 
-    def entries(self, host: str, supposing: _Supposition | None = None) -> list[RouteEntry]:
-        """All that could take a request for the host, in the order in which they are tried.
+    @property
+    def is_stale(self) -> bool:
+        return bool(self._changed) or self._is_new
 
-        `supposing` puts another placement, or none, in the place of one route's.
-        """
-        return list(chain(*self._by_hostname(host, supposing)))
+    def entries(self, host: str) -> list[RouteEntry]:
+        """All that could take a request for the host, in the order in which they are tried."""
+        return list(chain(*self._by_hostname(host)))
+
+    def placed(self, host: str) -> Iterator[Placed]:
+        """The same, with their places."""
+        for tier, routes in enumerate(self._routes_by_hostname(host)):
+            yield from sorted(
+                Placed((tier, entry.rank), holder, entry)
+                for holder, entries in routes.items()
+                for entry in entries
+            )
+
+    def placing(self, host: str, holder: Key, placement: Placement | None) -> list[Placed]:
+        """Where the entries of a placement would stand on the host, be it in the table or not."""
+        if placement is None or (tier := self.tier(host, placement)) is None:
+            return []
+        return [Placed((tier, entry.rank), holder, entry) for entry in placement.entries]
+
+    def tier(self, host: str, placement: Placement | None) -> int | None:
+        """The first part of its entries' places, or None if they would not be on the host."""
+        bound = {binding[:2] for binding in placement.bindings} if placement else ()
+        return next((n for n, one in enumerate(self._hostnames(host)) if one in bound), None)
 
     def steps(self, host: str) -> Iterator[tuple[RouteEntry, bool]]:
         """The entries, and then again with True where Envoy tries a protected one's guard.
@@ -63,56 +91,48 @@ class PortTable:
                 yield from ((entry, False) for entry in alike)
                 yield from ((entry, True) for entry in alike if entry.guard)
 
-    def removed_protections(self, host: str) -> Iterator[RouteEntry]:
-        """The host's protected entries removed since the last stage. They may have returned."""
-        for placement in self._removed:
-            if any(covers_host(binding.host, host) for binding in placement.bindings):
-                yield from (entry for entry in placement.entries if entry.rule.is_protected)
+    def _by_hostname(self, host: str) -> Iterator[list[RouteEntry]]:
+        for routes in self._routes_by_hostname(host):
+            yield sorted(chain(*routes.values()), key=lambda entry: entry.rank)
 
-    def _by_hostname(
-        self, host: str, supposing: _Supposition | None = None
-    ) -> Iterator[list[RouteEntry]]:
+    def _routes_by_hostname(self, host: str) -> Iterator[dict[Key, tuple[RouteEntry, ...]]]:
+        seen: set[Key] = set()
+        for hostnames in self._hostnames(host):
+            routes = self._routes.get(hostnames, {})
+            yield (
+                {key: entries for key, entries in routes.items() if key not in seen}
+                if seen
+                else routes
+            )
+            seen.update(routes)
+
+    def _hostnames(self, host: str) -> list[tuple[str, str]]:
         """Only the most specific listener counts. Envoy never falls back from one virtual host to
         another, so the routes of broader patterns are included."""
         patterns = list(patterns_covering(host))
-        if not (listener := next((one for one in patterns if one in self._listeners), None)):
-            return
-        seen: set[Key] = set()
-        for pattern in patterns:
-            routes = self._routes.get((listener, pattern), {})
-            if supposing:
-                route, placement = supposing
-                routes = {key: entries for key, entries in routes.items() if key != route}
-                if placement and any(
-                    binding[:2] == (listener, pattern) for binding in placement.bindings
-                ):
-                    routes[route] = placement.entries
-            own = (entry for route in routes.keys() - seen for entry in routes[route])
-            yield sorted(own, key=lambda entry: entry.rank)
-            seen.update(routes)
+        listener = next((one for one in patterns if one in self._listeners), None)
+        return [(listener, pattern) for pattern in patterns] if listener else []
 
     def hosts_under(self, patterns: Iterable[str]) -> set[str]:
         """The patterns, and the narrower hosts that a change in them touches."""
         hosts = set(patterns)
-        if wildcards := [host for host in hosts if host.startswith("*")]:
+        if wildcards := {host for host in hosts if host.startswith("*")}:
             known = self._listeners | {own for name, own in self._routes if covers_host(name, own)}
-            hosts |= {host for host in known if any(covers_host(w, host) for w in wildcards)}
+            hosts |= {host for host in known if not wildcards.isdisjoint(patterns_covering(host))}
         return hosts
-
-    def changed_hosts(self) -> set[str]:
-        """Those that have changed since the last stage."""
-        return self.hosts_under(self._changed)
 
     def entries_of_table(self, name: str) -> list[RouteEntry]:
         number = name.rpartition("/")[2]
         hosts = [*self._encoded[None], *(self._encoded[int(number)] if number.isdigit() else ())]
         return list({id(entry): entry for host in hosts for entry in self.entries(host)}.values())
 
-    def stage(self, snapshot: Snapshot) -> dict[str, list[RouteEntry]]:
-        """Stages the tables that changed. Returns each changed host's entries."""
-        changed = {host: self.entries(host) for host in self.changed_hosts()}
-        self._changed, self._removed = set(), []
-        dirty = {self._encode(host) for host in changed}
+    def stage(self, snapshot: Snapshot) -> Iterator[tuple[str | None, list[RouteEntry]]]:
+        """Stages the tables that changed. Yields each changed host with its entries, none if it has
+        ceased to be a host, and None between tables, so that the caller can let other work in."""
+        dirty: set[int | None] = set()
+        for host in self.hosts_under(self._changed):
+            dirty.add(number := self._encode(host))
+            yield host, self.entries(host) if host in self._encoded[number] else []
         wildcards = list(_in_order(self._encoded[None]))
         if self._is_new:
             snapshot.stage((self.port, "standing"), shards.standing(self.port))
@@ -125,7 +145,8 @@ class PortTable:
             if number is not None:
                 own = list(_in_order(self._encoded[number]))
                 snapshot.stage((self.port, number), shards.shard(self.port, number, own, wildcards))
-        return changed
+                yield None, []
+        self._changed = set()
 
     def withdraw(self, snapshot: Snapshot) -> None:
         for part in ("standing", None, *range(shards.SHARDS)):

@@ -35,6 +35,7 @@ class AckStatus(Struct, frozen=True):
     acknowledged: int  # the generation that all of them have
     nacks: dict[ResourceId, str] = {}
     observes: bool = False  # whether any of them probes backends and reports load
+    looking_up: frozenset[Key] = frozenset()  # the backends that may still lack addresses
 
 
 class _Stage(Struct, frozen=True, gc=False):
@@ -96,6 +97,9 @@ class Progress:
         )
         if not only_advanced and (config := self._planner.gateways.get(gateway)):
             affected |= {gateway, *config.routes}
+        elif before and delivery and (config := self._planner.gateways.get(gateway)):
+            for backend in before.looking_up ^ delivery.looking_up:
+                affected |= self._planner.readers(backend) & config.routes
         return affected
 
     def readiness(self, key: Key) -> Readiness | None:
@@ -164,6 +168,8 @@ class Progress:
         plan = state.plan
         assert plan is not None
         found = [state.nack.condition] if state.nack else []
+        # First among the warnings, as it is about requests that go unchecked.
+        found += self._overrides(key, plan.gateways)
         found += (*plan.resolved.conditions, *self._at_gateways(key, plan.resolved))
         in_effect = plan.placements and not (state.phase.is_placeholder or state.phase.is_nacked)
         found = self._settle(track, found, awaiting, plan.revision if in_effect else None)
@@ -180,6 +186,10 @@ class Progress:
             return replace(report, reason=XdsReason.NOT_OBSERVED, message=NOT_OBSERVED)
         return report
 
+    def _overrides(self, key: Key, gateways: set[Key]) -> Iterable[Condition]:
+        overlaps = (self._planner.gateways[one].overlaps for one in sorted(gateways))
+        return dict.fromkeys(found for one in overlaps for found in one.overrides(key))
+
     def _is_probed(self, gateway: Key, cluster: ir.ClusterKey) -> bool:
         delivery, config = self._deliveries.get(gateway), self._planner.gateways[gateway]
         return delivery is not None and delivery.observes and cluster in config.probed
@@ -193,10 +203,15 @@ class Progress:
                 kinds = (Type.CLUSTER, Type.ENDPOINTS)
                 ids = ((kind, cluster.name) for cluster in route.clusters for kind in kinds)
                 yield from map(nacked, filter(None, map(delivery.nacks.get, ids)))
+            if delivery and delivery.looking_up:
+                used = {one.resource for group in route.forwarded_clusters() for one in group}
+                yield from map(_looking_up, sorted(used & delivery.looking_up))
         unreachable = list(map(self._unreachable, route.attachments))
         yield from _as_alternatives(unreachable)
         gateways = self._planner.gateways
-        others = [gateways[one.at.gateway].shadowed_by(key, one) for one in route.attachments]
+        others = [
+            gateways[one.at.gateway].overlaps.shadowed_by(key, one) for one in route.attachments
+        ]
         if others and all(others) and (other := others[0]):
             name = f"the {display_name(other.kind)} {other.path}"
             message = f"it can never match, as {name} takes all its requests"
@@ -270,6 +285,11 @@ def _interned(gateways: frozenset[Key]) -> frozenset[Key]:
 def _shared(*generations: tuple[Key, int]) -> Mapping[Key, int]:
     """One copy for all the routes of a push."""
     return dict(generations)
+
+
+def _looking_up(backend: Key) -> Condition:
+    name = f"the {display_name(backend.kind)} {backend.path}"
+    return condition(XdsReason.AWAITING_PROXY, f"a proxy is still looking up the host of {name}")
 
 
 def _no_proxy(gateway: Key) -> Condition:

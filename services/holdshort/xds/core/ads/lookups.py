@@ -1,0 +1,57 @@
+"""How long one proxy's pushes wait for name servers.
+
+A new or changed cluster with a DNS name warms until its first lookup ends, so that no request finds
+it without addresses. Envoy ACKs no cluster meanwhile. So each namespace has a short time for its
+lookups, and when that is spent its clusters go without warming: they answer 503 until their names
+resolve, and hold up nobody.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from holdshort.contracts.keys import Key
+from holdshort.xds.core.allowances import Allowances
+from holdshort.xds.core.envoy.resources import Resource
+
+_PATIENCE_SECONDS = 0.2
+_SHARE_OF_TIME = 0.01
+# A proxy that has just connected may need every name at once.
+_FIRST_PATIENCE_SECONDS = 1
+_EVERY_NAMESPACE = ""
+# Time for a slow name server to answer, after which probes and requests show whether it has.
+LOOKUP_SECONDS = 3
+
+
+class Lookups:
+    def __init__(self) -> None:
+        self._allowances = Allowances(_PATIENCE_SECONDS, _SHARE_OF_TIME)
+        self._ends: dict[Key, float] = {}
+
+    def groups(self, clusters: Iterable[Resource], is_first: bool) -> dict[str, list[Resource]]:
+        """Those that are sent together, by namespace."""
+        groups = defaultdict(list)
+        for cluster in clusters:
+            assert cluster.lookup is not None
+            groups[_EVERY_NAMESPACE if is_first else cluster.lookup.owner.namespace].append(cluster)
+        return groups
+
+    def patience(self, namespace: str, now: float) -> float:
+        if namespace == _EVERY_NAMESPACE:
+            return _FIRST_PATIENCE_SECONDS
+        left = self._allowances.left(namespace, now)
+        return left if left >= _PATIENCE_SECONDS / 2 else 0
+
+    def waited(self, namespace: str, seconds: float, now: float) -> None:
+        self._allowances.spend(namespace, seconds, now)
+
+    def without_warming(self, cluster: Resource, now: float) -> Resource:
+        assert cluster.lookup is not None
+        self._ends[cluster.lookup.owner] = now + LOOKUP_SECONDS
+        return replace(cluster, encoded=cluster.lookup.without_warming)
+
+    def unfinished(self, now: float) -> frozenset[Key]:
+        """The Services and bindings whose clusters may still lack addresses."""
+        self._ends = {owner: end for owner, end in self._ends.items() if end > now}
+        return frozenset(self._ends)
