@@ -57,9 +57,8 @@ class RulesCompiler:
 
     async def keep_current(self) -> None:
         while True:
-            timeout_seconds = min(
-                self._proxies.next_deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS
-            )
+            due = min(self._proxies.next_deadline, self._compiler.throttle.next_release)
+            timeout_seconds = min(due - time.monotonic(), _LONGEST_SLEEP_SECONDS)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout_seconds):
                     await self._woken.wait()
@@ -73,7 +72,7 @@ class RulesCompiler:
         self._proxies.expire(time.monotonic())
         for dataplane, is_connected in self._proxies.take_connections().items():
             self._compiler.set_connected(dataplane, is_connected)
-        plan = self._compiler.plan()
+        plan = self._compiler.plan(time.monotonic())
         for key, readiness in self._compiler.readiness(self._proxies.acknowledged()):
             if readiness is None:
                 self._runtime.clear_readiness(key)

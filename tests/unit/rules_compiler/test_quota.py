@@ -19,6 +19,7 @@ class Site:
         limits = limit and Limits(limit)
         self.compiler = Compiler(AdmissionConfig("east"), Key("gateway", "default", "g"), limits)
         self.said, self.rules, self.revision = {}, {}, 0
+        self.now = 0
 
     def apply(self, *documents):
         for one in documents:
@@ -32,7 +33,7 @@ class Site:
         self.settle()
 
     def settle(self):
-        plan = self.compiler.plan()
+        plan = self.compiler.plan(self.now)
         self.rules = {k: v for k, v in (self.rules | plan.rules).items() if k not in plan.obsolete}
         self.said |= self.compiler.readiness([Acknowledged(self.revision)])
 
@@ -149,3 +150,30 @@ def test_only_a_few_services_share_an_identity():
     site.apply(*services(100, annotations={"kuma.io/display-name": "web"}))
     index = site.compiler.index
     assert max(len(index.find(one.identity)) for one in index.destinations.members.values()) == 16
+
+
+def test_a_namespace_that_keeps_rewriting_its_rules_waits_alone_with_its_last_revision():
+    def timeouts():
+        return {str(conf.confs["MeshTimeout"]["http"]) for conf in site.rules.values()}
+
+    site, edits = Site(limit=1000), [timeout("t", "evil", LABELLED, f"{n}s") for n in range(1, 6)]
+    site.apply(*gateways(1), *services(400))
+    for edit in edits:
+        site.apply(edit)
+    said = site.verdict(edits[-1])
+    assert (said.state, said.reason, said.active_revision) == (
+        "warn",
+        "Throttled",
+        said.revision - 2,
+    )
+    assert timeouts() == {"{'requestTimeout': '3s'}"}
+
+    site.apply(*services(1, "shop"), ours := timeout("t", "shop", to_service("s0"), "3s"))
+    assert site.verdict(ours).state == "ok"
+    site.now = site.compiler.throttle.next_release
+    site.settle()
+    assert (site.verdict(edits[-1]).state, site.verdict(edits[-1]).active_revision) == (
+        "ok",
+        said.revision,
+    )
+    assert "{'requestTimeout': '5s'}" in timeouts()

@@ -9,6 +9,7 @@ from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds import kuma
 from holdshort.contracts.kinds.base import AdmissionConfig
+from holdshort.contracts.kinds.core import SERVICE
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
 from holdshort.contracts.kinds.kuma.checks import DATAPLANE
 from holdshort.contracts.quotas import Limits
@@ -18,6 +19,7 @@ from holdshort.rules_compiler.core.policy_index import PolicyIndex, implied_docu
 from holdshort.rules_compiler.core.publication import Publication, WriteBatch
 from holdshort.rules_compiler.core.quota import DEFAULT_QUOTA, Demand, RuleQuota
 from holdshort.rules_compiler.core.resources import POLICY_TYPES, MeshResource, Policy, Resource
+from holdshort.rules_compiler.core.throttle import PERIOD_SECONDS, Throttle
 from holdshort.rules_compiler.core.verdicts import Verdicts
 
 
@@ -25,7 +27,12 @@ class Compiler:
     def __init__(
         self, admission: AdmissionConfig, default_gateway: Key, limits: Limits | None = None
     ) -> None:
-        self.quota = RuleQuota(limits or Limits(DEFAULT_QUOTA))
+        limits = limits or Limits(DEFAULT_QUOTA)
+        self.quota = RuleQuota(limits)
+        self.throttle = Throttle(limits)
+        # The namespaces whose changes the next plan carries out. None is anything else.
+        self._causes: set[str | None] = set()
+        self._has_planned = False
         self._counted: dict[Key, MeshResource] = {}
         self._admission = admission
         self.index = PolicyIndex(admission, implied_documents(default_gateway))
@@ -40,8 +47,20 @@ class Compiler:
         self._newest = 0  # the watermark that will cover all that has happened
 
     def accept(self, key: Key, record: Accepted[Any]) -> None:
-        watermark = record.rules_mark or record.revision
-        self._newest = max(self._newest, watermark)
+        self._newest = max(self._newest, record.rules_mark or record.revision)
+        # A new Service is never held, as its routes would go live without the operator's rules.
+        is_new_service = key.kind == SERVICE.token and key not in self._counted
+        if not (is_new_service or self._is_operators(key, record)) and self.throttle.hold(
+            key, record
+        ):
+            if key.kind in POLICY_TYPES:
+                self._unreported.add(key)
+        else:
+            self.throttle.discard(key)
+            self._carry_out(key, record, record.rules_mark or record.revision)
+
+    def _carry_out(self, key: Key, record: Accepted[Any], watermark: int) -> None:
+        self._causes.add(None if self._is_operators(key, record) else key.namespace)
         if key.kind in POLICY_TYPES:
             self._accept_policy(key, record, watermark)
             return
@@ -55,6 +74,8 @@ class Compiler:
     def delete(self, key: Key, watermark: int) -> None:
         """A policy is gone once the proxies that had it have acknowledged that watermark."""
         self._newest = max(self._newest, watermark)
+        self._causes.add(key.namespace)
+        self.throttle.discard(key)
         if key.kind in POLICY_TYPES:
             self.quota.release(key)
             self._withdraw(key, watermark)
@@ -64,11 +85,15 @@ class Compiler:
         self._serve(key, 0 if key == self._default_gateway else None)
 
     def set_connected(self, dataplane: Key, connected: bool) -> None:
+        if connected != (dataplane in self._connected):
+            self._causes.add(None)
         (self._connected.add if connected else self._connected.discard)(dataplane)
         self._serve(dataplane, self._dataplanes.get(dataplane) if connected else None)
 
-    def plan(self) -> WriteBatch:
+    def plan(self, now: float = 0) -> WriteBatch:
         """What has to be stored for all that has happened since the last call."""
+        for key, record in self.throttle.release(now):
+            self._carry_out(key, record, self._newest)
         for key, demand in self.quota.readmit():
             policy = self.index.read(key, msgspec.json.decode(demand.document))
             self._put_policy(key, policy, demand.revision, self._newest)
@@ -76,29 +101,53 @@ class Compiler:
         changes.proxies |= self._changed_proxies
         self._changed_proxies.clear()
         self._unreported |= changes.policies
-        return self._publication.update(changes, self._served)
+        plan = self._publication.update(changes, self._served)
+        self._charge(len(plan.rules) + len(plan.obsolete), now)
+        return plan
 
     def readiness(
         self, acknowledged: Sequence[Acknowledged]
     ) -> Iterator[tuple[Key, Readiness | None]]:
         unreported, self._unreported = self._unreported, set()
         self._verdicts.review(unreported, self._newest)
-        refusals = self.quota.refusals
-        for key, readiness in self._verdicts.readiness(unreported, acknowledged):
-            if key not in refusals:
-                yield key, readiness
-        for key in unreported & refusals.keys():
-            revision, message = refusals[key]
-            yield key, Readiness(State.ERROR, RulesReason.QUOTA_EXCEEDED, message, revision)
+        said = dict(self._verdicts.readiness(unreported, acknowledged))
+        for key in said.keys() | unreported:
+            if (obstacle := self._obstacle(key)) or key in said:
+                yield key, obstacle or said[key]
+
+    def _obstacle(self, key: Key) -> Readiness | None:
+        if held := self.throttle.held(key):
+            active = self._verdicts.active_revision(key)
+            state = State.NOT_READY if active is None else State.WARN
+            message = (
+                f"the changes of {key.namespace} rewrote more rules than its quota rule-cost "
+                f"allows in {PERIOD_SECONDS} s; wait that long, or raise --quota-rule-cost"
+            )
+            return Readiness(state, RulesReason.THROTTLED, message, held.revision, active)
+        if refusal := self.quota.refusals.get(key):
+            revision, message = refusal
+            return Readiness(State.ERROR, RulesReason.QUOTA_EXCEEDED, message, revision)
+        return None
+
+    def _charge(self, records: int, now: float) -> None:
+        """Of several causes, none is charged more than its own policies can have cost."""
+        causes, self._causes = self._causes, set()
+        if self._has_planned:  # the first plan is of all that is stored
+            for namespace in filter(None, causes - {self._admission.system_namespace}):
+                own = records if len(causes) == 1 else min(records, self.quota.cost_of(namespace))
+                self.throttle.charge(namespace, own, now)
+        self._has_planned = True
+
+    def _is_operators(self, key: Key, record: Accepted[Any]) -> bool:
+        """Such documents have no limits: they can set anything for anybody as it is."""
+        is_universal = key.namespace == kuma.DEFAULT_MESH and "apiVersion" not in record.document
+        return is_universal or key.namespace == self._admission.system_namespace
 
     def _accept_policy(self, key: Key, record: Accepted[Any], watermark: int) -> None:
         policy = self.index.read(key, record.document)
         assert isinstance(policy, Policy)
         self.quota.release(key)
-        # The operator's policies have no quota: they can set anything for anybody as it is.
-        is_system = key.namespace == self._admission.system_namespace
-        is_operators = is_system or (not policy.namespace and policy.mesh == kuma.DEFAULT_MESH)
-        if is_operators or self.quota.admit(
+        if self._is_operators(key, record) or self.quota.admit(
             key, Demand.of(policy, record.revision, record.document)
         ):
             self._put_policy(key, policy, record.revision, watermark)

@@ -192,6 +192,9 @@ class RuleQuota:
             if not (account.members or account.admitted or account.refused):
                 del self._accounts[namespace]
 
+    def cost_of(self, namespace: str) -> int:
+        return account.cost if (account := self._accounts.get(namespace)) else 0
+
     def uses(self) -> Iterator[QuotaUse]:
         for namespace, account in self._accounts.items():
             if cost := account.cost:

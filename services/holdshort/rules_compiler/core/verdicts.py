@@ -49,6 +49,10 @@ class Verdicts:
         else:
             self._in_effect[key] = revision
 
+    def active_revision(self, key: Key) -> int | None:
+        rollout = self._rollouts.get(key)
+        return rollout.active_revision if rollout else self._in_effect.get(key)
+
     def review(self, changed: Iterable[Key], watermark: int) -> None:
         """Notes what keeps each policy from acting. One that a change elsewhere unblocks, such
         as a new label on a proxy, does not act until the proxies have that change too."""

@@ -10,4 +10,5 @@ class RulesReason(StrEnum):
     TARGET_NOT_FOUND = "TargetNotFound"
     NOT_SENT_TO_ENVOY = "NotSentToEnvoy"
     QUOTA_EXCEEDED = "QuotaExceeded"
+    THROTTLED = "Throttled"
     SHADOW = "Shadow"
