@@ -28,6 +28,8 @@ x-environment: &environment
   HOLDSHORT_QUOTA_RESOURCES:
   HOLDSHORT_QUOTA_ROUTE_COST:
   HOLDSHORT_QUOTA_POLICY_MIB:
+  HOLDSHORT_QUOTA_RULE_COST:
+  HOLDSHORT_QUOTA_BINDING_MIB:
 
 # The services wait for NATS and for each other by themselves, so none has `depends_on`.
 x-service: &service

@@ -41,7 +41,7 @@ class SharedStack:
     async def _delete_resources(self):
         """False if a Gateway was among them, as its listeners would still be draining."""
         async with connect(self.stack.nats_url, "holdshort", "test") as connection:
-            keys = [str(key) for key in await known(connection, kind="")]
+            keys = [str(key) for key in await known(connection)]
         if any(key.startswith("gateway.") for key in keys):
             return False
         user = await User.connect(self.stack.nats_url)

@@ -37,7 +37,7 @@ _QUERIES: tuple[type[Query[Any]], ...] = (
     Preview,
 )
 _BY_OPERATION = {query.operation: query for query in _QUERIES}
-_NICENESS = 10
+_NICENESS = 5  # a third of a service's share; less would starve queries on a busy machine
 
 log = logging.getLogger(__name__)
 

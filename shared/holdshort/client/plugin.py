@@ -20,8 +20,9 @@ from holdshort.contracts.health import (
 from holdshort.contracts.keys import Instance, Key, ReportKey
 from holdshort.contracts.reasons.runtime import RuntimeReason
 from holdshort.contracts.tables import READINESS, REPORTS
+from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.errors import DeniedError
+from holdshort.runtime.errors import DeniedError, RefusedError
 
 log = logging.getLogger(__name__)
 
@@ -119,16 +120,15 @@ class Plugin:
     async def _send_observations(self, connection: Connection) -> None:
         unsent, self._unsent = self._unsent, set()
         sent = {key: self._observations[key] for key in unsent}
-        await connection.answers(
-            [
-                await connection.send(
-                    READINESS.subject(ReportKey(self._instance, key)), msgspec.json.encode(seen)
-                )
-                for key, seen in sent.items()
-            ]
+        messages = (
+            (READINESS.subject(ReportKey(self._instance, key)), msgspec.json.encode(seen), None)
+            for key, seen in sent.items()
         )
-        for key, seen in sent.items():
-            if seen.state is State.GONE and key not in self._unsent:
+        outcomes = await jetstream.store(connection, messages)
+        for (key, seen), outcome in zip(sent.items(), outcomes, strict=True):
+            if isinstance(outcome, RefusedError):
+                self._unsent.add(key)  # the stream may have room by the next heartbeat
+            elif seen.state is State.GONE and key not in self._unsent:
                 del self._observations[key]
 
 

@@ -143,7 +143,7 @@ async def test_the_accepted_revision_outlives_the_log(stack, user, run):
     (only,) = (await run("history", "service", "shop/web", "-o", "json")).json()["revisions"]
     assert (only["revision"], only["at"], only["document"]) == (2, None, service("web", port=81))
     nothing = await run("rollback", "service", "shop/web")
-    assert (nothing.status, "the newest 128 MiB" in nothing.err) == (1, True)
+    assert (nothing.status, "keeps 128 MiB" in nothing.err) == (1, True)
 
 
 async def test_an_export_is_applied_elsewhere_as_the_same_state(stack, user, run):

@@ -75,3 +75,20 @@ def test_the_key_of_a_document():
     for nameless in ({}, service("*"), service("a", namespace="b.c")):
         with pytest.raises(ValueError, match=r"needs|is not"):
             key_of(nameless)
+
+
+async def test_an_observation_that_the_bus_refused_is_sent_again(user, client):
+    async def limit(size):
+        info = await user.nats.jetstream().stream_info("HOLDSHORT_READINESS")
+        await user.nats.jetstream().update_stream(info.config.evolve(max_msg_size=size))
+
+    web = service("web")
+    await client.wait(await client.apply(web))
+    attempts = await user.record("holdshort.readiness.check.>")
+    await limit(1)
+    async with client.plugin("check", "a", ttl=1.5) as plugin:
+        plugin.report("ok")
+        plugin.observe(key_of(web), "error", "it answers 500")
+        await eventually(lambda: attempts)
+        await limit(-1)
+        await user.verdict_becomes(web, message="it answers 500")

@@ -59,9 +59,9 @@ def test_a_change_of_backend_is_shown_by_an_example():
 
 def test_a_public_route_that_overrides_another_namespace_is_named():
     taker = route("taker", rule("/orders/open"), namespace="other")
-    for namespace in (None, "other"):
+    for namespace, loser in ((None, "shop/orders"), ("other", "<hidden>")):
         (found,) = foresee(*states([ORDERS], [taker]), SETTINGS, namespace).overridden
-        assert (found.route, found.protected) == ("other/taker", "shop/orders")
+        assert (found.route, found.protected) == ("other/taker", loser)
     assert not plan([ORDERS], [route("broad", namespace="other")]).overridden
     assert not plan([ORDERS, taker], [route("unrelated", rule("/x"))]).overridden
 

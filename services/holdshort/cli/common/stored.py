@@ -45,7 +45,9 @@ async def read(
     return {key: records[key] for key in keys if key in records}
 
 
-async def known(connection: Connection, kind: str, namespace: str | None = None) -> set[Key]:
+async def known(
+    connection: Connection, kind: str | None = None, namespace: str | None = None
+) -> set[Key]:
     """The resources that have an accepted or a rejected revision."""
     accepted = await read(connection, tables.accepted(Unread), (), kind, namespace)
     return accepted.keys() | await read(connection, tables.REJECTIONS, (), kind, namespace)

@@ -145,15 +145,16 @@ def foresee(
 def _overridden(
     old: Routing, new: Routing, changed: set[Key], namespace: str | None
 ) -> list[report.Override]:
-    """Those of a changed route, or of one that had none. A verdict would name the other too."""
+    """Those of a changed route, or of one that had none. Another's route that loses is unnamed."""
     before = old.overrides()
     takers, losers = ({pair[side] for pair in before} - changed for side in (0, 1))
-    return [
-        report.Override(display_name(one.kind), one.path, display_name(other.kind), other.path)
+    found = (
+        report.Override(display_name(one.kind), one.path, *redaction.name(other, namespace))
         for one, other in sorted(new.overrides())
         if not (one in takers and other in losers)
         and (is_visible(one, namespace) or is_visible(other, namespace))
-    ]
+    )
+    return list(dict.fromkeys(found))
 
 
 def _change(key: Key, before: Records, after: Records) -> Change:

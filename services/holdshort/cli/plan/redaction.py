@@ -6,6 +6,8 @@ from holdshort.cli.common import traffic
 from holdshort.cli.common.routing import Outcome, Routing
 from holdshort.cli.common.traffic import Finding, Traffic
 from holdshort.contracts.health import Condition
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.visibility import HIDDEN, is_visible
 from holdshort.xds.api import RouteEntry, describe
 
@@ -18,6 +20,13 @@ def compare(before: Routing, after: Routing, namespace: str | None) -> Traffic:
     moved = traffic.compare(before, after, lambda found: _redact(found, before, after, namespace))
     moved.shadowed = [one for one in moved.shadowed if one.route.startswith(f"{namespace}/")]
     return moved
+
+
+def name(route: Key, namespace: str | None) -> tuple[str, str]:
+    """Its kind and its path."""
+    return (
+        (display_name(route.kind), route.path) if is_visible(route, namespace) else (HIDDEN, HIDDEN)
+    )
 
 
 def not_enforced(condition: Condition, namespace: str | None) -> str:

@@ -17,7 +17,6 @@ from holdshort.contracts.visibility import HIDDEN
 T = TypeVar("T")
 
 _MOST_ITEMS = 25
-_UNNAMED = "a route of another namespace"
 
 
 class Change(Struct, frozen=True):
@@ -58,7 +57,7 @@ def show(plan: Plan) -> None:
     _section("Routes that could no longer match", plan.shadowed, _shadow)
     _section("Rules", plan.rules, _rules)
     _section("What nothing carries out", plan.warnings, lambda one: iter([str(one)]))
-    routes = [_UNNAMED if route == HIDDEN else route for route in plan.unprotected]
+    routes = [_name(None, route) for route in plan.unprotected]
     lost = f"; protection is lost on {some_of(routes, 10)}" if routes else ""
     say(f"{plural(len(plan.changes), 'change')}{lost}. Nothing was applied.")
 
@@ -92,14 +91,18 @@ def _outcome(outcome: Outcome | None) -> str:
     if outcome is None:
         return "no route"
     if outcome.action == HIDDEN:
-        return _UNNAMED if outcome.route == HIDDEN else route_name(outcome.kind, outcome.route)
+        return _name(outcome.kind, outcome.route)
     guard = f"protected by {outcome.bundle}" if outcome.bundle else "public"
     return f"{route_name(outcome.kind, outcome.route)}, {guard}: {outcome.action}"
 
 
+def _name(kind: str | None, route: str) -> str:
+    return "a route of another namespace" if route == HIDDEN else route_name(kind, route)
+
+
 def _override(found: Override) -> Iterator[str]:
     public = route_name(found.kind, found.route)
-    protected = route_name(found.protected_kind, found.protected)
+    protected = _name(found.protected_kind, found.protected)
     yield f"{public} takes requests that {protected} protects; both would be warn, {found.reason}"
 
 
