@@ -27,6 +27,7 @@ from holdshort.xds.core.ads.snapshot import Snapshot
 from holdshort.xds.core.envoy import shards
 from holdshort.xds.core.resolve.inputs import Inputs
 from holdshort.xds.core.rollout.changes import Changes
+from holdshort.xds.core.rollout.pacing import Pacing
 from holdshort.xds.core.rollout.planner import Planner
 from holdshort.xds.core.rollout.progress import Progress
 from holdshort.xds.core.rollout.route_plan import RouteEntry
@@ -77,6 +78,8 @@ class Engine:
         self._no_commit = asyncio.Event()
         self._no_commit.set()
         self._inbox: dict[_Item, tuple[object, telemetry.Trace]] = {}
+        self._pacing = Pacing[_Item, tuple[object, telemetry.Trace]](self.planner)
+        self._is_push_awaited = False
         self._progressed: set[Key] = set()
         self._traces: dict[Key, telemetry.Trace] = {}
         self._queue = runtime.queue(BatchQueue[_Item]("xds", self._work, batch_size=2**31))
@@ -174,6 +177,7 @@ class Engine:
                 delivering.cancel()
 
     async def _next_push(self) -> None:
+        self._is_push_awaited = True
         self._reconcile(self.inputs.default_gateway)
         await self._push_to_come.wait()
 
@@ -200,7 +204,12 @@ class Engine:
         self._take_inbox(is_whole)
         routes, gateways = await self._plan()
         await self._store_what_will_serve()
+        were_busy = self.fleet.is_behind(
+            one for one, c in self.planner.gateways.items() if c.is_stale
+        )
         to_report, changed = await self._push(routes, gateways)
+        if self.planned.is_set():
+            self._pacing.charge(routes, time.monotonic(), were_busy)
         self.planned.set()
         self.changes.routes.clear()
         self.changes.gateways.clear()
@@ -212,13 +221,23 @@ class Engine:
         async for key in _with_pauses(to_report):
             self._report(key)
         self._drop_unused(gateways | progressed)
+        if (seconds := self._pacing.seconds_to_wait(time.monotonic())) is not None:
+            self._queue.add_later((self._note_progress, None), seconds)
 
     def _take_inbox(self, is_whole: bool) -> None:
         """While intake is storing a batch, whatever decides which route takes a request waits."""
         changes = self.changes
         batched = (changes.route, changes.rejection, changes.gateway, changes.namespace)
+        paced = (*batched, changes.service, changes.grant, changes.endpoint_slice, changes.binding)
+        taken = {}
         for item in [item for item in self._inbox if is_whole or item[0] not in batched]:
-            (apply, key), (value, trace) = item, self._inbox.pop(item)
+            (apply, key), entry = item, self._inbox.pop(item)
+            if not (apply in paced and self._pacing.add(item, entry, key, entry[0])):
+                taken[item] = entry
+        # A proxy that connects may come from another xds, and must lose nothing that it had.
+        taken = self._pacing.take(time.monotonic(), everything=self._is_push_awaited) | taken
+        self._is_push_awaited &= not is_whole
+        for (apply, key), (value, trace) in taken.items():
             with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
                 apply(key, value)
                 if trace and apply == changes.route:

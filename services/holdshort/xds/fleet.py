@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from holdshort.contracts.keys import Key
@@ -56,6 +56,11 @@ class Fleet:
     def offer(self, node: Key, changes: Diff) -> None:
         for proxy in self._proxies.get(node, ()):
             proxy.offer(changes)
+
+    def is_behind(self, nodes: Iterable[Key]) -> bool:
+        """Whether a proxy of any of these has yet to ACK something."""
+        proxies = (proxy for node in nodes for proxy in self._proxies.get(node, ()))
+        return any(proxy.acknowledged != proxy.snapshot.generation for proxy in proxies)
 
     def proxies(self, node: Key) -> list[Proxy]:
         return list(self._proxies.get(node, ()))

@@ -4,7 +4,6 @@ The weights follow what each part was measured to take. Each hostname and each p
 copy of every match, and each match its own copy of its rule's filters and backends.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sized
 
 import msgspec
@@ -37,9 +36,9 @@ def route_cost(route: Route, size: _Sizer = regex.size) -> int:
     return _copies(route.hostnames, route.parents) * _on_one_host(route, size) + further
 
 
-def closure_cost(closure: Closure) -> int:
+def closure_cost(closure: Closure, size: _Sizer = regex.size) -> int:
     return _copies(closure.hostnames, closure.parents) * round(
-        math.fsum(map(closed_match_cost, closure.matches))
+        sum(_match(match, True, size) for match in closure.matches)
     )
 
 

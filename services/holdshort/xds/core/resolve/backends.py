@@ -9,7 +9,7 @@ from holdshort.contracts.kinds.core import SERVICE
 from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.routes import BackendRef, Protocol, Route
 from holdshort.xds.core.ir import Backend, ClusterKey
-from holdshort.xds.core.resolve.clusters import protocol_of, service_endpoints, service_port
+from holdshort.xds.core.resolve.clusters import protocol_of, service_port
 from holdshort.xds.core.resolve.conditions import as_warning, condition, root_cause, rules_not_ready
 from holdshort.xds.core.resolve.inputs import Inputs
 
@@ -60,12 +60,12 @@ def _service(ref: BackendRef, cluster: ClusterKey, inputs: Inputs) -> Backend:
     if port.app_protocol in _TLS_PROTOCOLS:
         message = f"port {number} of the Service {key.path} wants TLS, which a Service is not sent"
         return failing(XdsReason.UNSUPPORTED_PROTOCOL, message)
-    endpoints, found = service_endpoints(key, record.document, port, inputs), None
-    if ours := [endpoint for endpoint in endpoints if inputs.is_reserved(*endpoint)]:
-        if ours == endpoints:
-            return Backend(ref, None, _reserved(key, ours[0][1]))
-        found = as_warning(_reserved(key, ours[0][1]))
-    elif not endpoints:
+    sorts, found = inputs.sorts_on_port(key, port), None
+    if ours := min(filter(None, sorts), default=None):
+        if None not in sorts:
+            return Backend(ref, None, _reserved(key, ours))
+        found = as_warning(_reserved(key, ours))
+    elif not sorts:
         found = _no_endpoints(key, number, record.source)
     return Backend(ref, cluster, found, port.section, protocol_of(cluster, port))
 

@@ -70,8 +70,8 @@ def service_cluster(
 
 
 def service_port(service: Service, number: int) -> ServicePort | None:
-    ports = sorted(service.spec.ports, key=lambda port: port.protocol != "TCP")
-    found = next((port for port in ports if port.port == number), None)
+    ports = [port for port in service.spec.ports if port.port == number]
+    found = min(ports, key=lambda port: port.protocol != "TCP", default=None)
     # An ExternalName Service need not list its ports.
     return found or (ServicePort(number) if service.spec.type == "ExternalName" else None)
 

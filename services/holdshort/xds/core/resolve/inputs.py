@@ -1,7 +1,9 @@
 """The inputs that routes are resolved against. They stand still while a batch is planned."""
 
 import ipaddress
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -70,6 +72,7 @@ class Inputs:
         self.unenforced: dict[str, dict[Key, Unenforced]] = defaultdict(dict)
         self._slices: dict[Key, dict[Key, EndpointSlice]] = defaultdict(dict)
         self._service_of_slice: dict[Key, Key] = {}
+        self._sorts: dict[Key, set[tuple[str, int | None]]] = {}
         self._grants = Grants()
         self._loaders: dict[Key, dict[Instance, ServingBundle]] = defaultdict(dict)
 
@@ -90,15 +93,14 @@ class Inputs:
         return record.document.metadata.labels if record else {}
 
     def endpoints(self, service: Key, port: ServicePort) -> list[tuple[str, int]]:
-        """The ready ones. An endpoint's further addresses are the same host's, and unused."""
+        """The ready ones."""
         return sorted(
             {
-                (endpoint.addresses[0], target.port)
+                (host, target.port)
                 for part in self._slices.get(service, {}).values()
                 for target in part.ports
                 if target.name == port.name and target.port
-                for endpoint in part.endpoints
-                if endpoint.addresses and endpoint.conditions.ready is not False
+                for host in _ready_hosts(part)
             }
         )
 
@@ -113,14 +115,32 @@ class Inputs:
         address = getattr(address, "ipv4_mapped", None) or address
         return address.is_loopback or address.is_unspecified
 
-    def sorts_of_endpoints(self, service: Key) -> set[tuple[int, bool]]:
-        """For each port, whether it has endpoints that are reserved, and others."""
-        record = self.services.get(service)
-        return {
-            (port.port, self.is_reserved(*endpoint))
-            for port in (record.document.spec.ports if record else ())
-            for endpoint in self.endpoints(service, port)
-        }
+    def sorts_of_endpoints(self, service: Key) -> set[tuple[str, int | None]]:
+        """For each port's name, the reserved ports among its endpoints, and None if it has others.
+
+        It never lists the endpoints of every port, of which there may be very many.
+        """
+        if service not in self._sorts:
+            sorts: set[tuple[str, int | None]] = set()
+            for part in self._slices.get(service, {}).values():
+                first = list(itertools.islice(_ready_hosts(part), 1))
+                for name, port in {(one.name, one.port) for one in part.ports if one.port}:
+                    tried = _ready_hosts(part) if port in self.reserved_ports else first
+                    sorts.update((name, port if self.is_reserved(h, port) else None) for h in tried)
+            if not sorts:
+                return sorts
+            self._sorts[service] = sorts
+        return self._sorts[service]
+
+    def sorts_on_port(self, service: Key, port: ServicePort) -> set[int | None]:
+        if (spec := self.services[service].document.spec).type == "ExternalName":
+            return {port.port if self.is_reserved(spec.external_name, port.port) else None}
+        sorts = self.sorts_of_endpoints(service)
+        return {one for one in (None, *self.reserved_ports) if (port.name, one) in sorts}
+
+    def reserve_port(self, port: int) -> None:
+        self.reserved_ports.add(port)
+        self._sorts.clear()
 
     def labels(self, key: Key) -> dict[str, str]:
         """Of a route, a Gateway or a Service."""
@@ -149,11 +169,13 @@ class Inputs:
         return {k for k in (self._service_of_slice.get(key), _service_of(key, part)) if k}
 
     def set_slice(self, key: Key, part: EndpointSlice | None) -> None:
+        for service in self.services_of_slice(key, part):
+            self._sorts.pop(service, None)
         if before := self._service_of_slice.pop(key, None):
             _set_member(self._slices, before, key, None)
-        if service := _service_of(key, part):
-            self._service_of_slice[key] = service
-            _set_member(self._slices, service, key, part)
+        if after := _service_of(key, part):
+            self._service_of_slice[key] = after
+            _set_member(self._slices, after, key, part)
 
     def set_grant(self, key: Key, grant: ReferenceGrant | None) -> None:
         self._grants.set(key, grant)
@@ -165,6 +187,12 @@ class Inputs:
 
     def set_loader(self, key: ReportKey, loader: ServingBundle | None) -> None:
         _set_member(self._loaders, key.resource, key.instance, loader)
+
+
+def _ready_hosts(part: EndpointSlice) -> Iterator[str]:
+    """An endpoint's further addresses are the same host's, and unused."""
+    ready = (one for one in part.endpoints if one.conditions.ready is not False)
+    return (one.addresses[0] for one in ready if one.addresses)
 
 
 def _service_of(key: Key, part: EndpointSlice | None) -> Key | None:

@@ -101,7 +101,7 @@ class Changes:
 
     def reserved_port(self, port: int, _: None) -> None:
         inputs = self._inputs
-        inputs.reserved_ports.add(port)
+        inputs.reserve_port(port)
         touched = [key for key, address in inputs.bindings.items() if address.port == port]
         for key, record in inputs.services.items():
             is_named = record.document.spec.type == "ExternalName"
@@ -127,11 +127,12 @@ class Changes:
     def endpoint_slice(self, key: Key, record: Accepted[EndpointSlice] | None) -> None:
         """Routes are touched only when a port gains or loses a whole sort of endpoints."""
         inputs, part = self._inputs, record.document if record else None
-        before = {s: inputs.sorts_of_endpoints(s) for s in inputs.services_of_slice(key, part)}
+        services = inputs.services_of_slice(key, part)
+        before = {s: inputs.sorts_of_endpoints(s) for s in services if self._planner.readers(s)}
         inputs.set_slice(key, part)
-        for service, ports in before.items():
+        for service in services:
             self._refresh_clusters(service)
-            if ports != inputs.sorts_of_endpoints(service):
+            if service in before and before[service] != inputs.sorts_of_endpoints(service):
                 self._touch_readers(service)
 
     def namespace(self, key: Key, record: Accepted[Document] | None) -> None:
