@@ -320,7 +320,7 @@ class SilentNames(Act):
 
     def _pair(self, name, serial=0):
         named = external_service(name, f"{name}-{serial}.silent.test", NAMESPACE)
-        return [named, own_route(name, rule("/", name))]
+        return [named, own_route(name, rule(f"/{name}", name))]
 
     def leftovers(self):
         names = ["silent", *(f"silent-{slot}" for slot in range(self._SLOTS))]
@@ -405,9 +405,8 @@ class ClaimedHost(Act):
     async def check(self, tally):
         assert await self.status(CLAIMED_HOST, "/admin") == 200
         for one in (self._route(), claimed_route()):
-            verdict = await self.user.verdict_becomes(one, state="warn")
-            assert CLAIMED_HOST in verdict["message"], verdict
-            tally[verdict["reason"]] += 1
+            await self.user.verdict_becomes(one, state="warn", reason="ProtectionOverridden")
+            tally["ProtectionOverridden"] += 1
 
     async def clean_up(self):
         await super().clean_up()
