@@ -170,3 +170,29 @@ def test_a_catch_all_expression_shadows_the_prefixes_below_it(pattern, method, i
     theirs = entry(1, 0, Match(PathMatch("RegularExpression", pattern), method), protected=False)
     expected = {OURS: theirs.route} if is_shadowed else {}
     assert overlap.shadowed(in_order([ours, theirs])) == expected
+
+
+@pytest.mark.parametrize(
+    ("protected", "public", "is_overridden"),
+    [
+        (["*.test"], ["a.test"], True),
+        (["a.test"], ["*.test"], False),
+        (["a.test"], ["b.test"], False),
+        ([], [], True),
+        ([], ["a.test"], False),
+    ],
+)
+def test_only_a_route_that_names_the_host_is_overridden_there(
+    site, protected, public, is_overridden
+):
+    ours = site.put("ours", ([{"path": {"value": "/a"}}], "up"), hostnames=protected)
+    rule = [{"path": {"value": "/a/b"}}], None
+    theirs = site.put("theirs", rule, namespace="other", hostnames=public)
+    site.reconcile()
+    assert [any(site.config.overlaps.overrides(key)) for key in (ours, theirs)] == [
+        is_overridden
+    ] * 2
+
+    site.changes.route(theirs, None)
+    site.reconcile()
+    assert not any(site.config.overlaps.overrides(ours))

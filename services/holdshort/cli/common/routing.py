@@ -44,9 +44,11 @@ class Routing:
 
     def overrides(self) -> set[tuple[Key, Key]]:
         """Public routes, with the protected ones of other namespaces whose requests they take."""
-        gateways = self._planner.gateways
-        tables = (gateways[at.gateway].ports[at.port].entries(host) for at, host in self.hosts())
-        return {found for entries in tables for found in xds.overrides(entries)}
+        found: set[tuple[Key, Key]] = set()
+        for at, host in self.hosts():
+            table = self._planner.gateways[at.gateway].ports[at.port]
+            found |= xds.overrides(table.entries(host)[: table.count_naming(host)])
+        return found
 
     def hosts(self) -> set[tuple[ir.GatewayPort, str]]:
         """Every host pattern that has a table of its own."""

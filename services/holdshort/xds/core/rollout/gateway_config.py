@@ -110,7 +110,11 @@ class GatewayConfig:
         for port, table in self.ports.items():
             if table.is_stale:
                 for host, entries in table.stage(self.snapshot):
-                    yield self.overlaps.update(port, host, entries) if host else set()
+                    yield (
+                        self.overlaps.update(port, host, entries, table.count_naming(host))
+                        if host
+                        else set()
+                    )
         self.is_stale = False
 
     def certificates(self, listener: str | None = None) -> list[ir.Certificate]:

@@ -141,9 +141,14 @@ class PathIndex(Generic[T]):
         self._starts = sorted(self.by_start)
         self._lengths = sorted(set(map(len, self._starts)))
 
-    def at_or_above(self, start: str) -> list[str]:
-        lengths = self._lengths[: bisect.bisect_right(self._lengths, len(start))]
-        return [start[:length] for length in lengths if start[:length] in self.by_start]
+    def nested(self) -> Iterator[list[str]]:
+        """Each start, after those that it begins with. The list is reused."""
+        chain: list[str] = []
+        for start in self._starts:
+            while chain and not start.startswith(chain[-1]):
+                chain.pop()
+            chain.append(start)
+            yield chain
 
     def pairs(self, other: "PathIndex[U]") -> Iterator[tuple[T, U]]:
         """Ours and theirs. It goes through the smaller index, and looks up in the larger."""
@@ -151,8 +156,12 @@ class PathIndex(Generic[T]):
             yield from ((ours, theirs) for theirs, ours in other.pairs(self))
             return
         for start, values in self.by_start.items():
-            for related in (*other.at_or_above(start), *other._below(start)):
+            for related in (*other._at_or_above(start), *other._below(start)):
                 yield from ((ours, one) for one in other.by_start[related] for ours in values)
+
+    def _at_or_above(self, start: str) -> list[str]:
+        lengths = self._lengths[: bisect.bisect_right(self._lengths, len(start))]
+        return [start[:length] for length in lengths if start[:length] in self.by_start]
 
     def _below(self, start: str) -> list[str]:
         first = bisect.bisect_right(self._starts, start)

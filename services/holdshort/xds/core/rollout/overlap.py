@@ -73,8 +73,8 @@ class _Overrides:
 
     def find(self) -> set[Override]:
         """Each pair is found from the one with the longer path, which has few above it."""
-        for start, places in self._paths.by_start.items():
-            above = self._paths.at_or_above(start)
+        for above in self._paths.nested():
+            places = self._paths.by_start[above[-1]]
             if len(above) > 1 or len(places) > 1:
                 for place in places:
                     for group in self._opposed(self._entries[place], above):

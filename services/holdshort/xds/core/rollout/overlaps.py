@@ -23,19 +23,20 @@ class Overlaps:
         self._overrides: dict[_Host, dict[_Side, Key]] = {}  # the route on the other side
         self._hosts: dict[_Side, set[_Host]] = defaultdict(set)
 
-    def update(self, port: int, name: str, entries: list[RouteEntry]) -> set[Key]:
-        """Returns the routes whose conditions may have changed."""
+    def update(self, port: int, name: str, entries: list[RouteEntry], naming: int) -> set[Key]:
+        """`naming` counts the entries that name the host. Returns the routes whose conditions may
+        have changed."""
         host = port, name
         before, now = self._shadowed.pop(host, {}), overlap.shadowed(entries)
         if now:
             self._shadowed[host] = now
         affected = {route for route, _ in before.items() ^ now.items()}
-        return affected | self._set_overrides(host, overlap.overrides(entries))
+        return affected | self._set_overrides(host, overlap.overrides(entries[:naming]))
 
     def drop_port(self, port: int) -> None:
         for its_port, name in {*self._shadowed, *self._overrides}:
             if its_port == port:
-                self.update(port, name, [])
+                self.update(port, name, [], 0)
 
     def shadowed_by(self, route: Key, attachment: ir.Attachment) -> Key | None:
         """The route that takes all of this one's requests there, if one does."""

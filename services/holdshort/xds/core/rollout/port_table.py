@@ -6,7 +6,7 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.routes.hostnames import covers_host, patterns_covering
+from holdshort.contracts.routes.hostnames import ANY_HOST, covers_host, patterns_covering
 from holdshort.xds.core.ads.snapshot import Snapshot
 from holdshort.xds.core.envoy import shards
 from holdshort.xds.core.rollout.route_plan import Placement, Rank, RouteEntry
@@ -60,8 +60,15 @@ class PortTable:
         """All that could take a request for the host, in the order in which they are tried."""
         return list(chain(*self._by_hostname(host)))
 
+    def count_naming(self, host: str) -> int:
+        """How many of those, from the first, name the host by their own hostname or their
+        listener's. The others are the fallback for any host."""
+        tiers = zip(self._hostnames(host), self._routes_by_hostname(host), strict=True)
+        named = (routes for names, routes in tiers if host == ANY_HOST or set(names) != {ANY_HOST})
+        return sum(len(entries) for routes in named for entries in routes.values())
+
     def placed(self, host: str) -> Iterator[Placed]:
-        """The same, with their places."""
+        """The entries, with their places."""
         for tier, routes in enumerate(self._routes_by_hostname(host)):
             yield from sorted(
                 Placed((tier, entry.rank), holder, entry)
