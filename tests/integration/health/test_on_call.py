@@ -24,6 +24,7 @@ from tests.support.documents import (
 )
 from tests.support.envoy import echo_backend, fetch
 from tests.support.ports import free_port
+from tests.support.user import key_of
 from tests.support.waiting import eventually
 
 
@@ -117,7 +118,9 @@ async def test_a_programs_check_lowers_a_route_while_the_program_lives(stack, us
         assert verdict["conditions"][0]["observer"] == "checks"
         await stack.stop("nats")
         await stack.start_nats()
-        await eventually(lambda: user.readiness("checks", web, plugin._instance.name))
+        await eventually(
+            lambda: user.stored(f"readiness.checks.{plugin._instance.name}.{key_of(web)}")
+        )
         plugin.observe("httproute.shop.web", "gone")
         await user.verdict_becomes(web, state="ok")
         plugin.observe("service.shop.web", "warn", "slow")

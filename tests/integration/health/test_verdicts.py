@@ -121,7 +121,7 @@ async def test_a_replaced_instance_is_forgotten_and_leaves_nothing_on_the_bus(st
     await report(user, "operator", instance="new")
 
     await eventually(lambda: user.stored("report.operator.old"), lambda report: report is None)
-    assert await user.readiness("operator", "thing.shop.old", "old") is None
+    assert await user.stored("readiness.operator.old.thing.shop.old") is None
     assert await user.stored("report.operator.new")
     assert (await user.verdict("thing.shop.old"))["state"] == "gone"
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Awaitable, Callable, Iterator
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -32,7 +33,7 @@ from holdshort.kube.errors import ApiUnavailableError, NotSyncedError, StatusErr
 from holdshort.kube.informer import Informer, OnChange
 from holdshort.kube.objects import Object
 from holdshort.kube.scopes import ApiResource, Scope
-from holdshort.runtime.queues import KeyQueue, back_off
+from holdshort.runtime.queues import FairQueue, back_off
 from holdshort.runtime.reporter import Reporter
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 # After this the binder is ready, with a warning: an unreachable cluster must not hold up the bus.
 _STARTUP_SECONDS = 3
 _WORKERS = 8
+_WORKERS_FOR_A_NAMESPACE = 6
 
 
 class KubernetesBinder:
@@ -54,7 +56,13 @@ class KubernetesBinder:
         self._settings = settings
         self._results = results
         self._health = health
-        self._queue = KeyQueue("cluster-bindings", self._reconcile, _WORKERS)
+        self._queue = FairQueue(
+            "cluster-bindings",
+            self._reconcile,
+            attrgetter("namespace"),
+            _WORKERS,
+            _WORKERS_FOR_A_NAMESPACE,
+        )
         self._client = KubeClient(
             credentials,
             user_agent="holdshort-binder",
