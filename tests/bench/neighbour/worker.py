@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from holdshort.contracts.components import Component
 from tests.bench.loader.load import http, tcp
-from tests.chaos.neighbour.acts import claimed_route
+from tests.chaos.neighbour.acts import CROWDED_HOST, claimed_route
 from tests.chaos.neighbour.scene import applying, deleting
 from tests.support.bundles import only
 from tests.support.documents import bundle, route, rule
@@ -22,6 +22,7 @@ GIVE_UP_SECONDS = 60
 
 # The seconds between two samples.
 CHANGE_PACE, REVOCATION_PACE, REQUEST_PACE = 0.2, 0.75, 0.02
+CROWDED_CHANGE_PACE = 0.5  # or the changes alone would keep Envoy busy
 # What a resource passes through when its own namespace changes it.
 _OF_A_CHANGE = {"Pending", "Updating", "AwaitingProxy", "AwaitingProbe", "Deleting", "Deleted"}
 
@@ -138,6 +139,7 @@ class Worker:
     async def measure(self, host, seconds, is_enough=lambda: True):
         """Changes on `host`, revocations and requests, side by side and each at its own pace."""
         is_over = False
+        change_pace = CROWDED_CHANGE_PACE if host == CROWDED_HOST else CHANGE_PACE
 
         async def sample(pace, timed, *arguments):
             connection, found = Connection(self._stack.gateway_port), []
@@ -149,7 +151,7 @@ class Worker:
 
         async with asyncio.TaskGroup() as tasks:
             samplers = [
-                tasks.create_task(sample(CHANGE_PACE, self._change, host)),
+                tasks.create_task(sample(change_pace, self._change, host)),
                 tasks.create_task(sample(REVOCATION_PACE, self._revocation)),
                 tasks.create_task(sample(REQUEST_PACE, self._request)),
             ]
@@ -166,21 +168,24 @@ class Worker:
             self.failures.append(f"an event: {ack.get('error', {}).get('description')}")
             await asyncio.sleep(0.1)
 
-    async def _seconds_until(self, document, before, after, *request):
+    async def _seconds_until(self, events, before, after, *request, pause=0.001):
         """From publishing until the request's status changes; infinite if it does not."""
         began = time.perf_counter()
-        await self._publish(applying([document]))
+        await self._publish(events)
         while await self._expect({before, after}, *request) != after:
             if (waited := time.perf_counter() - began) > GIVE_UP_SECONDS:
                 return math.inf
-            await asyncio.sleep(max(0.001, waited / 50))
+            await asyncio.sleep(max(pause, waited / 50))
         return time.perf_counter() - began
 
     async def _change(self, connection, host):
         name = f"new-{next(self._serials)}"
         new = route(name, rule(f"/{name}"), hostnames=[host])
-        seconds = await self._seconds_until(new, 404, 200, connection, host, f"/{name}")
-        await self._publish(deleting([new]))
+        request = connection, host, f"/{name}"
+        seconds = await self._seconds_until(applying([new]), 404, 200, *request)
+        # The next change must not wait behind this one's removal.
+        if await self._seconds_until(deleting([new]), 200, 404, *request, pause=0.02) == math.inf:
+            self.failures.append("a deleted route still answers")
         return seconds
 
     async def _revocation(self, connection):
@@ -188,7 +193,7 @@ class Worker:
         await self._expect({200}, *request)
         self._admitted += 1
         edit = _admitting("staff", f"user-{self._admitted}")
-        return await self._seconds_until(edit, 200, 403, *request)
+        return await self._seconds_until(applying([edit]), 200, 403, *request)
 
     async def _request(self, connection):
         began = time.perf_counter()

@@ -173,8 +173,8 @@ class EndlessCompiles(Act):
             while True:
                 await asyncio.sleep(2)
                 found = list(filter(None, [await self.user.verdict(one) for one in both]))
-                yield _outcomes(found)
-                if any(verdict["reason"] == "ActivationTimedOut" for verdict in found):
+                yield (outcomes := _outcomes(found))
+                if outcomes["ActivationTimedOut"] or outcomes[OVER_QUOTA] == len(both):
                     break
 
     async def check(self, tally):
