@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from holdshort.contracts.streams import HISTORY_BYTES, REPORTS
+from holdshort.contracts.streams import MIB, REPORTS
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import connect
 from holdshort.runtime.consumer import scan
@@ -21,15 +21,17 @@ from tests.support.envoy import traffic
 from tests.support.waiting import PATIENCE, eventually
 
 
-@pytest.mark.timeout(900)
 async def test_a_good_revision_outlives_more_invalid_ones_than_the_history_holds(tmp_path):
     async with Trial.running(tmp_path) as trial:
         site, key = trial.site, Route.key_of("guarded-0")
         good = trial.model.versions[key][-1].revision
+        await site.user.update_stream(
+            (await site.stream("apply"))["config"] | {"max_bytes": 8 * MIB}
+        )
+        await site.restart("intake-0")  # which then keeps a quarter of that
         junk = Invalid(key, json.dumps(route("guarded-0", unknown="x" * 200_000)).encode())
-        count = HISTORY_BYTES * 9 // 8 // len(junk.body)
-        await trial.flood(itertools.repeat(junk, count), stay_in_log=False)
-        await trial.converge(seconds=600)
+        await trial.flood(itertools.repeat(junk, 20), stay_in_log=False)
+        await trial.converge()
         await eventually(lambda: stored(site, "APPLY", seq=good), lambda event: event is None)
 
         for name in itertools.chain(*site.roles.values()):

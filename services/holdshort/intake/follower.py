@@ -10,7 +10,7 @@ from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.quotas import Quota
 from holdshort.contracts.reasons.intake import IntakeReason
-from holdshort.contracts.records import Checkpoint
+from holdshort.contracts.records import Cause, Checkpoint
 from holdshort.contracts.streams import LOG, MIB
 from holdshort.intake.core import reading
 from holdshort.intake.core.backlog import Backlog, Waiting
@@ -34,7 +34,8 @@ _READ_SECONDS = 0.05
 _TURN_SECONDS = 0.003
 _SETTLE_SECONDS = 0.02
 _START_SECONDS = 10  # how long a backlog may keep intake from being ready
-_MOST_BACKLOG = LOG.max_bytes // 2
+_WAITING_BYTES = LOG.max_bytes * 5 // 8  # for all namespaces; the rest is for history
+_MOST_BACKLOG = _WAITING_BYTES * 9 // 8  # only what was published during an outage reaches it
 _LEAST_WAITING_MIB = 16
 _SMALL_EVENT = 32  # bytes, enough for a deletion
 _BETWEEN_PAUSES = 256
@@ -59,8 +60,8 @@ class LogFollower:
         self._workers = workers
         self._slow: asyncio.Queue[Waiting] = asyncio.Queue()  # one event at most of each namespace
         self._resumed = resumed = store.checkpoint
-        self._judge = Judge(store)
         self._trimmer = LogTrimmer(connection)
+        self._judge = Judge(store, self._trimmer.discard)
         self._batches: Batches[Change] = Batches(resumed)
         # A commit that was interrupted goes first, as the next checkpoint says that none is.
         self._backlog = Backlog(resumed.committing and (resumed.commit or resumed.revision + 1))
@@ -81,7 +82,9 @@ class LogFollower:
         ):
             tasks.create_task(self._trimmer.run(after, self._store.flush))
             tasks.create_task(self._read_slow_events(events))
-            while self._read <= self._resumed.revision and not events.caught_up:
+            # The next checkpoint must know all that the last one did.
+            known = max(self._resumed.revision, self._backlog.first)
+            while self._read <= known and not events.caught_up:
                 await self._read_some(events)
             while True:
                 has_served = await self._take_a_turn()
@@ -128,15 +131,16 @@ class LogFollower:
         change = Change(key, entry.sequence, entry.stored_at, size, entry.data, entry.headers)
         if self._resumed.covers(key.namespace, entry.sequence):
             self._batches.take(key, change)
-            self._retire(key, entry.sequence, size)
+            self._retire(key, entry.sequence, size, reading.is_of_a_secret(key))
         elif message := self._overflow(change):
             refusal = Refusal(message, reason=IntakeReason.QUOTA_EXCEEDED)
             self._report(key, self._judge.refuse_unread(change, refusal))
+            self._store.note_refusal(key, entry.sequence, Cause.QUOTA)
             self._trimmer.discard(entry.sequence, reading.may_hold_a_secret(key, entry.data))
         else:
             self._backlog.add(change, self._batches.namespaces(batch_of(change)))
 
-    def _retire(self, key: Key | None, sequence: int, size: int, is_secret: bool = False) -> None:
+    def _retire(self, key: Key | None, sequence: int, size: int, is_secret: bool) -> None:
         if is_secret:
             self._trimmer.discard(sequence, is_secret)
         else:
@@ -146,14 +150,18 @@ class LogFollower:
         """Events that wait cannot leave the log, so one namespace's must not fill it."""
         if change.sequence <= self._found:  # nobody could have taken it in
             return None
-        namespace = change.key.namespace
-        limit = max(2 * self._settings.quota_stored_mib.of(namespace), _LEAST_WAITING_MIB)
-        waiting = self._backlog.size_of(namespace) + self._trimmer.history.needed_size(namespace)
-        if waiting < limit * MIB * (1.5 if len(change.data) <= _SMALL_EVENT else 1):
+        namespace, history = change.key.namespace, self._trimmer.history
+        waiting = self._backlog.size_of(namespace) + history.needed_size(namespace)
+        quota = max(2 * self._settings.quota_stored_mib.of(namespace), _LEAST_WAITING_MIB) * MIB
+        # A small namespace always finds room, as the large ones stop first.
+        free = _WAITING_BYTES - self._backlog.size - history.all_needed
+        limit = min(quota, max(2 * free, MIB))
+        if waiting < limit * (1.5 if len(change.data) <= _SMALL_EVENT else 1):
             return None
+        why = f"twice its quota {Quota.STORED_MIB}" if limit == quota else "its share of the log"
         return (
-            f"{namespace} has {limit:,} MiB of events that wait for intake or for a commit, "
-            f"twice its quota {Quota.STORED_MIB}, so this one was not read; publish it again"
+            f"{namespace} has {waiting // MIB:,} MiB of events that wait for intake or for a "
+            f"commit, which is {why}, so this one was not read; publish it again"
         )
 
     async def _take_a_turn(self) -> bool:
@@ -164,9 +172,14 @@ class LogFollower:
             waiting = backlog.set_aside()
             if not self._read_content(change, at_once=change.sequence == backlog.first):
                 self._slow.put_nowait(waiting)
+                now = time.perf_counter()
                 continue
             await self._take(change)
-            self._retire(change.key, change.sequence, change.stored_size, change.holds_a_secret)
+            if change.holds_a_secret:  # before its verdict, and in its own namespace's time
+                await self._store.flush()
+                await jetstream.remove(self._connection, LOG, [change.sequence], erase=True)
+            else:
+                self._trimmer.history.note(change.key, change.sequence, change.stored_size)
             self._taken = max(self._taken, change.sequence)
             began, now = now, time.perf_counter()
             has_served |= backlog.done(waiting, now - began)
@@ -211,12 +224,13 @@ class LogFollower:
     async def _judge_all(self, events: list[Due[Change]], committed_at: int = 0) -> None:
         for count, due in enumerate(events, 1):
             key, change = due.key, due.event
-            if self._store.ledger.has_judged(key, change.sequence):
+            if change.sequence <= self._store.ledger.active(key):
                 continue
             # Outside a batch, its earlier revision must not lose its place among the writes.
             if (key in self._verdicts and not committed_at) or count % _BETWEEN_PAUSES == 0:
                 await self._store.flush()
-            self._read_content(change)  # a member that an earlier run took in
+            if not due.refusal:
+                self._read_content(change)  # a member that an earlier run took in
             with telemetry.span("intake", change.headers.get(telemetry.TRACE_HEADER), key):
                 self._report(key, await self._judge.judge(due, committed_at))
 
@@ -248,7 +262,6 @@ class LogFollower:
                     self._runtime.clear_readiness(key, readiness)
                 else:
                     self._runtime.set_readiness(key, readiness)
-        await self._trimmer.erase_secrets()
         self._store.set_checkpoint(self._checkpoint(commit))
         if not commit:
             self._trimmer.release(self._batches.involves)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from holdshort.admission.batches import Due
 from holdshort.admission.events import is_plain_deletion, require_condition
@@ -30,7 +31,9 @@ outcomes = telemetry.meter.create_counter(
 class Judge:
     """A verdict is the resource's readiness, or None where there is no room for one."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, discard: Callable[[int], None]) -> None:
+        """`discard` takes an event out of the log."""
+        self._discard = discard
         self._store = store
         self._ledger = store.ledger
         # When each rejection that expires was made, the longest ago first.
@@ -60,7 +63,12 @@ class Judge:
             return await self._delete(change, committed_at)
         assert isinstance(content, Document)
         if no_room := self._store.usage.refusal(key, content.use):
-            self._store.note_refusal(key, change.sequence, Cause.QUOTA)
+            standing = self._ledger.rejections.get(key)
+            is_same = standing and standing.origin == author.origin
+            if is_same and author.origin and author.origin.version:
+                self._discard(change.sequence)  # a source's retries would crowd out the history
+            else:
+                self._store.note_refusal(key, change.sequence, Cause.QUOTA)
             return self._reject(
                 change, Refusal(no_room, change, IntakeReason.QUOTA_EXCEEDED), author
             )

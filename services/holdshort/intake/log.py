@@ -1,7 +1,11 @@
 """What intake reads from the envelope of an event in the log."""
 
+from collections.abc import AsyncIterator, Iterable
+
 from holdshort.contracts.keys import Key
 from holdshort.contracts.streams import LOG
+from holdshort.runtime.connection import Connection
+from holdshort.runtime.consumer import consume
 from holdshort.runtime.jetstream import Entry
 
 _BYTES_AROUND_AN_EVENT = 64
@@ -23,3 +27,16 @@ def stored_size(event: Entry, has_body: bool = True) -> int:
         len(event.data) if has_body else int(given) if given.isdecimal() and len(given) < 9 else 0
     )
     return len(event.subject) + body + headers + _BYTES_AROUND_AN_EVENT
+
+
+async def envelopes(
+    connection: Connection, under: Iterable[str], up_to: int
+) -> AsyncIterator[Entry]:
+    """The events without their bodies. `under` has the first tokens of keys, with their dot."""
+    prefixes = [f"{LOG.root}.{tokens}" for tokens in under]
+    async with consume(connection, LOG, prefixes, headers_only=True) as events:
+        while up_to and not events.caught_up:
+            for event in await anext(events):
+                if event.sequence > up_to:
+                    return
+                yield event

@@ -7,10 +7,9 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
 from holdshort.contracts.records import Checkpoint
 from holdshort.contracts.streams import LOG
-from holdshort.intake.log import resource_of
+from holdshort.intake.log import envelopes, resource_of
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import consume
 from holdshort.runtime.jetstream import Entry
 
 # The table of refusals has this key once they are in it. It is no namespace's name.
@@ -25,9 +24,11 @@ async def failed_batches(
     # Each batch is replayed apart, so that those which intake let expire reach no limit.
     batches: dict[str, Batches[Entry]] = {}
     first = None
-    async for key, event in _judged(connection, checkpoint.revision):
+    async for event in envelopes(
+        connection, (f"{k}." for k in BATCHED_TOKENS), checkpoint.revision
+    ):
         first = first or event
-        if name := batch_of(event):
+        if (name := batch_of(event)) and (key := resource_of(event)):
             closed = batches.setdefault(name, Batches(Checkpoint(0))).take(key, event)
             if closed:
                 del batches[name]
@@ -39,16 +40,3 @@ async def failed_batches(
     for name in batches.keys() - checkpoint.batches.keys():
         for due in batches[name].expire(float("inf")):
             yield due.key, due.event.sequence
-
-
-async def _judged(connection: Connection, up_to: int) -> AsyncIterator[tuple[Key, Entry]]:
-    if not up_to:
-        return
-    prefixes = [f"{LOG.root}.{kind}." for kind in BATCHED_TOKENS]
-    async with consume(connection, LOG, prefixes, headers_only=True) as events:
-        while not events.caught_up:
-            for event in await anext(events):
-                if event.sequence > up_to:
-                    return
-                if key := resource_of(event):
-                    yield key, event

@@ -2,14 +2,12 @@
 
 import asyncio
 
-from holdshort.contracts import streams, subjects
-from holdshort.contracts.components import Component
-from holdshort.contracts.quotas import Quotas
+from holdshort.contracts import streams
 from holdshort.contracts.records import Recovery
 from holdshort.intake.follower import LogFollower
 from holdshort.intake.settings import Settings
 from holdshort.intake.store import Store
-from holdshort.runtime.connection import Connection, Message
+from holdshort.runtime.connection import Connection
 from holdshort.runtime.processes import ProcessGroup
 from holdshort.runtime.service import Runtime
 from holdshort.runtime.workers import Processes
@@ -32,17 +30,11 @@ async def run(runtime: Runtime, settings: Settings) -> None:
             tasks.create_task(store.follow_serving())
             await LogFollower(runtime, settings, store, connection, workers).run(caught_up.set)
 
-    def quotas(request: Message) -> Quotas:
-        assert store
-        namespace = request.subject.rpartition(".")[2]
-        asked = None if namespace == subjects.ALL_NAMESPACES else namespace
-        return Quotas(tuple(store.usage.report(asked)))
-
     runtime.use_lease()
     runtime.bus.store.resumes_at = Recovery.LOST  # an export is restored through it
     writer, caught_up = runtime.writer(streams.ACCEPTED), asyncio.Event()
     runtime.on_connection(work)
-    runtime.answer(subjects.quotas(Component.INTAKE, "*"), quotas)
+    runtime.answer_quotas(lambda namespace: store.usage.quota_uses(namespace) if store else ())
     with ProcessGroup() as group:
         workers = Processes(group)
         await runtime.load()

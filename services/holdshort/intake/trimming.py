@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.streams import HISTORY_BYTES, LOG
 from holdshort.intake.core.history import History
-from holdshort.intake.log import resource_of, stored_size
+from holdshort.intake.log import envelopes, resource_of, stored_size
 from holdshort.runtime import jetstream
 from holdshort.runtime.connection import Connection
-from holdshort.runtime.consumer import consume
 
 _REMOVALS_AT_ONCE = 64  # a publisher may wait behind them
 
@@ -19,42 +19,37 @@ class LogTrimmer:
     def __init__(self, connection: Connection) -> None:
         self.history = History(HISTORY_BYTES)
         self._connection = connection
-        self._secrets: list[int] = []
-        self._unread: list[int] = []
+        self._discarded: list[tuple[int, bool]] = []  # since the last checkpoint
+        self._removals: asyncio.Queue[list[tuple[int, bool]]] = asyncio.Queue()
         self._grown = asyncio.Event()
-        self._has_unread = asyncio.Event()
 
-    def discard(self, sequence: int, is_secret: bool) -> None:
+    def discard(self, sequence: int, is_secret: bool = False) -> None:
         """For an event that is to be no part of the history."""
-        (self._secrets if is_secret else self._unread).append(sequence)
-
-    async def erase_secrets(self) -> None:
-        """Call it once the outcome of each discarded event is stored."""
-        await jetstream.remove(self._connection, LOG, self._secrets, erase=True)
-        self._secrets.clear()
+        self._discarded.append((sequence, is_secret))
 
     def release(self, is_needed: Callable[[str], bool]) -> None:
         """Call it with each checkpoint. A namespace is needed while it has an open batch."""
         self.history.release(is_needed)
         self._grown.set()
-        if self._unread:
-            self._has_unread.set()
+        if self._discarded:
+            self._removals.put_nowait(self._discarded)
+            self._discarded = []
 
     async def run(self, unnoted_to: int, flush: _Flush) -> None:
         """Events up to `unnoted_to` are an earlier run's. `flush` stores the last checkpoint."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._remove_unread(flush))
+            tasks.create_task(self._remove_discarded(flush))
+            async for event in envelopes(self._connection, [f"{SECRET.token}."], unnoted_to):
+                self.discard(event.sequence, is_secret=True)
             await self._keep_history(unnoted_to, flush)
 
-    async def _remove_unread(self, flush: _Flush) -> None:
-        while await self._has_unread.wait():
-            self._has_unread.clear()
-            unread, self._unread = self._unread, []
+    async def _remove_discarded(self, flush: _Flush) -> None:
+        while discarded := await self._removals.get():
             await flush()
-            for start in range(0, len(unread), _REMOVALS_AT_ONCE):
-                await jetstream.remove(
-                    self._connection, LOG, unread[start : start + _REMOVALS_AT_ONCE]
-                )
+            for start in range(0, len(discarded), _REMOVALS_AT_ONCE):
+                some = discarded[start : start + _REMOVALS_AT_ONCE]
+                erase = any(is_secret for _, is_secret in some)
+                await jetstream.remove(self._connection, LOG, [one for one, _ in some], erase)
 
     async def _keep_history(self, unnoted_to: int, flush: _Flush) -> None:
         history = self.history
@@ -78,12 +73,7 @@ class LogTrimmer:
 
     async def _read_history(self, up_to: int) -> History:
         history = History(self.history.limit)
-        async with consume(self._connection, LOG, [f"{LOG.root}."], headers_only=True) as events:
-            reached = 0
-            while not events.caught_up and reached < up_to:
-                for event in await anext(events):
-                    if (reached := event.sequence) <= up_to:
-                        size = stored_size(event, has_body=False)
-                        history.note(resource_of(event), event.sequence, size)
+        async for event in envelopes(self._connection, [""], up_to):
+            history.note(resource_of(event), event.sequence, stored_size(event, has_body=False))
         history.release(lambda _: False)
         return history

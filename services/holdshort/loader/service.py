@@ -6,14 +6,14 @@ import functools
 import ipaddress
 import resource
 import socket
+from collections.abc import Iterator
 
 import msgspec
 
 from holdshort.contracts import subjects
-from holdshort.contracts.components import Component
 from holdshort.contracts.explanation import CheckRequest, Ruling
 from holdshort.contracts.keys import Key
-from holdshort.contracts.quotas import Quotas
+from holdshort.contracts.quotas import QuotaUse
 from holdshort.contracts.records import Coverage
 from holdshort.loader import endpoints
 from holdshort.loader.cache import BundleCache, open_cache
@@ -59,9 +59,8 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         runtime.answer(
             subjects.DECISION_QUERY, functools.partial(_explain_decision, registry, handler)
         )
-        runtime.answer(
-            subjects.quotas(Component.LOADER, "*"),
-            functools.partial(_quotas, launcher.budget, Coverage(settings.namespaces)),
+        runtime.answer_quotas(
+            functools.partial(_quota_uses, launcher.budget, Coverage(settings.namespaces)),
         )
         runtime.spawn(monitor(launcher.instances, launcher.budget, settings.opa_threads))
         held.push_async_callback(_drain, runtime, registry, handler, settings.drain_seconds)
@@ -107,13 +106,10 @@ async def _explain_decision(
     return await handler.explain(query)
 
 
-def _quotas(budget: Budget, coverage: Coverage, question: Message) -> Quotas:
-    asked = question.subject.rpartition(".")[2]
-    if asked == subjects.ALL_NAMESPACES:
-        return Quotas(tuple(use for use in budget.quota_uses() if coverage.includes(use.namespace)))
-    if not coverage.includes(asked):
+def _quota_uses(budget: Budget, coverage: Coverage, namespace: str | None) -> Iterator[QuotaUse]:
+    if namespace and not coverage.includes(namespace):
         raise DeferToPeerError
-    return Quotas(tuple(use for use in budget.quota_uses([asked]) if use.namespace == asked))
+    return (use for use in budget.quota_uses(namespace) if coverage.includes(use.namespace))
 
 
 async def _drain(

@@ -1,7 +1,7 @@
 """Quotas: what one namespace may use, and the answer on `query.quotas`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
@@ -58,6 +58,15 @@ class Quotas(Struct, frozen=True):
     """A component's answer: the quotas that it enforces."""
 
     quotas: tuple[QuotaUse, ...]
+
+
+def uses(
+    quota: Quota, limits: Limits, used: Mapping[str, float], namespace: str | None
+) -> Iterator[QuotaUse]:
+    """Of one namespace, or of each that uses some or has a limit of its own."""
+    using = (name for name, amount in used.items() if amount)
+    for name in [namespace] if namespace else {*using, *limits.named}:
+        yield QuotaUse(name, quota, round(used.get(name, 0), 3), limits.of(name))
 
 
 def exceeded(quota: Quota, namespace: str, needed: float, used: float, limit: int) -> str:

@@ -182,14 +182,12 @@ class Runtime:
 
         self.on_connection(job)
 
-    def answer_quotas(self, uses: Callable[[], Iterable[QuotaUse]]) -> None:
-        """Answers for the quotas that this service enforces."""
+    def answer_quotas(self, uses: Callable[[str | None], Iterable[QuotaUse]]) -> None:
+        """Answers for the quotas that this service enforces. None stands for every namespace."""
 
         def answer(request: Message) -> Quotas:
             asked = request.subject.rpartition(".")[2]
-            return Quotas(
-                tuple(u for u in uses() if asked in (u.namespace, subjects.ALL_NAMESPACES))
-            )
+            return Quotas(tuple(uses(None if asked == subjects.ALL_NAMESPACES else asked)))
 
         self.answer(subjects.quotas(self.instance.component, "*"), answer)
 

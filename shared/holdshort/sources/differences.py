@@ -134,7 +134,7 @@ class Differences:
         done = [
             key
             for key, (revision, _) in self._in_flight.items()
-            if revision <= checkpoint.revision and checkpoint.covers(key.namespace, revision)
+            if checkpoint.covers(key.namespace, revision)
         ]
         for key in done:
             del self._in_flight[key]

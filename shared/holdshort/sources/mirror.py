@@ -20,8 +20,9 @@ from holdshort.contracts.health import State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import Kind
 from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
+from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.reasons.runtime import RuntimeReason
-from holdshort.contracts.records import Accepted, Checkpoint, Recovery, Rejection, Unread
+from holdshort.contracts.records import Accepted, Checkpoint, Origin, Recovery, Rejection, Unread
 from holdshort.runtime import jetstream, telemetry
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import RefusedError
@@ -56,7 +57,7 @@ class Mirror:
         self._on_stored = on_stored
         self._differences = Differences(runtime.instance.component)
         self._checkpoint = Checkpoint(0)
-        self._paused: set[Key | None] = set()
+        self._paused: set[Key | str | None] = set()  # resources, namespaces, or all routes
         self._woken = asyncio.Event()
         self._is_settled = asyncio.Event()
         # The other system has the truth, so a store that was wiped is refilled at once.
@@ -117,23 +118,36 @@ class Mirror:
         self.wake()
 
     def _retry(self, key: Key) -> None:
+        self._differences.dirty.add(key)
+        if key in self._differences.rejected or key in self._differences.accepted:
+            self._pause(_group(key), _RETRY_SECONDS)
+        else:  # its namespace has no room even for a rejection, which must not delay the others
+            self._pause(key.namespace, _QUOTA_RETRY_SECONDS)
+
+    def _pause(self, group: Key | str | None, seconds: float) -> None:
         def resume() -> None:
             self._paused.remove(group)
             self.wake()
 
-        self._differences.dirty.add(key)
-        if (group := _group(key)) not in self._paused:
+        if group not in self._paused:
             self._paused.add(group)
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, resume)
+            asyncio.get_running_loop().call_later(seconds, resume)
 
     def _is_due(self, key: Key) -> bool:
-        return _group(key) not in self._paused and self._is_known(key)
+        return self._paused.isdisjoint((_group(key), key.namespace)) and self._is_known(key)
 
     def _on_accepted(self, change: Change[Key, Accepted[Unread]]) -> None:
         self._note(self._differences.accepted, change.key, change.value)
 
     def _on_rejected(self, change: Change[Key, Rejection]) -> None:
-        self._note(self._differences.rejected, change.key, change.value)
+        rejection, unread = change.value, Origin(self._runtime.instance.component)
+        if rejection and (rejection.reason, rejection.origin) == (
+            IntakeReason.QUOTA_EXCEEDED,
+            unread,
+        ):
+            # Intake reads no more of that namespace, so each batch with a part in it would fail.
+            self._pause(change.key.namespace, _QUOTA_RETRY_SECONDS)
+        self._note(self._differences.rejected, change.key, rejection)
 
     def _note(
         self, table: dict[Key, Stored], key: Key, record: Accepted[Unread] | Rejection | None
@@ -176,7 +190,8 @@ class Mirror:
             if events := differences.take(self._is_due):
                 await self._publish(connection, events)
                 continue
-            if not (differences.is_in_flight or self._paused):
+            # A namespace that is out of room may stay so, and must not keep the source unready.
+            if not differences.is_in_flight and all(isinstance(one, str) for one in self._paused):
                 self._is_settled.set()
             await self._woken.wait()
 

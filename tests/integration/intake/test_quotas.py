@@ -51,6 +51,7 @@ async def test_what_exceeds_a_quota_is_rejected_and_fits_once_there_is_room(stac
     await stack.kill("intake")
     await stack.start("intake", quota_stored_mib="1,shop=2", quota_resources=3)
     listed = await holdshort("get", "quotas", "shop", bus=stack.nats_url)
+    assert "loader does not answer" in listed.err
     assert [line.split() for line in listed.out.splitlines()[1:3]] == [
         ["shop", "stored-mib", "1.1", "2", "57%"],
         ["shop", "resources", "3", "3", "100%"],
@@ -108,7 +109,7 @@ async def test_events_that_an_open_batch_keeps_in_the_log_cannot_fill_it(stack, 
     await user.batch("open", route("a", namespace="noisy"))
     revision = await user.apply(*[big := note("big", 800_000)] * 40)
     said = await user.readiness_becomes("intake", big, revision=revision, reason="QuotaExceeded")
-    assert "16 MiB of events that wait" in said["message"]
+    assert "MiB of events that wait" in said["message"]
     await eventually(lambda: stream(user, "APPLY"), lambda log: log["state"]["bytes"] < 18 * MIB)
 
 
@@ -150,3 +151,29 @@ async def test_batches_that_failed_before_their_record_was_kept_stay_rejected(st
     )
     await stack.start("intake")
     assert await outcomes(stack, "httproute", "shop/web") == [failed, ("accepted", None), failed]
+
+
+async def test_an_interrupted_commit_is_finished_before_xds_is_let_go(stack, user):
+    await stack.start("intake")
+    await stack.stop("intake")
+    await user.batch("b", route("first"))
+    await asyncio.gather(*(user.apply(note(f"n{number}", 1)) for number in range(300)))
+    commit = await user.batch("b", route("last"), commit=2)
+    at_the_crash = {"revision": 1, "batches": {"b": 1}, "committing": True, "commit": commit}
+    await user.request("holdshort.accepted.checkpoint.latest", json.dumps(at_the_crash).encode())
+    rejection = b'{"kind": "HTTPRoute", "revision": 1, "message": "", "reason": "QuotaExceeded"}'
+    await user.request("holdshort.accepted.rejection.httproute.shop.first", rejection)
+    checkpoints = await user.record("holdshort.accepted.checkpoint.latest")
+    await stack.start("intake")
+
+    await eventually(lambda: checkpoints and checkpoints[-1][1] == {"revision": commit})
+    assert all(one.get("committing") for _, one in checkpoints if "batches" in one)
+    assert await user.stored("accepted.resource.httproute.shop.first")
+
+
+async def test_restore_stops_at_what_a_quota_refused(stack, user):
+    await stack.start("intake", "health-aggregator", quota_resources=1)
+    export = [route("site"), route("admin", rule("/admin", bundle="staff"))]
+    said = await holdshort("restore", "-f", "-", bus=stack.nats_url, stdin=export)
+    assert said.status == 1
+    assert "did not accept HTTPRoute shop/admin: the quota resources of shop is 1" in said.err

@@ -2,9 +2,11 @@ import json
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import AdmissionConfig
+from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.intake.core.changes import Change
 from holdshort.intake.core.ledger import Ledger, Refusal
 from holdshort.intake.core.reading import read
-from tests.support.documents import route, service
+from tests.support.documents import misspelt, route, rule, service
 from tests.support.kuma import MESH, timeout
 from tests.support.user import key_of
 
@@ -69,3 +71,12 @@ def test_a_policy_that_was_overtaken_still_raises_the_rules_mark():
     accept(ledger, service("web"), 9)
     assert accept(ledger, POLICY, 5).rules_mark == ledger.rules_mark == 10
     assert Ledger(dict(ledger.accepted), {}, 9).rules_mark == 10
+
+
+def test_an_event_that_an_unread_one_overtook_still_closes_its_requests():
+    ledger, body = Ledger(), json.dumps(misspelt(route("web", rule("/a", bundle="staff")))).encode()
+    unread = Refusal("too many wait", reason=IntakeReason.QUOTA_EXCEEDED)
+    ledger.rejections[ROUTE] = ledger.rejection(ROUTE, 9, unread)
+    change = Change(ROUTE, 5, 0, 0, body, {}, read(ROUTE, body, {}, AdmissionConfig()))
+    rejection = ledger.rejection(ROUTE, 5, Refusal("invalid", change))
+    assert (rejection.revision, rejection.closure.matches[0].path.value) == (9, "/a")

@@ -75,7 +75,7 @@ def test_tombstones_take_room_until_they_go():
     assert not room.takes_tombstone(keys[-1])
     assert room.refusal(ROUTE, Use(1000, 1))
     room.expire(now=10)
-    assert list(room.report()) == []
+    assert list(room.quota_uses(None)) == []
     assert room.refusal(ROUTE, Use(1000, 1)) is None
 
 
@@ -96,3 +96,10 @@ def test_rejections_are_cut_short_and_then_dropped_but_not_those_of_a_resource()
     assert len(room.fitted(ROUTE, plain, None).message) == 300
     assert room.fitted(Key("httproute", "other", "a"), plain, None) is plain
     assert room.refusal(OTHER, Use(1000, 1)) is None
+
+
+def test_the_notice_that_nothing_enforces_a_policy_counts_too():
+    key, selector = Key("policy_example_com", "shop", "a"), {"matchLabels": {"a": "b" * 1000}}
+    head = {"apiVersion": "example.com/v1", "kind": "Policy"}
+    policy = json.dumps(head | {"spec": {"targetSelectors": [{"kind": "HTTPRoute", **selector}]}})
+    assert use_of(key, policy.encode()).size > 2 * len(policy)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.projection import Projection
 from holdshort.contracts.keys import Key
-from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded
+from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded, uses
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.contracts.streams import MIB
 
@@ -71,9 +71,9 @@ class DiskQuota:
         if not self._waiting[binding.namespace]:
             del self._waiting[binding.namespace]
 
-    def uses(self) -> Iterator[QuotaUse]:
-        for namespace, used in self._used.items():
-            yield QuotaUse(namespace, Quota.BINDING_MIB, used / MIB, self._limits.of(namespace))
+    def uses(self, namespace: str | None) -> Iterator[QuotaUse]:
+        used = {name: size / MIB for name, size in self._used.items()}
+        return uses(Quota.BINDING_MIB, self._limits, used, namespace)
 
     def _free(self, namespace: str) -> int:
         return self._limits.of(namespace) * MIB - self._used[namespace]

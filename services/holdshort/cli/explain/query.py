@@ -5,8 +5,9 @@ from typing import ClassVar
 import msgspec
 
 from holdshort.cli.common.queries import Query
-from holdshort.cli.common.replicas import ask_every_xds
+from holdshort.cli.common.replicas import ask_every
 from holdshort.contracts import subjects
+from holdshort.contracts.components import Component
 from holdshort.contracts.explanation import Explanation, Question
 from holdshort.contracts.visibility import HIDDEN
 from holdshort.runtime.connection import connect
@@ -36,6 +37,8 @@ class Explain(Query[Explanation], frozen=True):
             settings.nats_url, settings.prefix, "command", settings.credentials
         ) as connection:
             try:
-                return await ask_every_xds(connection, subject, msgspec.json.encode(self.question))
+                return await ask_every(
+                    connection, Component.XDS, subject, msgspec.json.encode(self.question)
+                )
             except RefusedError as error:
                 raise StartupError(f"xds cannot be asked: {error}; see holdshort status") from None

@@ -5,9 +5,10 @@ import asyncio
 import msgspec
 
 from holdshort.cli.common import stored
-from holdshort.cli.common.replicas import ask_every_xds
+from holdshort.cli.common.replicas import ask_every
 from holdshort.cli.common.terminal import complain, say_json, say_table
 from holdshort.contracts import subjects
+from holdshort.contracts.components import Component
 from holdshort.contracts.keys import Key
 from holdshort.contracts.records import ProxyStatus
 from holdshort.runtime.errors import RefusedError
@@ -34,7 +35,7 @@ def get_proxies(settings: CommonSettings, as_json: bool) -> int:
 async def _ask(settings: CommonSettings) -> list[ProxyStatus] | None:
     async with stored.connected(settings) as connection:
         try:
-            answers = await ask_every_xds(connection, subjects.PROXIES_QUERY)
+            answers = await ask_every(connection, Component.XDS, subjects.PROXIES_QUERY)
         except RefusedError:
             return None
     return sorted(p for one in answers for p in msgspec.json.decode(one, type=list[ProxyStatus]))

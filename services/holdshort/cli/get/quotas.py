@@ -6,6 +6,7 @@ import msgspec
 
 from holdshort.cli.common import queries
 from holdshort.cli.common.options import DocumentFormat
+from holdshort.cli.common.replicas import ask_every
 from holdshort.cli.common.terminal import complain, say_json, say_table
 from holdshort.cli.common.yaml_output import say_yaml
 from holdshort.contracts import subjects
@@ -50,9 +51,16 @@ async def _ask_all(settings: CommonSettings, namespace: str) -> list[tuple[Quota
 async def _ask(
     connection: Connection, component: str, namespace: str
 ) -> tuple[QuotaUse, ...] | None:
+    subject = subjects.quotas(component, namespace)
     try:
-        answer = await connection.request(subjects.quotas(component, namespace), b"")
-        return msgspec.json.decode(answer, type=Quotas).quotas
+        if component == Component.LOADER and namespace == subjects.ALL_NAMESPACES:
+            answers = await ask_every(connection, component, subject)
+        else:
+            answers = [await connection.request(subject, b"")]
+        uses = (use for one in answers for use in msgspec.json.decode(one, type=Quotas).quotas)
+        # Where loaders run the same namespace, the one that uses most is given.
+        largest = {(u.namespace, u.quota): u for u in sorted(uses, key=lambda use: use.used)}
+        return tuple(largest.values())
     except RefusedError:
         complain(f"{component} does not answer, so its quotas are missing; is it running?")
     except msgspec.DecodeError:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 
 import msgspec
 
@@ -20,6 +20,7 @@ from holdshort.contracts.kinds.binding import SERVICE_BINDING
 from holdshort.contracts.kinds.catalog import KINDS, ROUTE_KINDS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
+from holdshort.contracts.reasons.intake import IntakeReason
 from holdshort.contracts.records import Recovery, Unread, Watermark
 from holdshort.contracts.route_tables import ACCEPTED_ROUTES
 from holdshort.contracts.streams import LOG, Table
@@ -73,6 +74,7 @@ async def _restore(
         accepted = await consumer.read(connection, tables.accepted(Unread))
         revisions = {key: record.revision for key, record in accepted.items()}
         if documents is not None:
+            lack = lack or await _refused(connection, documents, accepted)
             lack = lack or await _left_over(connection, documents)
         lack = lack or await sources.changed_precedence(settings, connection, manifest)
         lack = lack or await _lack(settings, connection, revisions, deadline)
@@ -111,6 +113,20 @@ async def _misplaced(settings: CommonSettings, documents: Sequence[Admitted]) ->
     ages = [now.accepted[one.key].age if one.key in now.accepted else 0 for one in routes]
     first = next((n for n in range(1, len(ages)) if ages[n] < ages[n - 1]), len(ages))
     return routes[first:]
+
+
+async def _refused(
+    connection: Connection, documents: Sequence[Admitted], accepted: Container[Key]
+) -> str | None:
+    """Intake may have found no room for some, and a broader route would take their requests."""
+    rejections = await consumer.read(connection, tables.REJECTIONS)
+    over = {key for key, one in rejections.items() if one.reason is IntakeReason.QUOTA_EXCEEDED}
+    if not (
+        refused := [one.key for one in documents if one.key in over or one.key not in accepted]
+    ):
+        return None
+    why = next((f": {rejections[key].message}" for key in refused if key in rejections), "")
+    return f"intake did not accept {some_of(list(map(resource_name, refused)))}{why}"
 
 
 async def _left_over(connection: Connection, documents: Sequence[Admitted]) -> str | None:

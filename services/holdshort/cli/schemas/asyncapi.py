@@ -137,7 +137,7 @@ CHANNELS = {
     "quotasQuery": Channel(
         subjects.quotas("{component}", "{namespace}"),
         "receive",
-        "Asks intake or the loader what a namespace, or _all, uses of its quotas.",
+        "Asks a service what a namespace, or _all, uses of its quotas.",
         (),
         (quotas.Quotas,),
     ),

@@ -38,6 +38,7 @@ class History:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.size = 0  # of those that may be removed
+        self.all_needed = 0  # and of the others
         self._groups: dict[str, _Events] = defaultdict(_Events)
         # By namespace and group: those that intake would read again after a crash.
         self._needed: dict[str, dict[str, _Events]] = {}
@@ -48,6 +49,7 @@ class History:
         group = _ENDPOINTS if key and key.kind in _ENDPOINT_KINDS else namespace
         groups = self._needed.setdefault(namespace, defaultdict(_Events))
         groups[group].append(sequence, size)
+        self.all_needed += size
 
     def needed_size(self, namespace: str) -> int:
         return sum(events.size for events in self._needed.get(namespace, {}).values())
@@ -58,6 +60,7 @@ class History:
             for group, events in self._needed.pop(namespace).items():
                 self._groups[group].extend(events)
                 self.size += events.size
+                self.all_needed -= events.size
 
     def begin_with(self, earlier: "History") -> None:
         for group, events in earlier._groups.items():

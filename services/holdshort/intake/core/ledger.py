@@ -60,10 +60,6 @@ class Ledger:
         """The accepted revision, or 0."""
         return record.revision if (record := self.accepted.get(key)) else 0
 
-    def has_judged(self, key: Key, revision: int) -> bool:
-        """Whether it has this very revision, or an accepted one that is newer."""
-        return revision <= self.active(key) or revision == self.newest(key)
-
     def newest(self, key: Key) -> int:
         return rejection.revision if (rejection := self.rejections.get(key)) else self.active(key)
 
@@ -118,6 +114,13 @@ class Ledger:
         What is closed stays so, unless the event names other requests to close.
         """
         if revision <= self.newest(key):
+            # A later event that was refused unread has overtaken it, and closed nothing.
+            later = self.rejections.get(key)
+            is_overtaken = (
+                later and later.reason is IntakeReason.QUOTA_EXCEEDED and not later.closure
+            )
+            if later and is_overtaken and not self.is_stranger(key, author):
+                return replace(later, closure=self._closure(key, refusal, author))
             return None
         if self.is_stranger(key, author):
             if standing := self._anothers_rejection(key, author):

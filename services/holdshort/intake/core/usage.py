@@ -10,10 +10,11 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from holdshort.admission.enforcement import unenforced
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import ROUTE_KINDS, lower
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
-from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded
+from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded, uses
 from holdshort.contracts.records import Rejection
 from holdshort.contracts.routes.cost import closure_cost, route_cost
 from holdshort.contracts.streams import MIB
@@ -51,6 +52,8 @@ def use_of(key: Key, document: bytes | Raw) -> Use:
     size, cost = len(key.name) + len(document) + _BYTES_AROUND_A_RECORD, 0
     if kind := ROUTE_KINDS.get(key.kind):
         size *= 2
+    elif notice := unenforced(key, bytes(document)):
+        size += len(msgspec.json.encode(notice)) + _BYTES_AROUND_A_RECORD
     with contextlib.suppress(ValueError):  # xds says so, and builds nothing of it
         if kind:
             cost = route_cost(lower(kind.name, Raw(document)))
@@ -169,14 +172,11 @@ class Usage:
             del self._tombstones[key]
             self._stored.set(key)
 
-    def report(self, namespace: str | None = None) -> Iterator[QuotaUse]:
-        """Of one namespace, or of each that has a resource or a quota of its own."""
-        named = (name for limits in self._limits.values() for name in limits.named)
-        having = (name for name, use in self._stored.namespaces.items() if use.resources)
-        for name in [namespace] if namespace else sorted({*named, *having}):
-            amounts = _amounts(self._stored.of_namespace(name))
-            for quota, used in zip(_QUOTAS, amounts, strict=True):
-                yield QuotaUse(name, quota, round(used, 3), self._limit(quota, name))
+    def quota_uses(self, namespace: str | None) -> Iterator[QuotaUse]:
+        amounts = {name: _amounts(use) for name, use in self._stored.namespaces.items()}
+        for index, quota in enumerate(_QUOTAS):
+            used = {name: its[index] for name, its in amounts.items()}
+            yield from uses(quota, self._limits[quota], used, namespace)
 
     def _takes_rejection(self, key: Key, rejection: Rejection) -> bool:
         namespace, growth = (

@@ -7,12 +7,12 @@ update that stays within its bundle's reservation needs nothing that anybody els
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from holdshort.contracts import quotas
 from holdshort.contracts.keys import Key
-from holdshort.contracts.quotas import Limits, Quota, QuotaUse
+from holdshort.contracts.quotas import Limits, Quota, QuotaUse, uses
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.core.failures import MIB, BundleError
 
@@ -49,13 +49,9 @@ class Budget:
     def taken(self) -> int:
         return _uses(self._admitted, self.footprints).total()
 
-    def quota_uses(self, also: Iterable[str] = ()) -> list[QuotaUse]:
-        """Of the namespaces that use some, have a quota of their own, or are in `also`."""
-        uses, quota = _uses(self._admitted, self.footprints), self._quota_mib
-        return [
-            QuotaUse(name, Quota.POLICY_MIB, _mib(uses[name]), quota.of(name))
-            for name in sorted({*uses, *quota.named, *also})
-        ]
+    def quota_uses(self, namespace: str | None) -> Iterator[QuotaUse]:
+        used = {name: _mib(size) for name, size in _uses(self._admitted, self.footprints).items()}
+        return uses(Quota.POLICY_MIB, self._quota_mib, used, namespace)
 
     def reserve(self, key: Key, admitted: int) -> None:
         """Takes what `admit` returned, in this run or an earlier one. It is never refused."""

@@ -15,7 +15,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds import kuma
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
 from holdshort.contracts.kinds.kuma.confs import CONFS
-from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded
+from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded, uses
 from holdshort.rules_compiler.core.resources import MeshResource, Policy
 from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector, features
 
@@ -195,10 +195,9 @@ class RuleQuota:
     def cost_of(self, namespace: str) -> int:
         return account.cost if (account := self._accounts.get(namespace)) else 0
 
-    def uses(self) -> Iterator[QuotaUse]:
-        for namespace, account in self._accounts.items():
-            if cost := account.cost:
-                yield QuotaUse(namespace, Quota.RULE_COST, cost, self._limits.of(namespace))
+    def uses(self, namespace: str | None) -> Iterator[QuotaUse]:
+        used = {name: account.cost for name, account in self._accounts.items()}
+        return uses(Quota.RULE_COST, self._limits, used, namespace)
 
     def _refuse_newest(self, account: _Account) -> Key:
         with_it = account.cost
