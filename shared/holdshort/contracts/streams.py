@@ -40,11 +40,11 @@ LOG = Stream(subjects.APPLY, on_disk=True, max_bytes=512 * MIB, compacted=False)
 ACCEPTED = Stream(
     "accepted",
     on_disk=True,
-    max_bytes=576 * MIB,  # intake keeps an eighth free
+    max_bytes=640 * MIB,  # intake keeps an eighth free
     strictly_ordered=True,
     republish=("accepted.resource", "changed"),
 )
-SERVING = Stream("serving", on_disk=True, max_bytes=256 * MIB)
+SERVING = Stream("serving", on_disk=True, max_bytes=320 * MIB)
 OUTPUT = Stream("output", on_disk=True, max_bytes=128 * MIB)
 READINESS = Stream(
     subjects.READINESS,

@@ -47,6 +47,9 @@ async def test_a_kept_store_opens_whole(stack, user, archive):
         await user.verdict_becomes(kept.REJECTED, state="warn", reason="Invalid")
         await user.verdict_becomes(kept.HELD, state="warn", reason="BundleNotReady")
         await user.verdict_becomes(kept.DELETED, state="gone")
+        for stream in (streams.ACCEPTED, streams.SERVING):
+            info = await user.request(f"$JS.API.STREAM.INFO.{stream.name('holdshort')}")
+            assert info["config"]["max_bytes"] == stream.max_bytes
         if int(archive.name.split("-")[1]) >= 3:
             await user.verdict_becomes(kept.SOURCED, ready=True, source="consul")
 
