@@ -456,7 +456,7 @@ ACTS = {
     "costly-route": CostlyRoute,
     "small-events": SmallEvents,
     "reports": Reports,
-    "comments": Comments,
     "endless-compiles": EndlessCompiles,
+    "comments": Comments,
     "config-maps": ConfigMaps,
 }
