@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from holdshort.contracts.keys import Key
+from holdshort.loader import linux
 from holdshort.loader.core.shares import Contention, RateLimit
 from holdshort.loader.slots import FairSlots
 from holdshort.runtime.workers import Arguments, Processes, T
@@ -15,6 +16,8 @@ WAIT_SECONDS = 3
 _MAX_WEIGHT_ON_THE_LOOP = 2048
 _SHARE = 0.5
 _BURST_SECONDS = 0.002
+_WORKER_SHARE = 1 / 8  # of the machine, which proxies and policies need too
+_LONGEST_CHARGE = 0.5  # in seconds, so that one call's debt cannot time out another bundle's
 # What a usual check costs, mostly in the HTTP server and OPA's client, where it cannot be timed.
 _SECONDS_PER_CHECK = 150e-6
 _SECONDS_PER_STEP = 30e-6  # a step that takes longer is charged on top
@@ -34,6 +37,7 @@ class Scheduler:
         self._shares_with_bundles = self._shares_with_namespaces = False
         self._loop_time = RateLimit(_SHARE, _BURST_SECONDS)
         self._loop_queue = FairSlots(each=1)
+        self._worker_time = RateLimit(min(len(linux.cores()) * _WORKER_SHARE, 1), _LONGEST_CHARGE)
         self._worker_queue = FairSlots(each=1)
 
     async def admit(self, key: Key, size: int) -> None:
@@ -62,9 +66,16 @@ class Scheduler:
             queue.slot(key),
             queue.slot(key.namespace),
         ):
+            await asyncio.sleep(self._worker_time.delay(key.namespace, time.monotonic()))
             # Under overload every call begins just before its deadline, and none would finish.
             limit.reschedule(asyncio.get_running_loop().time() + WAIT_SECONDS)
-            return await self._processes.run(function, *arguments)
+            began = time.monotonic()
+            try:
+                return await self._processes.run(function, *arguments)
+            finally:
+                if self._shares_with_namespaces:
+                    now = time.monotonic()
+                    self._worker_time.charge(key.namespace, min(now - began, _LONGEST_CHARGE), now)
 
     def run_here(self, key: Key, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         if not self._shares_with_bundles:

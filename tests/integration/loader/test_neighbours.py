@@ -133,12 +133,13 @@ async def test_large_requests_are_parsed_alike_by_a_worker_of_their_namespace(lo
 
 
 async def test_wasteful_policies_are_held_to_half_the_cores_and_to_their_quota(loader, user):
-    await loader.start(quota_policy_mib=100, decision_seconds=5, opa_threads=64)
+    cores = sorted(os.sched_getaffinity(0))
+    await loader.start(quota_policy_mib=100, decision_seconds=5, opa_threads=min(len(cores), 64))
     await loader.load("orders", ALLOW)
     (ours,) = loader.engines()
-    await load_theirs(user, "waste", WASTEFUL)
+    # The comments raise the estimate, so that the limit of one process does not come first.
+    await load_theirs(user, "waste", WASTEFUL + COMMENTS.removeprefix(ALLOW))
     (engine,) = set(loader.engines()) - {ours}
-    cores = sorted(os.sched_getaffinity(0))
 
     spinning = asyncio.create_task(ask_theirs(loader, "waste/spin"))
     await eventually(lambda: engine.cpu_affinity() == cores[len(cores) // 2 :])
