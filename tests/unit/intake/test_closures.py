@@ -13,7 +13,7 @@ from holdshort.contracts.kinds.gateway_api.grpcroute import GRPC_ROUTE
 from holdshort.contracts.kinds.gateway_api.httproute import HTTP_ROUTE
 from holdshort.contracts.regex import ANYTHING
 from holdshort.contracts.routes import ParentRef
-from holdshort.contracts.routes.cost import MAX_ROUTE_COST, closure_cost
+from holdshort.contracts.routes.cost import MAX_CLOSURE_COST, closure_cost
 from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 from holdshort.intake.core.closures import MAX_CLOSED_MATCHES, of_edit, of_new_route
 from holdshort.intake.core.coarsening import coarsened
@@ -143,9 +143,33 @@ def test_a_costly_route_leaves_a_closure_within_the_budget_and_few_regexes_are_c
     hostnames = [f"h{number}.test" for number in range(16)]
     found = closure(protected(matches=with_regexes(128, "x{900}")), read=read, hostnames=hostnames)
 
-    assert closure_cost(found) <= MAX_ROUTE_COST
+    assert closure_cost(found) <= MAX_CLOSURE_COST
     assert len(compiled) < 500
-    assert [(m.path.value, m.precedence()[-2:]) for m in found.matches] == [("/admin", (-16, -16))]
+    assert [m.path.value for m in found.matches] == [f"/admin/{n}" for n in range(128)]
+    assert {(m.headers, m.precedence()[-2:]) for m in found.matches} == {((), (-16, -16))}
+
+
+@pytest.mark.parametrize(("kind", "path"), [("Exact", "/page"), ("RegularExpression", "/[a-z]+/")])
+def test_the_closure_of_a_route_that_is_too_costly_keeps_its_paths(kind, path):
+    paths = [PathMatch(kind, f"{path}{n}") for n in range(128)]
+    matches = [{"path": {"type": kind, "value": one.value}} for one in paths]
+    found = closure(
+        protected(matches=matches[:64]),
+        protected(matches=matches[64:]),
+        read=functools.partial(of_edit, by_source=True),
+        hostnames=[f"h{number}.test" for number in range(16)],
+    )
+    assert found.matches == tuple(map(Match, paths))
+
+
+def test_paths_are_joined_past_what_a_closure_may_cost():
+    found = closure(
+        protected(matches=[{"path": {"value": f"/admin/{n}"}} for n in range(128)]),
+        hostnames=[f"h{number}.test" for number in range(32)],
+        parentRefs=[{"name": f"g{number}"} for number in range(32)],
+    )
+    assert closure_cost(found) <= MAX_CLOSURE_COST
+    assert [match.path for match in found.matches] == [ADMIN.path]
 
 
 @pytest.mark.parametrize("seed", range(5))

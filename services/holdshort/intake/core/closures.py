@@ -22,7 +22,7 @@ from holdshort.contracts.kinds.gateway_api.route_parts import Filter
 from holdshort.contracts.problems import InvalidError
 from holdshort.contracts.records import Closure
 from holdshort.contracts.routes import Hostnames, ParentRef, ParentRefs, Route, RouteKind
-from holdshort.contracts.routes.cost import MAX_ROUTE_COST, most_to_compile
+from holdshort.contracts.routes.cost import MAX_CLOSURE_COST, MAX_ROUTE_COST, most_to_compile
 from holdshort.contracts.routes.matches import (
     MAX_PATH_LENGTH,
     HeaderName,
@@ -32,7 +32,12 @@ from holdshort.contracts.routes.matches import (
     PathMatch,
     ValueMatch,
 )
-from holdshort.intake.core.coarsening import by_path_alone, coarsened
+from holdshort.intake.core.coarsening import (
+    by_path_alone,
+    coarsened,
+    with_fewer_conditions,
+    without_conditions,
+)
 
 T = TypeVar("T")
 
@@ -103,13 +108,13 @@ def of_valid_route(route: Route, since: int) -> Closure | None:
 
 
 def _bounded(closure: Closure) -> Closure:
-    """It may cost what a route may. YAML's aliases could also make it larger than the bus takes,
-    whereas plain paths alone always fit."""
-    if len(msgspec.json.encode(closure)) > _MOST_BYTES:
-        closure = replace(
-            closure, matches=tuple(dict.fromkeys(map(by_path_alone, closure.matches)))
-        )
-    return coarsened(closure, MAX_ROUTE_COST)
+    """Past what a route may cost it loses conditions. A wider path could take other namespaces'
+    requests, so paths stay for much longer. YAML's aliases could also make it larger than the bus
+    takes, whereas plain paths alone always fit."""
+    for widen in (without_conditions, by_path_alone):
+        if len(msgspec.json.encode(closure)) > _MOST_BYTES:
+            closure = replace(closure, matches=tuple(dict.fromkeys(map(widen, closure.matches))))
+    return coarsened(with_fewer_conditions(closure, MAX_ROUTE_COST), MAX_CLOSURE_COST)
 
 
 def _matches(
@@ -140,9 +145,9 @@ def _outline(kind: RouteKind, given: object) -> Match:
     else:  # whatever its type, it begins as this does and ranks no higher than an exact path
         text = value if isinstance(value, str) and len(value) <= MAX_PATH_LENGTH else ""
         path = PathMatch("RegularExpression", text)
-        match = Match(path, rank=Match(PathMatch("Exact"), "GET").precedence())
+        match = by_path_alone(Match(path, rank=Match(PathMatch("Exact"), "GET").precedence()))
     rank = (*match.precedence()[:-2], *(-len(some) for some in conditions))
-    return by_path_alone(replace(match, rank=rank))
+    return match if rank == match.precedence() else Match(match.path, rank=rank)
 
 
 def _names_a_policy(part: object) -> bool:

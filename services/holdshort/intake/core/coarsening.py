@@ -5,7 +5,7 @@ beat could take their requests. Hostnames and parents stay, as precedence goes b
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -17,23 +17,28 @@ from holdshort.contracts.routes.matches import Match, PathMatch
 _MOST_SEGMENTS = 8
 
 
+def with_fewer_conditions(closure: Closure, most: int) -> Closure:
+    """One that costs no more than that, or else has no conditions. Its paths are the same."""
+    if closure_cost(closure) <= most:
+        return closure
+    matches = _widened(closure, most_for_matches(closure, most), without_conditions)
+    return replace(closure, matches=tuple(matches))
+
+
 def coarsened(closure: Closure, most: int) -> Closure:
     """One that costs no more than that, or else has a single match."""
     if closure_cost(closure) <= most:
         return closure
     room = most_for_matches(closure, most)
-    matches = list(closure.matches)
-    costs = list(map(closed_match_cost, matches))
-    excess = sum(costs) - room
-    for index in sorted(range(len(matches)), key=costs.__getitem__, reverse=True):
-        if excess > 0:
-            matches[index] = by_path_alone(matches[index])
-            excess -= costs[index] - closed_match_cost(matches[index])
-    if excess > 0:
-        matches = list(_joined_alike(matches))
+    matches = _widened(closure, room, by_path_alone)
     for depth in range(_MOST_SEGMENTS, -1, -1):
         matches = _joined_below(matches, depth, room)
     return replace(closure, matches=tuple(matches))
+
+
+def without_conditions(match: Match) -> Match:
+    has_any = match.method or match.headers or match.query_params
+    return Match(match.path, rank=match.precedence()) if has_any else match
 
 
 def by_path_alone(match: Match) -> Match:
@@ -46,6 +51,18 @@ def by_path_alone(match: Match) -> Match:
     widened = Match(path)
     is_same = widened.precedence() == match.precedence()
     return widened if is_same else Match(path, rank=match.precedence())
+
+
+def _widened(closure: Closure, room: float, widen: Callable[[Match], Match]) -> list[Match]:
+    """Widens the costliest matches first, until the rest fit."""
+    matches = list(closure.matches)
+    costs = list(map(closed_match_cost, matches))
+    excess = sum(costs) - room
+    for index in sorted(range(len(matches)), key=costs.__getitem__, reverse=True):
+        if excess > 0:
+            matches[index] = widen(matches[index])
+            excess -= costs[index] - closed_match_cost(matches[index])
+    return list(_joined_alike(matches)) if excess > 0 else matches
 
 
 def _joined_alike(matches: Iterable[Match]) -> Iterator[Match]:
