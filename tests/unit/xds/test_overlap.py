@@ -140,6 +140,15 @@ def test_a_public_regex_overrides_what_it_may_overlap(pattern, takes):
     )
 
 
+@pytest.mark.parametrize(("path", "takes"), [("/healthz", False), ("/a/admin29", True)])
+def test_a_path_is_compared_with_each_of_many_protected_regexes(path, takes):
+    paths = (PathMatch("RegularExpression", f"/[a-z]+/admin{n}") for n in range(30))
+    ours = [entry(n, 0, Match(one), True) for n, one in enumerate(paths)]
+    theirs = entry(99, 0, Match(PathMatch("Exact", path)), False, "other")
+    found = overlap.overrides(in_order(ours, [theirs]))
+    assert found == ({(theirs.route, ours[-1].route)} if takes else set())
+
+
 def test_each_of_many_overlapping_routes_is_named_without_comparing_all_pairs(monkeypatch):
     def with_header(number, path):
         return Match(PathMatch(*path), headers=(ValueMatch(f"h{number}", "1"),))

@@ -14,8 +14,10 @@ from holdshort.xds.core.rollout import match_index
 from holdshort.xds.core.rollout.match_index import Conditions, CoverIndex, PathIndex
 from holdshort.xds.core.rollout.route_plan import RouteEntry
 
-# Where more matches than these, of one namespace and path, may overlap another, one is taken to.
+# A match is compared with all those of one namespace and path that may overlap it. Where they are
+# more than a few, that draws on a host's spare comparisons. Without those, one is taken to overlap.
 _MOST_COMPARED = 8
+_SPARE_COMPARISONS = 5_000
 
 
 class Override(NamedTuple):
@@ -64,6 +66,7 @@ class _Overrides:
     def __init__(self, entries: list[RouteEntry]) -> None:
         self._entries = entries
         self._paths = PathIndex((entry.match.path, place) for place, entry in enumerate(entries))
+        self._spare = _SPARE_COMPARISONS
         self._found: set[Override] = set()
         self._takers: set[Key] = set()
         self._losers: set[Key] = set()
@@ -98,11 +101,15 @@ class _Overrides:
             return
         rivals, unnamed = self._compatible_with(match_index.conditions_of(entry.match), group)
         split = bisect.bisect(rivals, place)
+        count = split if entry.rule.is_protected else len(rivals) - split
+        most = _MOST_COMPARED
+        if most < count <= self._spare:
+            most, self._spare = count, self._spare - count
         if entry.rule.is_protected:
-            pairs = [(other, place) for other in rivals[: min(split, _MOST_COMPARED + 1)]]
+            pairs = [(other, place) for other in rivals[: min(split, most + 1)]]
         else:
-            pairs = [(place, other) for other in rivals[split : split + _MOST_COMPARED + 1]]
-        if len(pairs) <= _MOST_COMPARED:
+            pairs = [(place, other) for other in rivals[split : split + most + 1]]
+        if count <= most:
             for public, protected in pairs:
                 self._compare(public, protected)
             return
