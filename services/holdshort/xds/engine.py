@@ -207,14 +207,16 @@ class Engine:
         were_busy = self.fleet.is_behind(
             one for one, c in self.planner.gateways.items() if c.is_stale
         )
-        to_report, changed = await self._push(routes, gateways)
+        namespaces = self._changed_namespaces(routes)
+        to_report, changed = await self._push(routes, gateways, namespaces)
         if self.planned.is_set():
-            self._pacing.charge(routes, time.monotonic(), were_busy)
+            self._pacing.charge(routes | gateways, time.monotonic(), were_busy)
+        else:
+            self._pacing.waive()
         self.planned.set()
-        self.changes.routes.clear()
-        self.changes.gateways.clear()
+        self.changes.clear()
         progressed, self._progressed = self._progressed, set()
-        await self.mesh.push(progressed | changed)
+        await self.mesh.push(progressed | changed, namespaces)
         pushed.set()
         for node in progressed:
             to_report |= self.progress.delivered(node, self.fleet.delivery(node))
@@ -227,20 +229,29 @@ class Engine:
     def _take_inbox(self, is_whole: bool) -> None:
         """While intake is storing a batch, whatever decides which route takes a request waits."""
         changes = self.changes
-        batched = (changes.route, changes.rejection, changes.gateway, changes.namespace)
-        paced = (*batched, changes.service, changes.grant, changes.endpoint_slice, changes.binding)
-        taken = {}
+        paced = (changes.route, changes.rejection)
+        batched = (*paced, changes.gateway, changes.namespace)
+        backends = (changes.service, changes.endpoint_slice, changes.binding)
+        charged = (*batched, *backends, changes.grant, changes.bundle_revision)
+        others = {}
         for item in [item for item in self._inbox if is_whole or item[0] not in batched]:
             (apply, key), entry = item, self._inbox.pop(item)
-            if not (apply in paced and self._pacing.add(item, entry, key, entry[0])):
-                taken[item] = entry
+            if apply in paced:
+                self._pacing.add(item, entry, key, entry[0])
+                continue
+            if apply in charged:
+                self._pacing.note(key)
+            others[item] = entry
+        self._apply(others)
         # A proxy that connects may come from another xds, and must lose nothing that it had.
-        taken = self._pacing.take(time.monotonic(), everything=self._is_push_awaited) | taken
+        self._apply(self._pacing.take(changes, time.monotonic(), self._is_push_awaited))
         self._is_push_awaited &= not is_whole
+
+    def _apply(self, taken: dict[_Item, tuple[object, telemetry.Trace]]) -> None:
         for (apply, key), (value, trace) in taken.items():
             with telemetry.span("xds", trace, key) if trace else telemetry.continuing(None):
                 apply(key, value)
-                if trace and apply == changes.route:
+                if trace and apply == self.changes.route:
                     self._traces[key] = telemetry.current_trace()
 
     async def _plan(self) -> tuple[set[Key], set[Key]]:
@@ -252,8 +263,21 @@ class Engine:
         if gateways:
             self.progress.now = time.time()
             self.expiry.refresh(self.progress.now)
-        steps = _with_pauses(self.planner.reconcile(self.changes.routes))
-        return {key async for key in steps if key}, gateways
+        routes: set[Key] = set()
+        while True:
+            steps = _with_pauses(self.planner.reconcile(self.changes.routes))
+            routes |= {key async for key in steps if key}
+            # A held edit that was released may have hosts of its own.
+            if not (taken := self._pacing.take_along(routes - self.changes.routes)):
+                return routes, gateways
+            self._apply(taken)
+
+    def _changed_namespaces(self, routes: set[Key]) -> set[str]:
+        """Those that wait for this push. A backend's change is its owner's, whoever uses it."""
+        backends = self.changes.backends
+        own = routes.difference(*map(self.planner.readers, backends)) if routes else routes
+        keys = (*own, *backends, *self.changes.gateways)
+        return {*self._pacing.namespaces, *(key.namespace for key in keys)}
 
     async def _store_what_will_serve(self) -> None:
         while self.planner.unsaved:
@@ -264,7 +288,9 @@ class Engine:
                 self._store.delete(_STORED, key)
         await self._store.flush()
 
-    async def _push(self, routes: set[Key], gateways: set[Key]) -> tuple[set[Key], set[Key]]:
+    async def _push(
+        self, routes: set[Key], gateways: set[Key], namespaces: set[str]
+    ) -> tuple[set[Key], set[Key]]:
         """Returns the resources whose readiness may have changed, and the Gateways that have."""
         # A route is waiting again when its listener opens.
         routes = routes.union(*(self.planner.gateways[key].routes for key in gateways))
@@ -275,7 +301,7 @@ class Engine:
         for gateway in stale:
             self.observer.set_clusters(gateway.key, gateway.staged_backends)
             if changes := gateway.snapshot.commit():
-                self.fleet.offer(gateway.key, changes | self._store_identity.mark)
+                self.fleet.offer(gateway.key, changes | self._store_identity.mark, namespaces)
         for key in routes:
             self.progress.route_planned(key)
         for key in gateways:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from holdshort.contracts.keys import Key
@@ -53,9 +53,9 @@ class Fleet:
                 del self._proxies[node]
             self._on_progress(node)
 
-    def offer(self, node: Key, changes: Diff) -> None:
+    def offer(self, node: Key, changes: Diff, namespaces: Collection[str]) -> None:
         for proxy in self._proxies.get(node, ()):
-            proxy.offer(changes)
+            proxy.offer(changes, namespaces)
 
     def is_behind(self, nodes: Iterable[Key]) -> bool:
         """Whether a proxy of any of these has yet to ACK something."""

@@ -70,14 +70,14 @@ class Mesh:
                 self._sidecars.disconnect(node)
                 self._reconcile(node)
 
-    async def push(self, progressed: Iterable[Key]) -> None:
+    async def push(self, progressed: Iterable[Key], namespaces: set[str]) -> None:
         """Call it after each commit, with the Gateways that it changed and the nodes whose
-        proxies came, went or answered."""
+        proxies came, went or answered, and the namespaces whose changes it had."""
         nodes = set(progressed)
         for count, (node, changes) in enumerate(self._sidecars.commit(), 1):
             nodes.add(node)
             if changes:
-                self._fleet.offer(node, changes)
+                self._fleet.offer(node, changes, namespaces)
             if node in self._unreleased and self._sidecars.connected[node].is_released:
                 self._unreleased.pop(node).set()
             if count % _BETWEEN_PAUSES == 0:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from holdshort.contracts.keys import Key
 from holdshort.xds.core.ads.delta import DeltaStream
-from holdshort.xds.core.ads.lookups import LOOKUP_SECONDS, Lookups
+from holdshort.xds.core.ads.lookups import LOOKUP_SECONDS, Lookups, by_namespace
 from holdshort.xds.core.ads.requests import DiscoveryRequest
 from holdshort.xds.core.ads.snapshot import Diff, Snapshot
 from holdshort.xds.core.envoy import shards
@@ -51,6 +51,7 @@ class Proxy:
         self._send = send
         self._stream = DeltaStream()
         self._backlog: Diff = dict(snapshot.resources)
+        self._waiting: set[str] = set()  # the namespaces whose changes are in the backlog
         self._offered = True
         self._retry: asyncio.TimerHandle | None = None
         self._woken = asyncio.Event()
@@ -61,8 +62,10 @@ class Proxy:
             self.last_nack = request.nack
         self._woken.set()
 
-    def offer(self, changes: Diff) -> None:
+    def offer(self, changes: Diff, namespaces: Iterable[str] = ()) -> None:
+        """`namespaces` are those whose changes these are."""
         self._backlog |= changes
+        self._waiting.update(namespaces)
         self._offered = True
         self._woken.set()
 
@@ -75,12 +78,14 @@ class Proxy:
         while True:
             await self._wait_for_work()
             changes, self._backlog, self._offered = self._backlog, {}, False
+            namespaces, self._waiting = self._waiting, set()
             generation = self.snapshot.generation
-            if await self._deliver(changes):
+            if await self._deliver(changes, namespaces):
                 self.acknowledged, self.nacks = generation, dict(self._stream.nacks)
                 on_progress()
                 continue
             self._backlog = changes | self._backlog
+            self._waiting |= namespaces
             for _, table in self._nacked_tables():
                 await self._bisect(table, entries_of_table(table), on_nacked_route)
 
@@ -95,7 +100,7 @@ class Proxy:
         current = self.snapshot.resources
         self.offer({key: current[key] for key in self._stream.nacks if key in current})
 
-    async def _deliver(self, changes: Diff) -> bool:
+    async def _deliver(self, changes: Diff, namespaces: set[str]) -> bool:
         """False if a route table was NACKed, in which case nothing has been taken away."""
         wanted = {key: new for key, new in changes.items() if new}
         early = (
@@ -103,7 +108,7 @@ class Proxy:
         )
         await self._step({key: wanted[key] for key in early if not wanted[key].lookup}, _UPSTREAMS)
         # With that answer, a proxy that has reconnected has also said all that it holds.
-        await self._deliver_named([one for one in wanted.values() if one.lookup])
+        await self._deliver_named([one for one in wanted.values() if one.lookup], namespaces)
         by_phase: dict[PushPhase, Diff] = {phase: {} for phase in PushPhase}
         for key, resource in changes.items():
             if resource is None:
@@ -120,18 +125,16 @@ class Proxy:
                 return False
         return True
 
-    async def _deliver_named(self, clusters: list[Resource]) -> None:
-        """Clusters with DNS names, of which a silent name server must hold up no push."""
+    async def _deliver_named(self, clusters: list[Resource], namespaces: set[str]) -> None:
+        """Clusters with DNS names, whose lookups must hold up no other namespace."""
         lookups, stream = self.lookups, self._stream
         stream.release([Type.CLUSTER], {one.id: one for one in clusters if stream.is_sent(one)})
         unsent = (one for one in clusters if not stream.is_sent(one))
-        for namespace, group in lookups.groups(unsent, self.acknowledged is None).items():
-            began = time.monotonic()
-            if patience := lookups.patience(namespace, began):
-                is_warm = await self._step({one.id: one for one in group}, [Type.CLUSTER], patience)
-                lookups.waited(namespace, min(time.monotonic() - began, patience), began)
-                if is_warm:
-                    continue
+        groups = by_namespace(unsent)
+        namespaces = namespaces | groups.keys()
+        for namespace, group in groups.items():
+            if await self._warm(namespace, group, is_shared=len(namespaces) > 1):
+                continue
             now = time.monotonic()
             for cluster in group:
                 stream.forget(cluster.id)
@@ -139,16 +142,37 @@ class Proxy:
             # An empty push, for the progress that it reports.
             asyncio.get_running_loop().call_later(LOOKUP_SECONDS + _TIMER_SLACK, self.offer, {})
 
-    async def _step(self, changes: Diff, kinds: list[Type], seconds: float | None = None) -> bool:
-        """Releases some types, and waits until the proxy has answered for them. False if it has
-        not within the seconds."""
+    async def _warm(self, namespace: str, clusters: list[Resource], is_shared: bool) -> bool:
+        """Sends one namespace's clusters, and waits for their lookups. False if others cannot wait
+        that long. `is_shared` says that this push has their changes too."""
+        is_first = self.acknowledged is None
+
+        def is_in_the_way() -> bool:
+            return is_first or is_shared or not self._waiting <= {namespace}
+
+        def is_warm() -> bool:
+            return self._stream.settled(Type.CLUSTER, clusters)
+
+        if is_in_the_way() and not self.lookups.patience(namespace, time.monotonic(), is_first):
+            return False
+        self._stream.release([Type.CLUSTER], {one.id: one for one in clusters})
+        await self._until(lambda: is_warm() or is_in_the_way())
+        began = time.monotonic()
+        if not is_warm() and (patience := self.lookups.patience(namespace, began, is_first)):
+            await self._for_at_most(patience, is_warm)
+            if not is_first:
+                self.lookups.waited(namespace, min(time.monotonic() - began, patience), began)
+        return is_warm()
+
+    async def _step(self, changes: Diff, kinds: list[Type]) -> None:
+        """Releases some types, and waits until the proxy has answered for them."""
         self._stream.release(kinds, changes)
         # Envoy asks for clusters and listeners of itself, and for the rest as those lead it to.
         root = Type.LISTENER if Type.LISTENER in kinds else Type.CLUSTER
         roots = [r for r in changes.values() if r and r.type is root and root in kinds]
-        if seconds is None:
-            await self._until(lambda: self._stream.settled(root, roots))
-            return True
+        await self._until(lambda: self._stream.settled(root, roots))
+
+    async def _for_at_most(self, seconds: float, condition: Callable[[], bool]) -> None:
         # Not by cancelling, which could lose a response that counts as sent.
         late: list[bool] = []
 
@@ -157,9 +181,8 @@ class Proxy:
             self._woken.set()
 
         timer = asyncio.get_running_loop().call_later(seconds, give_up)
-        await self._until(lambda: bool(late) or self._stream.settled(root, roots))
+        await self._until(lambda: bool(late) or condition())
         timer.cancel()
-        return self._stream.settled(root, roots)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while True:

@@ -1,5 +1,6 @@
 """What one namespace's routes do to another's, with the real Envoy."""
 
+import asyncio
 import json
 
 import pytest
@@ -39,6 +40,54 @@ async def test_a_silent_name_server_holds_up_only_its_own_route(stack, user, bac
         await eventually(lambda: said[-1][1]["state"] == "ok")
         assert {report["state"] for _, report in said[:-1]} == {"not_ready"}
         assert said[-1][1]["targets"][0][0]["awaits"] == "xds"
+
+
+async def test_an_edited_name_warms_for_as_long_as_no_other_namespace_waits(
+    stack, user, backend, tmp_path
+):
+    def named(host):
+        made = external_service("named", host)
+        made["spec"].pop("ports", None)
+        return made
+
+    async with silent_name_server(tmp_path) as name_server:
+        if name_server is None:
+            pytest.skip("Envoy cannot be given a resolv.conf of its own")
+        await stack.start("intake", "xds")
+        envoy = await Envoy.start(stack, wrapper=name_server.wrapper)
+        ours = route("named", rule(backendRefs=[{"name": "named", "port": backend.port}]))
+        await user.apply(named("localhost"), ours)
+        await user.readiness_becomes("xds", ours, state="ok")
+        await eventually(envoy.status, lambda status: status == 200)
+
+        # The lookup takes a second to fail, and the old name serves meanwhile.
+        asked = name_server.queries
+        await user.apply(named("a.silent.test"))
+        await eventually(lambda: name_server.queries > asked)
+        await asyncio.sleep(0.3)  # past what a namespace may keep others waiting
+        assert await envoy.status() == 200
+
+
+async def test_one_silent_name_leaves_other_namespaces_warmed_on_a_first_push(
+    stack, user, tmp_path
+):
+    async with silent_name_server(tmp_path) as name_server:
+        if name_server is None:
+            pytest.skip("Envoy cannot be given a resolv.conf of its own")
+        await stack.start("intake", "xds")
+        for namespace, host in (("shop", "a.silent.test"), ("other", "localhost")):
+            named = external_service("named", host)
+            named["metadata"]["namespace"] = namespace
+            made = route("named", rule(backend="named"), namespace=namespace, hostnames=[host])
+            await user.apply(named, made)
+            await eventually(lambda made=made: user.readiness("xds", made))
+        envoy = await Envoy.start(stack, wrapper=name_server.wrapper)
+        await user.readiness_becomes("xds", made, state="ok")
+
+        dump = await fetch(envoy.admin_port, "/config_dump?resource=dynamic_active_clusters")
+        clusters = [one["cluster"] for one in json.loads(dump.body)["configs"]]
+        (theirs,) = (one for one in clusters if one["name"] == "service/other/named/80")
+        assert "wait_for_warm_on_init" not in theirs
 
 
 async def test_both_routes_warn_while_a_public_one_overrides_another_namespace(

@@ -26,10 +26,11 @@ class Site:
         loader = ReportKey(Instance("loader", "a"), Key("policybundle", "shop", "up"))
         self.changes.bundle(loader, ServingBundle(1, "192.0.2.9", 7081))
 
-    def record(self, name, *rules, namespace="shop", **spec):
-        """A rule is its matches and its bundle. It redirects, and so needs no backend."""
-        made = [rule(bundle=bundle, matches=matches, backendRefs=[]) for matches, bundle in rules]
-        for one in made:
+    def record(self, name, *rules, namespace="shop", backend=None, **spec):
+        """A rule is its matches and its bundle. It redirects, unless it is given a backend."""
+        refs = [backend] if backend else []
+        made = [rule(bundle=bundle, matches=matches, backendRefs=refs) for matches, bundle in rules]
+        for one in () if backend else made:
             one.setdefault("filters", []).append({"type": "RequestRedirect", "requestRedirect": {}})
         document = lower(
             "HTTPRoute", Raw(json.dumps(route(name, *made, namespace=namespace, **spec)))

@@ -1,9 +1,9 @@
 """How long one proxy's pushes wait for name servers.
 
 A new or changed cluster with a DNS name warms until its first lookup ends, so that no request finds
-it without addresses. Envoy ACKs no cluster meanwhile. So each namespace has a short time for its
-lookups, and when that is spent its clusters go without warming: they answer 503 until their names
-resolve, and hold up nobody.
+it without addresses. Envoy ACKs no cluster meanwhile. So a namespace may keep the changes of others
+waiting only for a short time. When that is spent and another's change waits, its clusters go
+without warming: they answer 503 until their names resolve, and hold up nobody.
 """
 
 from collections import defaultdict
@@ -19,9 +19,17 @@ _PATIENCE_SECONDS = 0.2
 _SHARE_OF_TIME = 0.01
 # A proxy that has just connected may need every name at once.
 _FIRST_PATIENCE_SECONDS = 1
-_EVERY_NAMESPACE = ""
 # Time for a slow name server to answer, after which probes and requests show whether it has.
 LOOKUP_SECONDS = 3
+
+
+def by_namespace(clusters: Iterable[Resource]) -> dict[str, list[Resource]]:
+    """An ACK is for all the clusters that warm, so each namespace's are sent apart."""
+    groups = defaultdict(list)
+    for cluster in clusters:
+        assert cluster.lookup is not None
+        groups[cluster.lookup.owner.namespace].append(cluster)
+    return groups
 
 
 class Lookups:
@@ -29,16 +37,9 @@ class Lookups:
         self._allowances = Allowances(_PATIENCE_SECONDS, _SHARE_OF_TIME)
         self._ends: dict[Key, float] = {}
 
-    def groups(self, clusters: Iterable[Resource], is_first: bool) -> dict[str, list[Resource]]:
-        """Those that are sent together, by namespace."""
-        groups = defaultdict(list)
-        for cluster in clusters:
-            assert cluster.lookup is not None
-            groups[_EVERY_NAMESPACE if is_first else cluster.lookup.owner.namespace].append(cluster)
-        return groups
-
-    def patience(self, namespace: str, now: float) -> float:
-        if namespace == _EVERY_NAMESPACE:
+    def patience(self, namespace: str, now: float, is_first_push: bool) -> float:
+        """How long others may wait for its lookups."""
+        if is_first_push:
             return _FIRST_PATIENCE_SECONDS
         left = self._allowances.left(namespace, now)
         return left if left >= _PATIENCE_SECONDS / 2 else 0

@@ -54,6 +54,7 @@ class Changes:
         self.sidecars = Sidecars(self._inputs)
         self.routes: set[Key] = set()
         self.gateways: set[Key] = {self._inputs.default_gateway}
+        self.backends: set[Key] = set()  # the Services, bindings and bundles whose clusters change
         self._awaiting_rules: set[Key] = set()
 
     def by_table(self) -> list[tuple[Table[Any, Any], Callable[[Any, Any], None]]]:
@@ -75,6 +76,12 @@ class Changes:
             (tables.RULES, self.rules),
             (tables.RULES_WATERMARK, self.watermark),
         ]
+
+    def clear(self) -> None:
+        """Forgets what was touched, once that has been pushed."""
+        self.routes.clear()
+        self.gateways.clear()
+        self.backends.clear()
 
     def route(self, key: Key, record: Accepted[Route] | None) -> None:
         set_or_drop(self._inputs.routes, key, record)
@@ -177,6 +184,7 @@ class Changes:
             if policies.class_name(proxy) != key.proxy_class:
                 continue
             if key.destination.kind == SERVICE.token:
+                self.backends.add(key.destination)
                 gateway.refresh(key.destination)
                 self._touch_readers(key.destination)
             else:
@@ -206,6 +214,7 @@ class Changes:
         self.routes |= self._planner.readers(key)
 
     def _refresh_clusters(self, key: Key) -> None:
+        self.backends.add(key)
         self.sidecars.touch(key)
         for gateway in self._planner.gateways.values():
             gateway.refresh(key)

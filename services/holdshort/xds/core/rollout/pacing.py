@@ -1,31 +1,30 @@
-"""Gives each namespace a share of the time of xds and its proxies, so that a flood leaves them idle
-for the changes of others.
+"""Gives each namespace a share of the time of xds and its proxies, so that a flood of route changes
+leaves them idle for the changes of others.
 
-The changes of a namespace that has used its share wait, and are then taken all at once. A change of
-another namespace overtakes them only if their order cannot matter: otherwise it takes them along.
+The route changes of a namespace that has used its share wait, and are then taken all at once.
+Nothing else ever waits. Whatever has a route planned on a host of a waiting route takes those
+changes along, so each host's routes go only through states that they could have had without pacing.
 """
 
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from holdshort.contracts import regex
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds.binding import SERVICE_BINDING
-from holdshort.contracts.kinds.catalog import ROUTE_KINDS
-from holdshort.contracts.kinds.core import ENDPOINT_SLICE, NAMESPACE, SERVICE
+from holdshort.contracts.kinds.core import NAMESPACE
 from holdshort.contracts.records import Accepted, Closure, Rejection
 from holdshort.contracts.routes import Route
 from holdshort.contracts.routes.cost import closure_cost, route_cost
 from holdshort.contracts.routes.hostnames import ANY_HOST, patterns_covering
 from holdshort.xds.core.allowances import Allowances
-from holdshort.xds.core.envoy.shards import SHARDS
+from holdshort.xds.core.rollout.changes import Changes
 from holdshort.xds.core.rollout.planner import Planner
 
 T = TypeVar("T", bound=Hashable)
 V = TypeVar("V")
 
-_ADDRESSES = (ENDPOINT_SLICE.token, SERVICE_BINDING.token)
 _BURST_SECONDS = 2
 _SHARE_OF_TIME = 0.2
 _LONGEST_WAIT_SECONDS = 10
@@ -35,114 +34,160 @@ _NEGLIGIBLE_SECONDS = 0.02  # for a push that finds the proxies idle
 
 
 @dataclass
+class _Hosts:
+    named: set[str] = field(default_factory=set)
+    covering: set[str] = field(default_factory=set)  # those, and the patterns that cover them
+
+    def add(self, hosts: set[str]) -> None:
+        for host in hosts - self.named:
+            self.named.add(host)
+            self.covering.update(patterns_covering(host))
+
+    def overlaps(self, other: "_Hosts") -> bool:
+        return not (self.named.isdisjoint(other.covering) and other.named.isdisjoint(self.covering))
+
+
+@dataclass
 class _Backlog(Generic[T, V]):
-    """The waiting changes of one namespace, and what they have to do with those of others."""
+    """The waiting changes of one namespace's routes."""
 
     changes: dict[T, V] = field(default_factory=dict)
-    hosts: set[str] = field(default_factory=set)  # of its routes, before and after
-    covering: set[str] = field(default_factory=set)  # those, and the patterns that cover them
-    uses: set[str] = field(default_factory=set)  # the namespaces that those routes refer to
-    offers: set[str] = field(default_factory=set)  # those of the other resources that change
-    has_service: bool = False
+    routes: set[Key] = field(default_factory=set)
+    hosts: _Hosts = field(default_factory=_Hosts)  # before and after
+    protects: bool = False  # whether any of them may protect or close a request
 
-    def must_go_with(self, other: "_Backlog[T, V]") -> bool:
-        return any(
-            not (one.hosts.isdisjoint(two.covering) and one.uses.isdisjoint(two.offers))
-            for one, two in ((self, other), (other, self))
-        )
+
+@dataclass
+class _Bill:
+    """What one namespace's changes replace in the push that is being made."""
+
+    costs: dict[Key, int] = field(default_factory=dict)
+    hosts: set[str] = field(default_factory=set)
 
 
 class Pacing(Generic[T, V]):
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._allowances = Allowances(_BURST_SECONDS, _SHARE_OF_TIME)
-        self._backlogs: dict[str, _Backlog[T, V]] = {}
-        self._with_routes: set[str] = set()
-        self._taken: set[str] = set()
+        self._backlogs: dict[str, _Backlog[T, V]] = defaultdict(_Backlog)
+        self._bills: dict[str, _Bill] = defaultdict(_Bill)
 
-    def add(self, item: T, change: V, key: Key, record: object) -> bool:
-        """False for a change that is to be taken at once."""
-        backlog = self._backlogs.get(key.namespace)
-        # Addresses change by themselves. They wait only for a change that may be the reason.
-        if key.kind in _ADDRESSES and not (backlog and (backlog.has_service or record is None)):
-            return False
-        backlog = self._backlogs[key.namespace] = backlog or _Backlog()
+    @property
+    def namespaces(self) -> Collection[str]:
+        """Those whose changes are in the push that is being made."""
+        return self._bills.keys()
+
+    def add(self, item: T, change: V, route: Key, record: object) -> None:
+        """Takes a change of a route, or of its rejection."""
+        backlog = self._backlogs[route.namespace]
         backlog.changes[item] = change
-        if key.kind in ROUTE_KINDS:
-            self._with_routes.add(key.namespace)
-            for revision in self._revisions(key, record):
-                self._note(backlog, key.namespace, revision)
-        else:
-            backlog.offers.add(key.name if key.kind == NAMESPACE.token else key.namespace)
-            backlog.has_service |= key.kind == SERVICE.token
-        return True
+        backlog.routes.add(route)
+        backlog.hosts.add(self._hosts(route, record))
+        if isinstance(record, Accepted):
+            backlog.protects |= any(rule.is_protected for rule in record.document.rules)
+        elif isinstance(record, Rejection):
+            backlog.protects |= record.closure is not None
 
-    def take(self, now: float, everything: bool = False) -> dict[T, V]:
-        """The changes that are due."""
-        everything |= len(self._with_routes) < 2  # nobody would gain by a wait
-        due = [name for name in self._backlogs if everything or not self._wait(name, now)]
-        self._taken = set(due)
-        waiting = self._backlogs.keys() - self._taken
-        while due and waiting:
-            backlog = self._backlogs[due.pop()]
-            bound = {name for name in waiting if backlog.must_go_with(self._backlogs[name])}
-            due += bound
-            waiting -= bound
-            self._taken |= bound
-        backlogs = map(self._backlogs.pop, self._taken)
-        return {item: change for one in backlogs for item, change in one.changes.items()}
+    def note(self, key: Key) -> None:
+        """Takes any other resource, just before it is changed."""
+        self._bills[key.name if key.kind == NAMESPACE.token else key.namespace].costs.setdefault(
+            key, self._cost(key)
+        )
+
+    def take(self, applied: Changes, now: float, everything: bool = False) -> dict[T, V]:
+        """The changes that are due, and those that the other changes, already applied, touch."""
+        due = {name for name in self._backlogs if not self._wait(name, now)}
+        # A listener that opens may expose any route.
+        if len(due) == len(self._backlogs) or everything or applied.gateways or self._is_alone():
+            return self._take(set(self._backlogs))
+        taken = self._take(due) | self.take_along(applied.routes)
+        # Endpoints that merely move have no route planned, but may be what a protection is for.
+        if protecting := {name for name, backlog in self._backlogs.items() if backlog.protects}:
+            readers = (key for one in applied.backends for key in self._planner.readers(one))
+            taken |= self._take(protecting & self._sharing_a_host(readers))
+        return taken
+
+    def take_along(self, routes: Iterable[Key]) -> dict[T, V]:
+        """The changes that may concern the same requests as these routes do."""
+        return self._take(self._sharing_a_host(routes)) if self._backlogs else {}
 
     def charge(self, planned: Iterable[Key], now: float, were_proxies_busy: bool) -> None:
-        """Takes the routes that were planned for the changes last taken."""
-        if len(self._with_routes) < 2:
+        """Ends a push. Each namespace that caused it pays for its own routes and Gateways."""
+        bills, self._bills = self._bills, defaultdict(_Bill)
+        if not bills or self._is_alone():
             return
-        units = dict.fromkeys(self._taken, 0)
-        hosts: dict[str, set[str]] = {name: set() for name in self._taken}
         for key in planned:
-            if key.namespace in units:
-                for revision in self._revisions(key, None):
-                    hosts[key.namespace].update(revision.hostnames or [ANY_HOST])
-                units[key.namespace] += self._cost(key)
-        for name, cost in units.items():
-            seconds = cost * _SECONDS_A_UNIT + min(len(hosts[name]), SHARDS) * _SECONDS_A_TABLE
+            if bill := bills.get(key.namespace):
+                bill.costs[key] = max(bill.costs.get(key, 0), self._cost(key))
+                bill.hosts |= self._hosts(key)
+        for name, bill in bills.items():
+            seconds = sum(bill.costs.values()) * _SECONDS_A_UNIT
+            seconds += self._tables(bill.hosts) * _SECONDS_A_TABLE
             if were_proxies_busy or seconds > _NEGLIGIBLE_SECONDS:
                 most = self._allowances.left(name, now) + _LONGEST_WAIT_SECONDS * _SHARE_OF_TIME
                 self._allowances.spend(name, min(seconds, most), now)
+
+    def waive(self) -> None:
+        """Ends a push that is nobody's doing."""
+        self._bills.clear()
 
     def seconds_to_wait(self, now: float) -> float | None:
         """Until more changes are due, if any wait."""
         return min((self._wait(name, now) for name in self._backlogs), default=None)
 
+    def _take(self, namespaces: set[str]) -> dict[T, V]:
+        taken: dict[T, V] = {}
+        while namespaces:
+            backlog = self._backlogs.pop(name := namespaces.pop())
+            taken |= backlog.changes
+            self._bills[name].costs.update((key, self._cost(key)) for key in backlog.routes)
+            self._bills[name].hosts |= backlog.hosts.named
+            if len(namespaces) < len(self._backlogs):
+                namespaces |= self._overlapping(backlog.hosts)
+        return taken
+
+    def _sharing_a_host(self, routes: Iterable[Key]) -> set[str]:
+        hosts = _Hosts()
+        for key in routes:
+            hosts.add(self._hosts(key))
+        return self._overlapping(hosts)
+
+    def _overlapping(self, hosts: _Hosts) -> set[str]:
+        return {name for name, backlog in self._backlogs.items() if backlog.hosts.overlaps(hosts)}
+
+    def _is_alone(self) -> bool:
+        """Whether at most one namespace has routes, so that nobody would gain by a wait."""
+        routes = iter(self._planner.inputs.routes)
+        first = next(routes, None)
+        return first is None or all(key.namespace == first.namespace for key in routes)
+
     def _wait(self, namespace: str, now: float) -> float:
         return max(-self._allowances.left(namespace, now), 0) / _SHARE_OF_TIME
 
+    def _tables(self, hosts: set[str]) -> int:
+        """How many are rebuilt. Every table that is in use has a copy of each wildcard."""
+        ports = (port for one in self._planner.gateways.values() for port in one.ports.values())
+        in_use = max((port.tables_in_use for port in ports), default=1)
+        return in_use if any(host.startswith("*") for host in hosts) else min(len(hosts), in_use)
+
     def _cost(self, key: Key) -> int:
         inputs = self._planner.inputs
+        if gateway := inputs.gateways.get(key):
+            return gateway.document.cost()
         route, rejection = inputs.routes.get(key), inputs.closures.get(key)
         cost = route_cost(route.document, regex.estimated_size) if route else 0
         if rejection and rejection.closure:
             cost += closure_cost(rejection.closure, regex.estimated_size)
         return cost
 
-    def _revisions(self, key: Key, record: object) -> list[Route | Closure]:
-        """Each that decides requests now, or will."""
+    def _hosts(self, key: Key, record: object = None) -> set[str]:
+        """Of each revision of a route that decides requests now, or will."""
         inputs, serving = self._planner.inputs, self._planner.serving(key)
-        records = (
-            record,
-            inputs.routes.get(key),
-            inputs.closures.get(key),
-            serving and serving.route,
-        )
-        routes = (one.document for one in records if isinstance(one, Accepted))
-        closures = (one.closure for one in records if isinstance(one, Rejection) and one.closure)
-        return [*routes, *closures]
-
-    def _note(self, backlog: _Backlog[T, V], namespace: str, revision: Route | Closure) -> None:
-        for host in set(revision.hostnames or [ANY_HOST]) - backlog.hosts:
-            backlog.hosts.add(host)
-            backlog.covering.update(patterns_covering(host))
-        default = self._planner.inputs.default_gateway
-        backlog.uses.add(namespace)
-        backlog.uses.update(one.namespace or namespace for one in revision.parents or [default])
-        if isinstance(revision, Route):
-            backlog.uses.update(backend.namespace for backend in revision.backends())
+        known = inputs.routes.get(key), inputs.closures.get(key), serving and serving.route
+        revisions: list[Route | Closure] = []
+        for one in (record, *known):
+            if isinstance(one, Accepted):
+                revisions.append(one.document)
+            elif isinstance(one, Rejection) and one.closure:
+                revisions.append(one.closure)
+        return {host for revision in revisions for host in revision.hostnames or [ANY_HOST]}

@@ -56,6 +56,11 @@ class PortTable:
     def is_stale(self) -> bool:
         return bool(self._changed) or self._is_new
 
+    @property
+    def tables_in_use(self) -> int:
+        """The common one, and each shard that has a host."""
+        return 1 + sum(number is not None and bool(own) for number, own in self._encoded.items())
+
     def entries(self, host: str) -> list[RouteEntry]:
         """All that could take a request for the host, in the order in which they are tried."""
         return list(chain(*self._by_hostname(host)))
