@@ -31,7 +31,8 @@ def test_a_namespace_reserves_room_to_grow_and_a_second_copy_of_its_largest_bund
     budget = budget_of(1000, 400)
     activate(budget, "shop/a", 100)
     activate(budget, "shop/b", 20)
-    assert [(use.namespace, use.used, use.limit) for use in budget.quota_uses(["idle"])] == [
+    uses = (*budget.quota_uses("idle"), *budget.quota_uses(None))
+    assert [(use.namespace, use.used, use.limit) for use in uses] == [
         ("idle", 0, 400),
         ("shop", 330, 400),
     ]
