@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from holdshort.admission.batches import Batches, Due, batch_of, is_commit
+from holdshort.admission.batches import Batches, Due, batch_of, deletions_first, is_commit
 from holdshort.contracts.health import Readiness, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.quotas import Quota
@@ -219,7 +219,8 @@ class LogFollower:
         # xds leaves routes as they are for as long as the checkpoint says `committing`.
         await self._settle(commit=change.sequence)
         await self._store.flush()
-        await self._judge_all(self._batches.take(change.key, change), change.sequence)
+        members = self._batches.take(change.key, change)
+        await self._judge_all(deletions_first(members), change.sequence)
 
     async def _judge_all(self, events: list[Due[Change]], committed_at: int = 0) -> None:
         for count, due in enumerate(events, 1):

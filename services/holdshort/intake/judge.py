@@ -70,7 +70,9 @@ class Judge:
             else:
                 self._store.note_refusal(key, change.sequence, Cause.QUOTA)
             return self._reject(
-                change, Refusal(no_room, change, IntakeReason.QUOTA_EXCEEDED), author
+                change,
+                Refusal(f"{no_room}, and apply it again", change, IntakeReason.QUOTA_EXCEEDED),
+                author,
             )
         outcomes.add(1, {"outcome": "accepted"})
         await self._store.accept(key, content, change.sequence, committed_at, author)

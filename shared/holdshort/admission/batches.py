@@ -18,6 +18,7 @@ from holdshort.contracts.subjects import BATCH_HEADER, COMMIT_HEADER, SOURCE_HEA
 MAX_OPEN = 4096
 MAX_OPEN_IN_A_NAMESPACE = 64
 
+_LONGEST_DELETION = 64
 _ID = re.compile(r"[-A-Za-z0-9_]{1,64}")
 
 
@@ -62,6 +63,18 @@ def _source(event: Event) -> str | None:
 
 def is_commit(event: Event) -> bool:
     return header(event.headers, COMMIT_HEADER) is not None
+
+
+def deletions_first(members: list[Due[E]]) -> list[Due[E]]:
+    """So that what a batch removes makes room for what it adds, as when a route is renamed."""
+    events = Counter(member.key for member in members)
+
+    def makes_room(member: Due[E]) -> bool:
+        data, headers = member.event.data, member.event.headers
+        is_short = 0 < len(data) <= _LONGEST_DELETION  # a long event may be slow to read
+        return events[member.key] == 1 and is_short and is_plain_deletion(data, headers)
+
+    return sorted(members, key=makes_room, reverse=True)
 
 
 class Batches(Generic[E]):

@@ -37,7 +37,7 @@ class Limits:
         numbers: dict[str, int] = {}
         for item in filter(None, map(str.strip, text.split(","))):
             if not (found := _ITEM.fullmatch(item)):
-                raise ValueError(f"expected NUMBER or NAMESPACE=NUMBER, and found {item!r}")
+                raise ValueError(f"expected a whole NUMBER or NAMESPACE=NUMBER, and found {item!r}")
             if (namespace := found[1] or "") in numbers:
                 raise ValueError(f"gives {namespace or 'the default'} twice")
             numbers[namespace] = int(found[2])

@@ -45,7 +45,7 @@ async def test_what_exceeds_a_quota_is_rejected_and_fits_once_there_is_room(stac
 
     await user.apply(service("web"), admin := route("admin", rule("/admin", bundle="staff")))
     said = await user.readiness_becomes("intake", admin, reason="QuotaExceeded")
-    assert "--quota-resources; meanwhile" in said["message"]
+    assert "--quota-resources, and apply it again; meanwhile" in said["message"]
     assert (await user.stored(f"accepted.rejection.{key_of(admin)}"))["closure"]
 
     await stack.kill("intake")
@@ -60,6 +60,13 @@ async def test_what_exceeds_a_quota_is_rejected_and_fits_once_there_is_room(stac
     await user.readiness_becomes("intake", second, state="ok", revision=await user.apply(second))
     expected = [("rejected", "it exceeded a quota"), ("accepted", None)]
     assert await outcomes(stack, "configmap", "noisy/second") == expected
+
+
+async def test_a_batch_may_rename_a_route_in_a_namespace_that_is_at_its_quota(stack, user):
+    await stack.start("intake", quota_resources=1)
+    await user.apply(route("old"))
+    await user.batch("rename", route("new"), "httproute.shop.old", commit=2)
+    await user.readiness_becomes("intake", route("new"), state="ok")
 
 
 async def test_namespaces_that_fill_the_store_leave_room_and_can_delete(stack, user):
@@ -176,4 +183,6 @@ async def test_restore_stops_at_what_a_quota_refused(stack, user):
     export = [route("site"), route("admin", rule("/admin", bundle="staff"))]
     said = await holdshort("restore", "-f", "-", bus=stack.nats_url, stdin=export)
     assert said.status == 1
-    assert "did not accept HTTPRoute shop/admin: the quota resources of shop is 1" in said.err
+    assert (
+        "HTTPRoute shop/admin; of the first it says: the quota resources of shop is 1" in said.err
+    )

@@ -80,9 +80,9 @@ def test_tombstones_take_room_until_they_go():
 
 
 def test_rejections_are_cut_short_and_then_dropped_but_not_those_of_a_resource():
-    room = usage(mib=1, cost=20)
+    room = usage(mib=1)
     room.accept(ROUTE, Use(1000, 1))
-    closure = Closure(1, (), (), tuple(Match(PathMatch(value=f"/{n}")) for n in range(9)))
+    closure = Closure(1, (), (), tuple(Match(PathMatch(value=f"/{n}")) for n in range(2500)))
     plain = Rejection("HTTPRoute", 1, "x" * 2000)
     closing = msgspec.structs.replace(plain, closure=closure)
     cut = room.fitted(OTHER, closing, None)

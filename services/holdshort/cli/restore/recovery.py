@@ -125,7 +125,8 @@ async def _refused(
         refused := [one.key for one in documents if one.key in over or one.key not in accepted]
     ):
         return None
-    why = next((f": {rejections[key].message}" for key in refused if key in rejections), "")
+    first = rejections.get(refused[0])
+    why = f"; of the first it says: {first.message}" if first else ""
     return f"intake did not accept {some_of(list(map(resource_name, refused)))}{why}"
 
 

@@ -16,12 +16,13 @@ from holdshort.contracts.kinds.catalog import ROUTE_KINDS, lower
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, Gateway
 from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded, uses
 from holdshort.contracts.records import Rejection
-from holdshort.contracts.routes.cost import closure_cost, route_cost
+from holdshort.contracts.routes.cost import MAX_ROUTE_COST, closure_cost, route_cost
 from holdshort.contracts.streams import MIB
 
 _BYTES_AROUND_A_RECORD = 512
 _TOMBSTONE_BYTES = 256
 _SHORT_MESSAGE = 300
+_LEAST_CLOSURE_COST = 2 * MAX_ROUTE_COST  # a low quota must not keep requests from being closed
 # As the store fills, its largest users stop first, so that some room is left for the others.
 _TIMES_THE_FREE_ROOM = 4
 _QUOTAS = (Quota.STORED_MIB, Quota.RESOURCES, Quota.ROUTE_COST)
@@ -186,7 +187,8 @@ class Usage:
         total = self._rejected.of_namespace(namespace) + growth
         if growth.size > 0 and 2 * total.size > self._limit(Quota.STORED_MIB, namespace) * MIB:
             return False
-        if growth.cost > 0 and 2 * total.cost > self._limit(Quota.ROUTE_COST, namespace):
+        cost = max(self._limit(Quota.ROUTE_COST, namespace) // 2, _LEAST_CLOSURE_COST)
+        if growth.cost > 0 and total.cost > cost:
             return False
         return growth.size <= 0 or total.size * _TIMES_THE_FREE_ROOM <= self._free
 

@@ -18,7 +18,7 @@ from holdshort.contracts.routes.matches import Match, PathMatch, ValueMatch
 MAX_ROUTE_COST = 5_000
 # Enough for the paths of a route that was stored before it had a cost: 128 on each of 16 hostnames.
 MAX_CLOSURE_COST = 50_000
-DEFAULT_QUOTA = 200_000  # for all the routes of a namespace
+DEFAULT_QUOTA = 150_000  # for all the routes of a namespace
 
 _ITEM = 0.2  # a condition, a header to change, an origin, or a further backend
 _BYTE = 1 / 350
