@@ -45,7 +45,7 @@ ACCEPTED = Stream(
     republish=("accepted.resource", "changed"),
 )
 SERVING = Stream("serving", on_disk=True, max_bytes=320 * MIB)
-OUTPUT = Stream("output", on_disk=True, max_bytes=128 * MIB)
+OUTPUT = Stream("output", on_disk=True, max_bytes=256 * MIB)
 READINESS = Stream(
     subjects.READINESS,
     on_disk=False,
@@ -80,6 +80,8 @@ STORE = Stream("store", on_disk=True, max_bytes=MIB)
 
 # How much of the log intake keeps, for `history` and `rollback`.
 HISTORY_BYTES = LOG.max_bytes // 4
+# How much of the output may be rules. New ones are stored before the old go, and leave tombstones.
+RULES_BYTES = OUTPUT.max_bytes // 4
 
 STREAMS = (
     *(LOG, ACCEPTED, SERVING, OUTPUT, STORE),

@@ -5,7 +5,15 @@ import secrets
 
 import msgspec
 
-from holdshort.contracts.streams import ACCEPTED, FORMAT_VERSION, OWN_REPORTS, SERVING, STREAMS, Stream
+from holdshort.contracts.streams import (
+    ACCEPTED,
+    FORMAT_VERSION,
+    OUTPUT,
+    OWN_REPORTS,
+    SERVING,
+    STREAMS,
+    Stream,
+)
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.errors import NewerFormatError, RefusedError, StartupError
 from holdshort.runtime.jetstream import call, info, stream_name, update
@@ -62,7 +70,7 @@ async def _set_format(connection: Connection, stream: Stream, described: StreamI
     if described.config.max_bytes < 0 and described.state.bytes < stream.max_bytes // 2:
         changes["max_bytes"] = stream.max_bytes
     # Before format 4 these could be full, with the deletions that would make room still in the log.
-    if stream in (ACCEPTED, SERVING) and 0 < described.config.max_bytes < stream.max_bytes:
+    if stream in (ACCEPTED, SERVING, OUTPUT) and 0 < described.config.max_bytes < stream.max_bytes:
         changes["max_bytes"] = stream.max_bytes
     if stream.public:  # before format 4 these had other limits
         changes |= {"max_bytes": stream.max_bytes, "max_msgs": stream.max_messages}

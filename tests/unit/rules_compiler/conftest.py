@@ -21,6 +21,7 @@ def compiled():
             admitted = admit(read_event(json.dumps(document).encode()), site)
             record = Accepted("", revision, revision, 0, json.loads(admitted.document))
             compiler.accept(admitted.key, record)
+        compiler.settle()
         return compiler
 
     return compiled

@@ -120,6 +120,10 @@ class Index(Generic[M, S]):
     def having(self, feature: Hashable) -> Iterable[Key]:
         return self._members_with.of(feature)
 
+    @property
+    def class_count(self) -> int:
+        return len(self._held_classes)
+
     def holds(self, selector: S) -> bool:
         return selector in self._selectors
 

@@ -22,10 +22,11 @@ from holdshort.contracts.records import MergedConf
 from holdshort.contracts.tables import ALL_PORTS, RulesKey
 from holdshort.rules_compiler.core.index import Groups
 from holdshort.rules_compiler.core.policy_index import Changes, PolicyIndex, ProxyClass
-from holdshort.rules_compiler.core.selectors import DestinationSelector
+from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector
 
 # What a Gateway wants, in place of a list of destinations.
 _EVERY_SERVICE = SERVICE.key("*", "*")
+_RECORD_OVERHEAD_BYTES = 128  # in the stream, besides its key
 
 
 @dataclass
@@ -37,13 +38,21 @@ class WriteBatch:
     obsolete: set[RulesKey] = field(default_factory=set)
 
 
+class _Published(NamedTuple):
+    """The records of one class for one destination."""
+
+    ports: tuple[str, ...] = ()
+    size: int = 0
+
+
 @dataclass(eq=False)
 class _Class:
     name: str
     mesh: str
     selectors: ProxyClass
     wants: Counter[Key] = field(default_factory=Counter)  # how many of its proxies need each
-    published: dict[Key, tuple[str, ...]] = field(default_factory=dict)  # the ports with a record
+    published: dict[Key, _Published] = field(default_factory=dict)
+    sizes: Counter[str] = field(default_factory=Counter)  # bytes, by the destinations' namespace
 
     @property
     def mesh_key(self) -> Key:
@@ -61,6 +70,7 @@ class _Membership(NamedTuple):
 
 class Publication:
     def __init__(self, index: PolicyIndex) -> None:
+        self.stored_bytes = 0
         self._index = index
         self._memberships: dict[Key, _Membership] = {}
         self._classes: dict[tuple[str, ProxyClass], _Class] = {}
@@ -72,20 +82,40 @@ class Publication:
         found = self._by_name.get(class_name)
         return found.selectors if found else None
 
-    def update(self, changes: Changes, served: Mapping[Key, int]) -> WriteBatch:
-        """`served` has the revision of each proxy that needs rules. One that has come or gone
-        since the last call must be among the changed proxies."""
-        plan = WriteBatch()
+    def shares(self, selectors: Mapping[str, Iterable[ProxySelector]]) -> Counter[str]:
+        """The bytes that each namespace, given with its policies' selectors, has a part in: all
+        of a class that it sets apart, and of any other the records for its own Services."""
+        holders: Groups[ProxySelector, str] = Groups()
+        for namespace, held in selectors.items():
+            for selector in held:
+                if selector.namespace is not None or selector.kind != MESH.name:
+                    holders.add(selector, namespace)
+        shares: Counter[str] = Counter()
+        for proxy_class in self._classes.values():
+            owners = {one for selector in proxy_class.selectors for one in holders.of(selector)}
+            whole = dict.fromkeys(owners, proxy_class.sizes.total())
+            shares.update({**proxy_class.sizes, **whole})
+        return shares
+
+    def update(
+        self, changes: Changes, served: Mapping[Key, int], plan: WriteBatch, most_bytes: int
+    ) -> bool:
+        """Adds to `plan`. `served` has the revision of each proxy that needs rules. One that has
+        come or gone since the last call must be among the changed proxies.
+
+        Returns False if it stopped at a growth of `most_bytes`. The next call then goes on.
+        """
         for key in changes.proxies:
             self._assign_class(key, served.get(key), plan)
         self._mark_stale(changes)
-        while self._stale:
-            proxy_class, destinations = self._stale.popitem()
-            self._refresh(proxy_class, destinations, plan)
-            if not proxy_class.wants:
-                del self._classes[proxy_class.mesh, proxy_class.selectors]
-                del self._by_name[proxy_class.name]
-        return plan
+        for proxy_class in [one for one in self._stale if not one.wants]:
+            self._refresh(proxy_class, self._stale.pop(proxy_class), plan)
+            del self._classes[proxy_class.mesh, proxy_class.selectors]
+            del self._by_name[proxy_class.name]
+        limit = self.stored_bytes + most_bytes
+        while self._stale and self.stored_bytes <= limit:
+            self._refresh(*self._stale.popitem(), plan)
+        return not self._stale
 
     def _assign_class(self, key: Key, revision: int | None, plan: WriteBatch) -> None:
         old, proxy = self._memberships.pop(key, None), self._index.proxies.members.get(key)
@@ -152,13 +182,20 @@ class Publication:
         mesh_wide = self._rules(proxy_class, ())
         for destination in destinations:
             ports = self._by_port(proxy_class, destination, mesh_wide)
-            for port in proxy_class.published.pop(destination, ()):
+            before, size = proxy_class.published.pop(destination, _Published()), 0
+            for port in before.ports:
                 if port not in ports:
-                    plan.obsolete.add(RulesKey(proxy_class.name, port, destination))
+                    plan.obsolete.add(key := RulesKey(proxy_class.name, port, destination))
+                    plan.rules.pop(key, None)
             for port, rules in ports.items():
-                plan.rules[RulesKey(proxy_class.name, port, destination)] = rules
+                plan.obsolete.discard(key := RulesKey(proxy_class.name, port, destination))
+                plan.rules[key] = rules
+                size += _RECORD_OVERHEAD_BYTES + len(str(key)) + len(msgspec.json.encode(rules))
             if ports:
-                proxy_class.published[destination] = tuple(ports)
+                proxy_class.published[destination] = _Published(tuple(ports), size)
+            if growth := size - before.size:
+                self.stored_bytes += growth
+                proxy_class.sizes[destination.namespace] += growth
 
     def _by_port(
         self, proxy_class: _Class, key: Key, mesh_wide: MergedConf

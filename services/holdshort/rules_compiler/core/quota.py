@@ -1,224 +1,192 @@
-"""The quota of rule cost, which bounds the work and the records that a namespace's policies cause.
+"""The quota of rule cost: which revision of each policy is in effect.
 
-The cost is an estimate from the namespace's own documents, so it is known before the work is done,
-and nothing that another namespace applies can change it.
+Policies get room in the order of their creation, which is stored, so a restart decides the same.
+An edit only gets the room that is free, and until then the revision before it stays.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
-from typing import Any, Self
-
-import msgspec
-from msgspec import Struct
+from collections.abc import Iterable, Iterator, Mapping
 
 from holdshort.contracts.keys import Key
-from holdshort.contracts.kinds import kuma
-from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY
-from holdshort.contracts.kinds.kuma.confs import CONFS
 from holdshort.contracts.quotas import Limits, Quota, QuotaUse, exceeded, uses
-from holdshort.rules_compiler.core.resources import MeshResource, Policy
-from holdshort.rules_compiler.core.selectors import DestinationSelector, ProxySelector, features
+from holdshort.rules_compiler.core.cost import Cost, Demand
+from holdshort.rules_compiler.core.resources import MeshResource
+from holdshort.rules_compiler.core.selectors import ProxySelector
 
-DEFAULT_QUOTA = 25_000
+DEFAULT_QUOTA = 100_000
 
-# The fixed costs stand for what other namespaces have, which is not counted.
-_CLASS_COST = 500
-_MESH_ITEM_COST = 10
-_LABELS_ITEM_COST = 50
-_SELECTOR_COST = 5
-_BROAD_FACTOR = 10  # for a selector that has to be tried on everything in the mesh
-_SIZE_STEP = 512
-_PAIRS_FOR_ONE = 20
-_MAX_FAILED_RETRIES = 64
-
-
-class Demand(Struct, frozen=True, gc=False):
-    """One revision of a policy, with what its cost follows from."""
-
-    revision: int
-    document: bytes
-    type: str
-    items: int
-    reach: int  # the fixed costs of its items
-    anchors: tuple[int, ...]  # of the items that select by labels, hashed
-    largest: int  # the size of its largest conf that is sent to proxies
-    proxies: ProxySelector
-
-    @classmethod
-    def of(cls, policy: Policy, revision: int, document: Any) -> Self:
-        reach, anchors, largest = 0, [], 0
-        for item in policy.spec.to:
-            selector = DestinationSelector.of(policy, item.target_ref)
-            if selector.kind == "Mesh":
-                reach += _MESH_ITEM_COST
-            elif selector.identity:
-                reach += 1
-            else:
-                anchors.append(hash(selector.anchor))
-                is_named = kuma.DISPLAY_NAME in dict(selector.labels)
-                reach += 1 if is_named else _LABELS_ITEM_COST * _breadth(selector)
-            if policy.kind in CONFS:
-                largest = max(largest, len(msgspec.json.encode(item.default)))
-        return cls(
-            revision,
-            bytes(memoryview(msgspec.json.encode(document))),  # a copy has no spare room
-            policy.kind,
-            len(policy.spec.to),
-            reach,
-            tuple(anchors),
-            largest,
-            ProxySelector.of(policy),
-        )
-
-
-class _Pairs:
-    """Counts the pairs of a selector and a member that has the selector's anchor."""
-
-    def __init__(self) -> None:
-        self.total = 0
-        self._anchors: Counter[int] = Counter()
-        self._features: Counter[int] = Counter()
-
-    def count_anchor(self, anchor: int, step: int) -> None:
-        _count(self._anchors, anchor, step)
-        self.total += step * self._features[anchor]
-
-    def count_member(self, member: MeshResource, step: int) -> None:
-        for feature in set(map(hash, features(member))):
-            _count(self._features, feature, step)
-            self.total += step * self._anchors[feature]
+_MAX_REFUSALS = 64  # after so many, a namespace's newer policies are refused untried
+_NO_ROOM = (
+    "the rules of all namespaces nearly fill their store, and those of {} are among the largest; "
+    "delete or shrink something"
+)
 
 
 class _Account:
     """One namespace."""
 
-    def __init__(self) -> None:
-        self.admitted: dict[Key, Demand] = {}  # oldest first
-        self.refused: dict[Key, Demand] = {}
-        self.members = 0
-        self.gateways = 0
-        self.destinations = _Pairs()
-        self.proxies = _Pairs()
-        self._reach = 0
-        self._selectors: Counter[ProxySelector] = Counter()
-        self._selector_cost = 0
-        self._sizes: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        self._picking: Counter[str] = Counter()  # items, by how their policy picks Dataplanes
+    def __init__(self, namespace: str, limit: int) -> None:
+        self.cost = Cost()
+        self.admitted: dict[Key, Demand] = {}
+        self.waiting: dict[Key, Demand] = {}  # the latest revisions that are not admitted
+        self.refusals: dict[Key, str] = {}
+        self.ceiling: int | None = None  # in place of the limit, while the store is short of room
+        # As of the last commit: the cost, and the revisions that edits have replaced since.
+        self.committed_cost = 0
+        self.replaced: dict[Key, Demand] = {}
+        self._namespace = namespace
+        self._limit = limit
 
     @property
-    def cost(self) -> int:
-        if not self._selectors:
-            return 0
-        classes = max(1, min(self.gateways, 2 ** min(len(self._selectors), 20) - 1))
-        records = _CLASS_COST + self._reach + self.destinations.total
-        size = 1 + sum(max(sizes, default=0) for sizes in self._sizes.values()) // _SIZE_STEP
-        # Bare and named references together are ordered pair by pair.
-        is_circular = self._picking["bare"] and self._picking["name"]
-        ordering = self._picking.total() ** 2 // _PAIRS_FOR_ONE if is_circular else 0
-        return classes * records * size + self._selector_cost + self.proxies.total + ordering
+    def limit(self) -> int:
+        return self._limit if self.ceiling is None else self.ceiling
 
-    def count(self, demand: Demand, step: int) -> None:
-        self._reach += step * demand.reach
-        for anchor in demand.anchors:
-            self.destinations.count_anchor(anchor, step)
-        _count(self._sizes[demand.type], demand.largest // 64 * 64, step)
-        selector = demand.proxies
-        if 0 in (self._selectors[selector], self._selectors[selector] + step):
-            self._selector_cost += step * _SELECTOR_COST * _breadth(selector)
-            self.proxies.count_anchor(hash(selector.anchor), step)
-        _count(self._selectors, selector, step)
-        if selector.kind == "Dataplane":
-            way = "name" if selector.identity else "labels" if selector.labels else "bare"
-            self._picking[way] += step * max(1, demand.items)
+    def settle(self) -> None:
+        self.refusals.clear()
+        self._admit_edits()
+        unplaced = self.waiting.keys() - self.admitted.keys()
+        if unplaced or self.cost.total > self.limit:
+            self._admit_oldest(unplaced)
+        self._admit_edits()
+
+    def undo_edits(self) -> None:
+        while self.replaced:
+            key, earlier = self.replaced.popitem()
+            if key in self.admitted:
+                self.waiting.setdefault(key, self.admitted[key])
+                self.put(key, earlier)
+
+    def put(self, key: Key, demand: Demand | None) -> Demand | None:
+        """Returns the revision that it replaces."""
+        old = self.admitted.pop(key, None)
+        if demand:
+            self.admitted[key] = demand
+            self.cost.count(demand, +1)
+        if old:
+            self.cost.count(old, -1)
+        return old
+
+    def _admit_edits(self) -> None:
+        for key in sorted(self.waiting.keys() & self.admitted.keys(), key=self._rank):
+            earlier = self.admitted[key]
+            if self._try(key, self.waiting[key]):
+                self.replaced.setdefault(key, earlier)
+
+    def _admit_oldest(self, unplaced: set[Key]) -> None:
+        """Takes out the policies that may have to yield, and then fills the room by age."""
+        first = min(map(self._rank, unplaced), default=None)
+        newest_last, lifted = sorted(self.admitted, key=self._rank), {}
+        while newest_last and (
+            (first and self._rank(newest_last[-1]) > first) or self.cost.total > self.limit
+        ):
+            key = newest_last.pop()
+            lifted[key] = self.admitted[key]
+            self.waiting.setdefault(key, lifted[key])
+            self.put(key, None)
+        refused = 0
+        for key in sorted(unplaced | lifted.keys(), key=self._rank):
+            if refused == _MAX_REFUSALS:
+                self.refusals[key] = f"{refused} older policies exceed the quota {Quota.RULE_COST}"
+            elif not (key in lifted and self._try(key, lifted[key])):
+                refused += not self._try(key, self.waiting[key])
+
+    def _try(self, key: Key, demand: Demand) -> bool:
+        used = self.cost.total
+        old = self.put(key, demand)
+        if (needed := self.cost.total) <= max(self.limit, used):
+            if self.waiting[key] is demand:
+                del self.waiting[key]
+            return True
+        self.put(key, old)
+        self.refusals[key] = (
+            exceeded(Quota.RULE_COST, self._namespace, needed - used, used, self._limit)
+            if needed > self._limit
+            else _NO_ROOM.format(self._namespace)
+        )
+        return False
+
+    def _rank(self, key: Key) -> tuple[int, str]:
+        return (self.waiting.get(key) or self.admitted[key]).created, str(key)
 
 
 class RuleQuota:
-    """Decides which policies are in effect. Past the quota, a namespace's newest are not."""
-
     def __init__(self, limits: Limits) -> None:
-        self.refusals: dict[Key, tuple[int, str]] = {}  # each one's revision, and why
         self._limits = limits
-        self._accounts: defaultdict[str, _Account] = defaultdict(_Account)
-        self._freed: set[str] = set()
+        self._accounts: dict[str, _Account] = {}
+        self._unsettled: set[str] = set()
+        self._uncommitted: set[str] = set()
+        self._restricted: set[str] = set()
 
-    def admit(self, key: Key, demand: Demand) -> bool:
-        """Any earlier revision must have been released."""
-        account = self._accounts[key.namespace]
-        account.count(demand, +1)
-        account.admitted[key] = demand
-        if account.cost > self._limits.of(key.namespace):
-            self._refuse_newest(account)
-            return False
-        account.refused.pop(key, None)
-        self.refusals.pop(key, None)
-        return True
+    def request(self, key: Key, demand: Demand) -> None:
+        account = self._changing(key.namespace)
+        account.waiting[key] = demand
+        account.ceiling = None
 
     def release(self, key: Key) -> None:
-        if account := self._accounts.get(key.namespace):
-            self.refusals.pop(key, None)
-            account.refused.pop(key, None)
-            if demand := account.admitted.pop(key, None):
-                account.count(demand, -1)
-            self._freed.add(key.namespace)
+        account = self._changing(key.namespace)
+        account.waiting.pop(key, None)
+        account.replaced.pop(key, None)
+        account.put(key, None)
+        account.ceiling = None
 
-    def replace_member(
-        self, key: Key, old: MeshResource | None, new: MeshResource | None
-    ) -> list[Key]:
-        """Counts a proxy or a destination. Returns the policies that no longer fit."""
-        account = self._accounts[key.namespace]
-        before = account.cost
-        for member, step in ((old, -1), (new, +1)):
-            if member:
-                pairs = account.proxies if member.kind == "Dataplane" else account.destinations
-                pairs.count_member(member, step)
-                account.members += step
-                account.gateways += step * (key.kind == GATEWAY.token)
-        if new is None or account.cost < before:
-            self._freed.add(key.namespace)
-        evicted = []
-        while account.cost > self._limits.of(key.namespace):
-            evicted.append(self._refuse_newest(account))
-        return evicted
+    def replace_member(self, key: Key, old: MeshResource | None, new: MeshResource | None) -> None:
+        if old != new:
+            self._changing(key.namespace).cost.replace_member(key, old, new)
 
-    def readmit(self) -> Iterator[tuple[Key, Demand]]:
-        """Yields the refused policies that fit now."""
-        while self._freed:
-            account, failures = self._accounts[namespace := self._freed.pop()], 0
-            for key, demand in list(account.refused.items()):
-                if self.admit(key, demand):
-                    yield key, demand
-                elif (failures := failures + 1) == _MAX_FAILED_RETRIES:
-                    break
-            if not (account.members or account.admitted or account.refused):
+    def settle(self) -> Iterator[tuple[Key, Demand | None]]:
+        """Yields what is now in effect of each policy that waited, or that has to wait now."""
+        while self._unsettled:
+            account = self._accounts[self._unsettled.pop()]
+            waited = set(account.waiting)
+            account.settle()
+            for key in waited | account.waiting.keys():
+                yield key, account.admitted.get(key)
+
+    def commit(self) -> None:
+        """What has been settled is going to be stored."""
+        while self._uncommitted:
+            account = self._accounts[namespace := self._uncommitted.pop()]
+            account.committed_cost = account.cost.total
+            account.replaced.clear()
+            if account.cost.is_empty and not account.waiting:
                 del self._accounts[namespace]
 
+    def grown(self) -> set[str]:
+        """The namespaces that cost more than at the last commit."""
+        return {n for n in self._uncommitted if self.cost_of(n) > self._accounts[n].committed_cost}
+
+    def restrict(self, namespace: str) -> None:
+        """Takes back what the namespace has just gained, or else a quarter of its cost."""
+        account = self._changing(namespace)
+        cost, before = account.cost.total, account.committed_cost
+        account.ceiling = before if 0 < before < cost else cost * 3 // 4
+        account.undo_edits()
+        self._restricted.add(namespace)
+
+    def lift_restrictions(self) -> None:
+        while self._restricted:
+            self._changing(self._restricted.pop()).ceiling = None
+
+    def refusal(self, key: Key) -> tuple[int, str] | None:
+        """The revision that is not in effect, and why."""
+        account = self._accounts.get(key.namespace)
+        if account and key in account.waiting and key in account.refusals:
+            return account.waiting[key].revision, account.refusals[key]
+        return None
+
+    def selectors(self) -> Mapping[str, Iterable[ProxySelector]]:
+        """Of each namespace that has a policy in effect."""
+        return {n: a.cost.selectors for n, a in self._accounts.items() if a.admitted}
+
     def cost_of(self, namespace: str) -> int:
-        return account.cost if (account := self._accounts.get(namespace)) else 0
+        return account.cost.total if (account := self._accounts.get(namespace)) else 0
 
     def uses(self, namespace: str | None) -> Iterator[QuotaUse]:
-        used = {name: account.cost for name, account in self._accounts.items()}
+        used = {name: account.cost.total for name, account in self._accounts.items()}
         return uses(Quota.RULE_COST, self._limits, used, namespace)
 
-    def _refuse_newest(self, account: _Account) -> Key:
-        with_it = account.cost
-        key, demand = account.admitted.popitem()
-        account.count(demand, -1)
-        account.refused[key] = demand
-        used, limit = account.cost, self._limits.of(key.namespace)
-        why = exceeded(Quota.RULE_COST, key.namespace, with_it - used, used, limit)
-        self.refusals[key] = demand.revision, f"it is not in effect: {why}"
-        return key
-
-
-def _breadth(selector: ProxySelector | DestinationSelector) -> int:
-    return (
-        _BROAD_FACTOR
-        if selector.anchor in (("Dataplane", selector.mesh), (selector.kind, selector.mesh))
-        else 1
-    )
-
-
-def _count(counter: Counter[Any], key: Hashable, step: int) -> None:
-    counter[key] += step
-    if not counter[key]:
-        del counter[key]
+    def _changing(self, namespace: str) -> _Account:
+        if namespace not in self._accounts:
+            self._accounts[namespace] = _Account(namespace, self._limits.of(namespace))
+        self._unsettled.add(namespace)
+        self._uncommitted.add(namespace)
+        return self._accounts[namespace]
