@@ -75,7 +75,8 @@ async def test_a_full_quota_or_budget_stops_new_bundles_and_no_update(stack, loa
     said = await load_theirs(user, "large", ALLOW + "#\n" * 100_000)
     assert has(state="error", reason="QuotaExceeded")(said)
     assert said["message"].startswith("the quota policy-mib of noisy is 100, ")
-    noisy, shop = (await user.request("holdshort.query.quotas.loader._all"))["quotas"]
+    uses = (await user.request("holdshort.query.quotas.loader._all"))["quotas"]
+    noisy, shop = sorted(uses, key=lambda use: use["namespace"])
     assert has(namespace="noisy", quota="policy-mib", limit=100)(noisy)
     assert 0 < shop["used"] < noisy["used"] < 100
     assert len((await user.request("holdshort.query.quotas.loader.shop"))["quotas"]) == 1
