@@ -20,7 +20,8 @@ spec:
             - --authz=0.0.0.0:7080
             - --envoy-authz=0.0.0.0:7081
             - --cache-dir=/cache/bundles
-            - --memory-budget-mib=1024  # raise the limit below with it
+            - --memory-budget-mib=2048  # raise the limit below with it
+            - --quota-policy-mib=1024  # under the budget, so that one namespace leaves others room
             - --startup-seconds=120  # a roll moves on once this pod is ready
           ports:
             - {name: authz, containerPort: 7080}
@@ -29,7 +30,7 @@ spec:
             - {name: cache, mountPath: /cache}
           resources:
             requests: {cpu: 100m, memory: 512Mi}
-            limits: {memory: 2Gi}
+            limits: {memory: 3Gi}
       volumes:
         - name: credentials
           secret: {secretName: service-loader}

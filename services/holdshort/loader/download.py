@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import math
 import re
 import socket
 import ssl
@@ -87,7 +88,7 @@ class Downloader:
         resolver = _CheckingResolver(self._allowlist, self._look_ups, namespace)
         try:
             async with (
-                asyncio.timeout(self._seconds + wait),
+                asyncio.timeout(self._seconds + wait) as limit,
                 # A session of its own: no pool for a hanging server to fill, no shared cookies.
                 aiohttp.ClientSession(
                     connector=aiohttp.TCPConnector(resolver=resolver),
@@ -103,7 +104,7 @@ class Downloader:
                     return Fetched(False, etag, long_polls)
                 if response.status != 200:
                     raise _failed(f"{shown} answered {response.status}{_hint(response.status)}")
-                await self._save(response, target, make_room)
+                await self._save(response, target, make_room, limit)
                 return Fetched(True, _etag(response), long_polls)
         except aiohttp.ClientResponseError as error:
             raise _failed(f"{shown} did not answer in HTTP") from error
@@ -148,12 +149,21 @@ class Downloader:
         raise _failed(f"the server redirects more than {_MAX_REDIRECTS} times")
 
     async def _save(
-        self, response: aiohttp.ClientResponse, target: BinaryIO, make_room: MakeRoom
+        self,
+        response: aiohttp.ClientResponse,
+        target: BinaryIO,
+        make_room: MakeRoom,
+        limit: asyncio.Timeout,
     ) -> None:
+        clock = asyncio.get_running_loop().time
         async for chunk in response.content.iter_any():
             if max(target.tell() + len(chunk), response.content_length or 0) > self._max_bytes:
                 raise download_too_large(self._max_bytes)
+            # A wait for room is not the server's fault, so the download's clock stops.
+            left = (limit.when() or math.inf) - clock()
+            limit.reschedule(None)
             await make_room(target.tell(), len(chunk))
+            limit.reschedule(clock() + left)
             target.write(chunk)
 
     def _tls(self, secret: SecretValues, at_origin: bool) -> ssl.SSLContext:

@@ -71,6 +71,10 @@ class DecisionTimeoutError(UnavailableError):
     """The policy ran out of time."""
 
 
+class _WorkerFailedError(UnavailableError):
+    """Unlike the loss of an OPA process, it shows in no state of the bundle."""
+
+
 class AuthzHandler:
     def __init__(
         self,
@@ -243,7 +247,7 @@ class AuthzHandler:
     ) -> Result:
         try:
             result = await self._ask(bundle, opa, asked)
-        except (UndecidedError, DecisionTimeoutError) as error:
+        except (UndecidedError, DecisionTimeoutError, _WorkerFailedError) as error:
             if counts and opa is bundle.opa:
                 bundle.note_decision(str(error))
             raise
@@ -276,7 +280,7 @@ class AuthzHandler:
         except TimeoutError:
             raise DecisionTimeoutError(_BACKLOG) from None
         except WorkerError as error:
-            raise UnavailableError(str(error)) from None
+            raise _WorkerFailedError(str(error)) from None
 
 
 def _read(dialect: Dialect, check: web.BaseRequest, rest: str) -> ClientRequest:

@@ -24,7 +24,7 @@ from holdshort.loader.threads import Threads
 Fetch = Callable[[BundleSource, str | None, BinaryIO], Awaitable[Fetched]]
 
 _INLINE = "inline"  # other files would be another recipe, so one ETag is enough
-_LARGE_BYTES = 256 * 1024
+_LARGE_BYTES = 2 * 1024 * 1024
 # What the event loop spends, roughly.
 _SECONDS_PER_POLL = 1e-3
 _SECONDS_PER_CHUNK = 30e-6
@@ -53,8 +53,8 @@ class Fetcher:
                 nonlocal is_large
                 if written + more > _LARGE_BYTES and not is_large:
                     is_large = True
-                    slot = self._large_files.slot(namespace, urgent=is_serving)
-                    await held.enter_async_context(slot)
+                    # Updates have slots of their own, so no new bundle's server can delay them.
+                    await held.enter_async_context(self._large_files.slot((namespace, is_serving)))
                 await self._spend(namespace, _SECONDS_PER_CHUNK + more * _SECONDS_PER_BYTE)
 
             yield functools.partial(self._fetch, namespace, make_room)
@@ -73,10 +73,10 @@ class Fetcher:
                 namespace, spec.url, source, etag, target, make_room
             )
         if spec.path is not None:
-            await make_room(_LARGE_BYTES, 1)  # its size is not known yet
-            return await self.threads.run(
-                namespace, local.fetch, spec.path, self._settings, etag, target
-            )
+            arguments = spec.path, self._settings, etag, target
+            fetched = await self.threads.run(namespace, local.fetch, *arguments)
+            await make_room(target.tell(), 0)
+            return fetched
         if etag != _INLINE:
             files = sorted((name, text.encode()) for name, text in (spec.files or {}).items())
             await self.threads.run(namespace, archive.pack, files, target)

@@ -12,14 +12,17 @@ from holdshort.runtime.workers import Arguments, Processes, T
 
 WAIT_SECONDS = 3
 
-# Text of this length takes a millisecond or two to parse and mask, at worst.
-_MAX_WEIGHT_ON_THE_LOOP = 2048
+# At worst a KiB of text takes under a millisecond to parse and mask. Starting a worker takes 100.
+_MAX_WEIGHT_ON_THE_LOOP, _MAX_WEIGHT_WHILE_ALONE = 8 * 1024, 64 * 1024
+_MOST_WORKERS = 8
 _SHARE = 0.5
 _BURST_SECONDS = 0.002
 _WORKER_SHARE = 1 / 8  # of the machine, which proxies and policies need too
 _LONGEST_CHARGE = 0.5  # in seconds, so that one call's debt cannot time out another bundle's
-# What a usual check costs, mostly in the HTTP server and OPA's client, where it cannot be timed.
+# A usual check's time goes mostly to the HTTP server and OPA's client, where it cannot be timed.
+# So it is charged the average of recent checks, and at most this.
 _SECONDS_PER_CHECK = 150e-6
+_RECENT_CHECKS = 256
 _SECONDS_PER_STEP = 30e-6  # a step that takes longer is charged on top
 _SECONDS_PER_BYTE = 4e-9
 
@@ -39,12 +42,15 @@ class Scheduler:
         self._loop_queue = FairSlots(each=1)
         self._worker_time = RateLimit(min(len(linux.cores()) * _WORKER_SHARE, 1), _LONGEST_CHARGE)
         self._worker_queue = FairSlots(each=1)
+        self._workers = FairSlots(each=1, total=_MOST_WORKERS)
+        self._per_check, self._checks, self._checks_began = _SECONDS_PER_CHECK, 0, 0.0
 
     async def admit(self, key: Key, size: int) -> None:
         """Returns when a check of this many bytes may begin."""
         now, queue, delay = time.monotonic(), self._loop_queue, self._loop_time.delay
         self._shares_with_bundles = self._bundles.note(key, now)
         self._shares_with_namespaces = self._namespaces.note(key.namespace, now)
+        self._count_check()
         if not self._shares_with_bundles:
             return
         if queue.is_held_by(key) or delay(key, now) or delay(key.namespace, now):
@@ -52,13 +58,14 @@ class Scheduler:
                 await asyncio.sleep(delay(key, time.monotonic()))
                 async with queue.slot(key.namespace):
                     await asyncio.sleep(delay(key.namespace, time.monotonic()))
-        self._charge(key, _SECONDS_PER_CHECK + size * _SECONDS_PER_BYTE)
+        self._charge(key, self._per_check + size * _SECONDS_PER_BYTE)
 
     async def run(
         self, key: Key, weight: int, function: Callable[[*Arguments], T], *arguments: *Arguments
     ) -> T:
         """Calls a pure function. `weight` is the length of text that would take as long."""
-        if weight <= _MAX_WEIGHT_ON_THE_LOOP:
+        most = _MAX_WEIGHT_ON_THE_LOOP if self._shares_with_bundles else _MAX_WEIGHT_WHILE_ALONE
+        if weight <= most:
             return self.run_here(key, function, *arguments)
         queue = self._worker_queue
         async with (
@@ -71,7 +78,8 @@ class Scheduler:
             limit.reschedule(asyncio.get_running_loop().time() + WAIT_SECONDS)
             began = time.monotonic()
             try:
-                return await self._processes.run(function, *arguments)
+                async with self._workers.slot(key.namespace):
+                    return await self._processes.run(function, *arguments)
             finally:
                 if self._shares_with_namespaces:
                     now = time.monotonic()
@@ -86,6 +94,12 @@ class Scheduler:
         finally:
             if (seconds := time.thread_time() - began) > _SECONDS_PER_STEP:
                 self._charge(key, seconds)
+
+    def _count_check(self) -> None:
+        self._checks += 1
+        if self._checks % _RECENT_CHECKS == 0:
+            began, self._checks_began = self._checks_began, time.thread_time()
+            self._per_check = min((self._checks_began - began) / _RECENT_CHECKS, _SECONDS_PER_CHECK)
 
     def _charge(self, key: Key, seconds: float) -> None:
         self._loop_time.charge(key, seconds, now := time.monotonic())

@@ -114,23 +114,24 @@ async def test_large_requests_are_parsed_alike_by_a_worker_of_their_namespace(lo
     await loader.load("orders", MIRROR)
     await load_theirs(user, "forms", ALLOW)
     small = (await loader.check("orders", **post(1))).json
+    assert len((await loader.check("orders", **post(500))).json["parsed_body"]["a"]) == 500
     assert not children(loader, "holdshort.runtime.worker")
     assert (await ask_theirs(loader, "forms/", **post(10_001))).status == 400
     (worker,) = children(loader, "holdshort.runtime.worker")
 
     worker.send_signal(signal.SIGSTOP)
-    stuck = asyncio.create_task(ask_theirs(loader, "forms/", **post(1000)))
+    stuck = asyncio.create_task(ask_theirs(loader, "forms/", **post(9000)))
     # These need no worker, and by their end the earlier check has taken the frozen one.
     for _ in range(3):
         assert (await ask_theirs(loader, "forms/")).status == 200
-    large = (await loader.check("orders", **post(1000))).json
-    assert large["parsed_body"] == {"a": small["parsed_body"]["a"] * 1000}
+    large = (await loader.check("orders", **post(9000))).json
+    assert large["parsed_body"] == {"a": small["parsed_body"]["a"] * 9000}
     assert large["attributes"].keys() == small["attributes"].keys()
 
     with contextlib.suppress(psutil.NoSuchProcess):  # the loader may have given up on it
         worker.kill()
     assert (await stuck).status in (500, 503)
-    assert (await ask_theirs(loader, "forms/", **post(1000))).status == 200
+    assert (await ask_theirs(loader, "forms/", **post(9000))).status == 200
 
 
 async def test_wasteful_policies_are_held_to_half_the_cores_and_to_their_quota(loader, user):
@@ -143,7 +144,10 @@ async def test_wasteful_policies_are_held_to_half_the_cores_and_to_their_quota(l
     (engine,) = set(loader.engines()) - {ours}
 
     spinning = asyncio.create_task(ask_theirs(loader, "waste/spin"))
-    await eventually(lambda: engine.cpu_affinity() == cores[len(cores) // 2 :])
+    half = cores[len(cores) // 2 :]
+    await eventually(
+        lambda: loader.status("orders", "ada"), lambda _: engine.cpu_affinity() == half
+    )
     assert ours.cpu_affinity() == cores
     engine.kill()
     await spinning

@@ -77,7 +77,7 @@ def test_full_buffers_leave_each_namespace_what_it_is_assured():
 def test_only_a_namespace_with_a_neighbour_and_more_than_its_share_is_greedy():
     assert greediest([("a", 1), ("a", 1), ("b", 1)], fair=1) == "a"
     assert greediest([("a", 1), ("b", 1)], fair=1) is None
-    assert greediest([("a", 1), ("a", 1)], fair=1) is None
+    assert greediest([("a", 1), ("a", 1), ("idle", 0)], fair=1) is None
 
 
 @pytest.mark.parametrize("other", ["shop/quiet", "bank/quiet"])
@@ -93,8 +93,8 @@ async def test_a_check_passes_the_backlog_of_another_bundle(other):
     assert order.index(other) < 10
 
 
-async def fetch(fetcher, namespace, url):
-    async with fetcher.turn(namespace, is_serving=False) as fetch_into:
+async def fetch(fetcher, namespace, url, is_serving=False):
+    async with fetcher.turn(namespace, is_serving=is_serving) as fetch_into:
         return await fetch_into(BundleSource(PolicyBundleSpec(url)), None, io.BytesIO())
 
 
@@ -122,7 +122,7 @@ async def test_silent_names_hold_up_no_download_of_another_namespace(tmp_path, m
         await asyncio.gather(*stuck, return_exceptions=True)
 
 
-async def test_a_namespace_has_four_large_downloads_on_disk_at_most(tmp_path):
+async def test_four_large_downloads_hold_up_only_their_namespaces_other_new_ones(tmp_path):
     fetcher, files, finish = Fetcher(Settings(), tmp_path), [], asyncio.Event()
 
     async def hold(url):
@@ -132,10 +132,11 @@ async def test_a_namespace_has_four_large_downloads_on_disk_at_most(tmp_path):
             await finish.wait()
 
     async with BundleServer() as server:
-        url = server.put("large", bytes(300_000))
+        url = server.put("large", bytes(3_000_000))
         holders = asyncio.gather(*(hold(url) for _ in range(6)))
         await eventually(lambda: len(files) == 4 and len(server.requests) == 6)
         await fetch(fetcher, "bank", url)
+        await fetch(fetcher, "shop", url, is_serving=True)
         await fetch(fetcher, "shop", server.put("small", b"x"))
         assert len(files) == 4
         finish.set()

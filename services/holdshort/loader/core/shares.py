@@ -74,10 +74,11 @@ class BufferLimits:
 
 
 def greediest(demands: Iterable[tuple[str, float]], fair: float) -> str | None:
-    """The namespace that asks for the most in all, if that is unfair and there is another."""
+    """The namespace that asks for the most in all, if that is unfair and another asks too."""
     totals: dict[str, float] = {}
     for namespace, demand in demands:
-        totals[namespace] = totals.get(namespace, 0) + demand
+        if demand:
+            totals[namespace] = totals.get(namespace, 0) + demand
     if len(totals) < 2 or max(totals.values()) <= fair * _UNFAIR:
         return None
     return max(totals, key=totals.__getitem__)
