@@ -18,7 +18,9 @@ def kept(*runs, needed=()):
 
 
 def test_endpoint_churn_leaves_even_a_large_namespace_its_history():
-    left = kept(("httproute", "shop", 68), ("endpointslice", "shop", 1000))
+    left = kept(
+        ("httproute", "shop", 66), ("endpointslice", "bank", 2), ("endpointslice", "shop", 1000)
+    )
     assert left >= {*range(68), *range(1060, 1068)}
     assert len(left) <= 80
 

@@ -4,13 +4,18 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.core import ENDPOINT_SLICE
 
 _ENDPOINT_KINDS = frozenset({ENDPOINT_SLICE.token, "endpoints"})
-_ENDPOINTS = "."  # the name of their group, which no namespace can have
 _ENDPOINTS_SHARE = 1 / 8
+
+
+class _Group(NamedTuple):
+    namespace: str
+    of_endpoints: bool
 
 
 @dataclass(slots=True)
@@ -33,20 +38,20 @@ class _Events:
 
 
 class History:
-    """The log's events in groups: one for each namespace, and one for all endpoints."""
+    """The log's events in groups: each namespace has one for its endpoints, and one for the rest."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.size = 0  # of those that may be removed
         self.all_needed = 0  # and of the others
-        self._groups: dict[str, _Events] = defaultdict(_Events)
+        self._groups: dict[_Group, _Events] = defaultdict(_Events)
         # By namespace and group: those that intake would read again after a crash.
-        self._needed: dict[str, dict[str, _Events]] = {}
+        self._needed: dict[str, dict[_Group, _Events]] = {}
 
     def note(self, key: Key | None, sequence: int, size: int) -> None:
         """`key` is None for an event on a subject that is no resource's."""
         namespace = key.namespace if key else ""
-        group = _ENDPOINTS if key and key.kind in _ENDPOINT_KINDS else namespace
+        group = _Group(namespace, key is not None and key.kind in _ENDPOINT_KINDS)
         groups = self._needed.setdefault(namespace, defaultdict(_Events))
         groups[group].append(sequence, size)
         self.all_needed += size
@@ -64,21 +69,18 @@ class History:
 
     def begin_with(self, earlier: "History") -> None:
         for group, events in earlier._groups.items():
-            events.extend(self._groups[group])
+            events.extend(self._groups.get(group, _Events()))
             self._groups[group] = events
         self.size += earlier.size
 
     def take_oldest(self, most: int, down_to: int) -> list[int]:
-        """Of the endpoints while they are over their share, and else of the largest namespace."""
-        endpoints, share = self._groups.get(_ENDPOINTS), int(self.limit * _ENDPOINTS_SHARE)
-        if endpoints and endpoints.size > share:
-            group, excess = _ENDPOINTS, endpoints.size - share
-        elif self._groups:
-            group = max(self._groups, key=lambda name: self._groups[name].size)
-            excess = self._groups[group].size // 8
-        else:
-            return []
-        events, wanted, count, size = self._groups[group], min(excess, self.size - down_to), 0, 0
+        """Of the largest group, and of endpoints for as long as those are over their share."""
+        sizes = {group: events.size for group, events in self._groups.items()}
+        endpoints = {group: size for group, size in sizes.items() if group.of_endpoints}
+        if sum(endpoints.values()) > self.limit * _ENDPOINTS_SHARE:
+            sizes = endpoints
+        events = self._groups[group := max(sizes, key=sizes.__getitem__)]
+        wanted, count, size = min(events.size // 8, self.size - down_to), 0, 0
         while size <= wanted and count < min(most, len(events.sizes)):
             size += events.sizes[count]
             count += 1
