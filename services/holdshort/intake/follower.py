@@ -15,6 +15,7 @@ from holdshort.contracts.streams import LOG, MIB
 from holdshort.intake.core import reading
 from holdshort.intake.core.backlog import Backlog, Waiting
 from holdshort.intake.core.changes import Change
+from holdshort.intake.core.floods import Floods
 from holdshort.intake.core.ledger import Refusal
 from holdshort.intake.judge import Judge, outcomes
 from holdshort.intake.log import resource_of, stored_size
@@ -65,6 +66,7 @@ class LogFollower:
         self._batches: Batches[Change] = Batches(resumed)
         # A commit that was interrupted goes first, as the next checkpoint says that none is.
         self._backlog = Backlog(resumed.committing and (resumed.commit or resumed.revision + 1))
+        self._floods = Floods()
         self._verdicts: dict[Key, tuple[Readiness, telemetry.Trace]] = {}
         self._found = 0  # the newest event when this connection began
         self._read = resumed.read_after
@@ -87,7 +89,7 @@ class LogFollower:
             while self._read <= known and not events.caught_up:
                 await self._read_some(events)
             while True:
-                has_served = await self._take_a_turn()
+                has_served = await self._take_a_turn(events)
                 await self._expire(events)
                 now = time.monotonic()
                 if (
@@ -164,13 +166,17 @@ class LogFollower:
             f"commit, which is {why}, so this one was not read; publish it again"
         )
 
-    async def _take_a_turn(self) -> bool:
+    async def _take_a_turn(self, events: Consumer) -> bool:
         """Returns whether somebody waits: for a commit, or for a namespace's last event."""
         backlog, has_served = self._backlog, False
         until = (now := time.perf_counter()) + _TURN_SECONDS
         while now < until and (change := backlog.next()):
-            waiting = backlog.set_aside()
-            if not self._read_content(change, at_once=change.sequence == backlog.first):
+            waiting, is_first = backlog.set_aside(), change.sequence == backlog.first
+            is_awaited = is_first or backlog.holds_up_another(change.key.namespace)
+            if not is_awaited and (pause := self._floods.pause(change.key.namespace, now)):
+                asyncio.get_running_loop().call_later(pause, self._resume, waiting, events)
+                continue
+            if not self._read_content(change, at_once=is_first):
                 self._slow.put_nowait(waiting)
                 now = time.perf_counter()
                 continue
@@ -182,6 +188,7 @@ class LogFollower:
                 self._trimmer.history.note(change.key, change.sequence, change.stored_size)
             self._taken = max(self._taken, change.sequence)
             began, now = now, time.perf_counter()
+            self._floods.charge(change.key.namespace, now - began, now)
             has_served |= backlog.done(waiting, now - began)
             if is_commit(change):
                 return True
@@ -199,13 +206,19 @@ class LogFollower:
         while True:
             change = (waiting := await self._slow.get()).change
             arguments = change.key, change.data, change.headers, self._site
+            began = time.perf_counter()
             try:
                 change.set_content(await self._workers.run(reading.read, *arguments))
             except WorkerError as error:  # the event may be sound, so it is not rejected for that
                 log.warning("reading revision %d here, as %s", change.sequence, error)
                 self._read_content(change)
-            self._backlog.resume(waiting)
-            events.interrupt()
+            now = time.perf_counter()
+            self._floods.charge(change.key.namespace, now - began, now)
+            self._resume(waiting, events)
+
+    def _resume(self, waiting: Waiting, events: Consumer) -> None:
+        self._backlog.resume(waiting)
+        events.interrupt()
 
     async def _take(self, change: Change) -> None:
         self._store.ledger.now = change.stored_at

@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import BinaryIO
 
+from holdshort.contracts.sharing import TokenBuckets
 from holdshort.loader import local
 from holdshort.loader.core import archive
-from holdshort.loader.core.shares import RateLimit
 from holdshort.loader.core.source import BundleSource, Fetched
 from holdshort.loader.download import Downloader, MakeRoom
 from holdshort.loader.settings import Settings
@@ -36,7 +36,7 @@ class Fetcher:
         self.threads = Threads(each=2)
         self._settings = settings
         self._downloader = Downloader(settings, private_folder, self.threads)
-        self._loop_time = RateLimit(share=0.2, burst_seconds=0.2)
+        self._loop_time = TokenBuckets(share=0.2, burst_seconds=0.2)
         self._first_fetches = FairSlots(each=128)
         self._large_files = FairSlots(each=4)
 

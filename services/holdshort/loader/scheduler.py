@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from holdshort.contracts.keys import Key
+from holdshort.contracts.sharing import Contention, TokenBuckets
 from holdshort.loader import linux
-from holdshort.loader.core.shares import Contention, RateLimit
 from holdshort.loader.slots import FairSlots
 from holdshort.runtime.workers import Arguments, Processes, T
 
@@ -38,9 +38,11 @@ class Scheduler:
         self._processes = processes
         self._bundles, self._namespaces = Contention(), Contention()
         self._shares_with_bundles = self._shares_with_namespaces = False
-        self._loop_time = RateLimit(_SHARE, _BURST_SECONDS)
+        self._loop_time = TokenBuckets(_SHARE, _BURST_SECONDS)
         self._loop_queue = FairSlots(each=1)
-        self._worker_time = RateLimit(min(len(linux.cores()) * _WORKER_SHARE, 1), _LONGEST_CHARGE)
+        self._worker_time = TokenBuckets(
+            min(len(linux.cores()) * _WORKER_SHARE, 1), _LONGEST_CHARGE
+        )
         self._worker_queue = FairSlots(each=1)
         self._workers = FairSlots(each=1, total=_MOST_WORKERS)
         self._per_check, self._checks, self._checks_began = _SECONDS_PER_CHECK, 0, 0.0

@@ -35,6 +35,16 @@ def test_an_interrupted_commit_goes_first():
     assert drained([change(1, "a"), change(2, "b", "x", commit=True)], first=2) == [2, 1]
 
 
+def test_a_namespace_holds_up_another_only_until_their_commit():
+    backlog, seen = Backlog(), []
+    for one in change(1, "a", "x"), change(2, "b", "x", commit=True), change(3, "a"):
+        backlog.add(one)
+    while backlog:
+        seen.append(backlog.holds_up_another("a"))
+        backlog.done(backlog.set_aside(), 0)
+    assert seen == [True, True, False]
+
+
 def test_a_commit_keeps_its_place_in_each_namespace_of_its_batch():
     for seed in range(200):
         rng, changes, spans, members = random.Random(seed), [], {}, set()

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from holdshort.contracts.kinds.bundle import POLICY_BUNDLE, PolicyBundleSpec
-from holdshort.loader.core.shares import BufferLimits, Contention, RateLimit, greediest
+from holdshort.loader.core.shares import BufferLimits, greediest
 from holdshort.loader.core.source import BundleSource
 from holdshort.loader.fetcher import Fetcher
 from holdshort.loader.scheduler import Scheduler
@@ -51,18 +51,6 @@ async def test_a_cancelled_waiter_keeps_no_slot(is_granted):
         step()
     await asyncio.wait([waiter])
     assert not slots.is_held_by("a")
-
-
-def test_time_spent_beyond_the_burst_is_waited_off_by_its_owner_alone():
-    limit = RateLimit(share=0.5, burst_seconds=1)
-    limit.charge("a", 3, now=0)
-    assert [limit.delay("a", 0), limit.delay("a", 4), limit.delay("b", 0)] == [4, 0, 0]
-
-
-def test_contention_lasts_a_second_after_another_has_asked():
-    asks = ("a", 0), ("a", 0.1), ("b", 0.2), ("a", 0.3), ("a", 1.1), ("a", 1.3)
-    note = Contention().note
-    assert [note(*ask) for ask in asks] == [False, False, True, True, True, False]
 
 
 def test_full_buffers_leave_each_namespace_what_it_is_assured():

@@ -23,6 +23,7 @@ class Waiting:
 class _Queue:
     waiting: deque[Waiting] = field(default_factory=deque)
     size: int = 0
+    shared: int = 0  # how many of them are in other namespaces' queues too
     spent: float = 0  # seconds, since it was last empty
 
 
@@ -43,6 +44,10 @@ class Backlog:
     def size_of(self, namespace: str) -> int:
         return queue.size if (queue := self._queues.get(namespace)) else 0
 
+    def holds_up_another(self, namespace: str) -> bool:
+        """Whether another namespace waits for a commit that is in this one's queue."""
+        return namespace in self._queues and self._queues[namespace].shared > 0
+
     def heads(self) -> dict[str, Change]:
         """The first event that each namespace waits for."""
         return {namespace: queue.waiting[0].change for namespace, queue in self._queues.items()}
@@ -60,6 +65,7 @@ class Backlog:
         self._queues[namespace].size += change.size
         for queue in [self._queues[one] for one in namespaces]:
             queue.waiting.append(waiting)
+            queue.shared += len(namespaces) > 1
             if len(queue.waiting) == 1:
                 self._reach_head(waiting)
 
@@ -86,6 +92,7 @@ class Backlog:
         for namespace in waiting.namespaces:
             queue = self._queues[namespace]
             queue.waiting.popleft()
+            queue.shared -= len(waiting.namespaces) > 1
             queue.spent += seconds
             if queue.waiting:
                 self._reach_head(queue.waiting[0])

@@ -38,7 +38,7 @@ class _Events:
 
 
 class History:
-    """The log's events in groups: each namespace has one for its endpoints, and one for the rest."""
+    """The log's events in groups: each namespace has one for its endpoints, and one for others."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit

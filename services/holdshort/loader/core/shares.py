@@ -1,48 +1,10 @@
-"""Each user's share of time and of buffer space."""
+"""Each namespace's share of the loader's buffers, and who asks for more than is fair."""
 
-import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from holdshort.contracts.keys import Key
 
-_RECENT_SECONDS = 1
-_SWEEP_SECONDS = 60
 _UNFAIR = 1.25
-
-
-class RateLimit:
-    """A token bucket for each owner, which lets it spend `share` of the time that passes."""
-
-    def __init__(self, share: float, burst_seconds: float) -> None:
-        self._share = share
-        self._credit = burst_seconds / share
-        self._paid_at: dict[Hashable, float] = {}
-        self._sweep_at = -math.inf
-
-    def delay(self, owner: Hashable, now: float) -> float:
-        """How long the owner has to wait before it spends more."""
-        return max(self._paid_at.get(owner, now) - self._credit - now, 0)
-
-    def charge(self, owner: Hashable, seconds: float, now: float) -> None:
-        if now >= self._sweep_at:
-            self._paid_at = {one: at for one, at in self._paid_at.items() if at > now}
-            self._sweep_at = now + _SWEEP_SECONDS
-        self._paid_at[owner] = max(self._paid_at.get(owner, now), now) + seconds / self._share
-
-
-class Contention:
-    """Tells whether anybody else has wanted a resource in the last second."""
-
-    def __init__(self) -> None:
-        self._last: Hashable = None
-        self._last_at = self._another_at = -math.inf
-
-    def note(self, owner: Hashable, now: float) -> bool:
-        """Notes that the owner wants it, and returns whether it is contended."""
-        if owner != self._last:
-            self._last, self._another_at = owner, self._last_at
-        self._last_at = now
-        return now - self._another_at < _RECENT_SECONDS
 
 
 class BufferLimits:

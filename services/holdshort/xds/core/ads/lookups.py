@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from holdshort.contracts.keys import Key
-from holdshort.xds.core.allowances import Allowances
+from holdshort.contracts.sharing import TokenBuckets
 from holdshort.xds.core.envoy.resources import Resource
 
 _PATIENCE_SECONDS = 0.2
@@ -34,7 +34,7 @@ def by_namespace(clusters: Iterable[Resource]) -> dict[str, list[Resource]]:
 
 class Lookups:
     def __init__(self) -> None:
-        self._allowances = Allowances(_PATIENCE_SECONDS, _SHARE_OF_TIME)
+        self._allowances = TokenBuckets(_SHARE_OF_TIME, _PATIENCE_SECONDS)
         self._ends: dict[Key, float] = {}
 
     def patience(self, namespace: str, now: float, is_first_push: bool) -> float:
@@ -45,7 +45,7 @@ class Lookups:
         return left if left >= _PATIENCE_SECONDS / 2 else 0
 
     def waited(self, namespace: str, seconds: float, now: float) -> None:
-        self._allowances.spend(namespace, seconds, now)
+        self._allowances.charge(namespace, seconds, now)
 
     def without_warming(self, cluster: Resource, now: float) -> Resource:
         assert cluster.lookup is not None

@@ -18,7 +18,7 @@ from holdshort.contracts.records import Accepted, Closure, Rejection
 from holdshort.contracts.routes import Route
 from holdshort.contracts.routes.cost import closure_cost, route_cost
 from holdshort.contracts.routes.hostnames import ANY_HOST, patterns_covering
-from holdshort.xds.core.allowances import Allowances
+from holdshort.contracts.sharing import TokenBuckets
 from holdshort.xds.core.rollout.changes import Changes
 from holdshort.xds.core.rollout.planner import Planner
 
@@ -68,7 +68,7 @@ class _Bill:
 class Pacing(Generic[T, V]):
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._allowances = Allowances(_BURST_SECONDS, _SHARE_OF_TIME)
+        self._allowances = TokenBuckets(_SHARE_OF_TIME, _BURST_SECONDS, _LONGEST_WAIT_SECONDS)
         self._backlogs: dict[str, _Backlog[T, V]] = defaultdict(_Backlog)
         self._bills: dict[str, _Bill] = defaultdict(_Bill)
 
@@ -96,7 +96,7 @@ class Pacing(Generic[T, V]):
 
     def take(self, applied: Changes, now: float, everything: bool = False) -> dict[T, V]:
         """The changes that are due, and those that the other changes, already applied, touch."""
-        due = {name for name in self._backlogs if not self._wait(name, now)}
+        due = {name for name in self._backlogs if not self._allowances.delay(name, now)}
         # A listener that opens may expose any route.
         if len(due) == len(self._backlogs) or everything or applied.gateways or self._is_alone():
             return self._take(set(self._backlogs))
@@ -124,8 +124,7 @@ class Pacing(Generic[T, V]):
             seconds = sum(bill.costs.values()) * _SECONDS_A_UNIT
             seconds += self._tables(bill.hosts) * _SECONDS_A_TABLE
             if were_proxies_busy or seconds > _NEGLIGIBLE_SECONDS:
-                most = self._allowances.left(name, now) + _LONGEST_WAIT_SECONDS * _SHARE_OF_TIME
-                self._allowances.spend(name, min(seconds, most), now)
+                self._allowances.charge(name, seconds, now)
 
     def waive(self) -> None:
         """Ends a push that is nobody's doing."""
@@ -133,7 +132,7 @@ class Pacing(Generic[T, V]):
 
     def seconds_to_wait(self, now: float) -> float | None:
         """Until more changes are due, if any wait."""
-        return min((self._wait(name, now) for name in self._backlogs), default=None)
+        return min((self._allowances.delay(name, now) for name in self._backlogs), default=None)
 
     def _take(self, namespaces: set[str]) -> dict[T, V]:
         taken: dict[T, V] = {}
@@ -160,9 +159,6 @@ class Pacing(Generic[T, V]):
         routes = iter(self._planner.inputs.routes)
         first = next(routes, None)
         return first is None or all(key.namespace == first.namespace for key in routes)
-
-    def _wait(self, namespace: str, now: float) -> float:
-        return max(-self._allowances.left(namespace, now), 0) / _SHARE_OF_TIME
 
     def _tables(self, hosts: set[str]) -> int:
         """How many are rebuilt. Every table that is in use has a copy of each wildcard."""
