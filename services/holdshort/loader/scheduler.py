@@ -25,6 +25,7 @@ _SECONDS_PER_CHECK = 150e-6
 _RECENT_CHECKS = 256
 _SECONDS_PER_STEP = 30e-6  # a step that takes longer is charged on top
 _SECONDS_PER_BYTE = 4e-9
+_LONG_STEP_SECONDS, _LONE_BURST_SECONDS = 0.001, 0.1
 
 
 class Scheduler:
@@ -40,6 +41,7 @@ class Scheduler:
         self._shares_with_bundles = self._shares_with_namespaces = False
         self._loop_time = TokenBuckets(_SHARE, _BURST_SECONDS)
         self._loop_queue = FairSlots(each=1)
+        self._lone_time = TokenBuckets(_SHARE, _LONE_BURST_SECONDS)
         self._worker_time = TokenBuckets(
             min(len(linux.cores()) * _WORKER_SHARE, 1), _LONGEST_CHARGE
         )
@@ -88,14 +90,23 @@ class Scheduler:
                     self._worker_time.charge(key.namespace, min(now - began, _LONGEST_CHARGE), now)
 
     def run_here(self, key: Key, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        if not self._shares_with_bundles:
-            return function(*arguments)
         began = time.thread_time()
         try:
             return function(*arguments)
         finally:
-            if (seconds := time.thread_time() - began) > _SECONDS_PER_STEP:
+            seconds = time.thread_time() - began
+            if self._shares_with_bundles and seconds > _SECONDS_PER_STEP:
                 self._charge(key, seconds)
+            elif seconds > _LONG_STEP_SECONDS:
+                self._charge_alone(seconds)
+
+    def _charge_alone(self, seconds: float) -> None:
+        """A loop that is kept busy sends no heartbeat, and reads no other bundle's check. So the
+        loader itself then counts as a rival."""
+        self._lone_time.charge(self, seconds, now := time.monotonic())
+        if self._lone_time.delay(self, now):
+            self._shares_with_bundles = True
+            self._bundles.note(self, now)
 
     def _count_check(self) -> None:
         self._checks += 1

@@ -2,6 +2,7 @@ import asyncio
 import io
 import socket
 import threading
+import time
 
 import pytest
 
@@ -79,6 +80,30 @@ async def test_a_check_passes_the_backlog_of_another_bundle(other):
     await scheduler.admit(key(other), 0)
     await asyncio.gather(*(check("shop/busy", 500_000) for _ in range(20)), check(other, 0))
     assert order.index(other) < 10
+
+
+@pytest.mark.parametrize("weight", [4096, 50_000])
+async def test_a_lone_bundles_flood_leaves_the_loop_to_other_tasks(weight):
+    class Workers:
+        async def run(self, function):
+            pass
+
+    def parse():
+        until = time.thread_time() + 0.01
+        while time.thread_time() < until:
+            pass
+        parsed.append(weight)
+
+    async def check():
+        await scheduler.admit(key("shop/busy"), weight)
+        await scheduler.run(key("shop/busy"), weight, parse)
+
+    scheduler, parsed = Scheduler(Workers()), []
+    checks = [asyncio.create_task(check()) for _ in range(200)]
+    await asyncio.sleep(0)
+    assert 0 < len(parsed) < len(checks)
+    for task in checks:
+        task.cancel()
 
 
 async def fetch(fetcher, namespace, url, is_serving=False):
