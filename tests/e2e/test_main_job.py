@@ -18,29 +18,18 @@ async def test_the_demo_plays_it_from_the_checkout():
     assert "Every step was checked" in commentary
 
 
-async def install_and_play(folder, requirement):
-    venv = folder / "venv"
-    await run(sys.executable, "-m", "venv", "--without-pip", venv)
-    lock = ROOT / "requirements.lock"
-    await run(*PIP, "--python", venv, "install", "--constraint", lock, requirement, cwd=folder)
-    where = "import holdshort.cli as c; print(c.__file__)"
-    assert (await run(venv / "bin/python", "-c", where, cwd=folder)).startswith(str(venv))
-    async with Up(folder, holdshort=[venv / "bin/holdshort"]) as stack:
-        await MainJob(stack).play()
-
-
-@pytest.mark.timeout(600)
-@pytest.mark.installation
-async def test_installed_from_a_wheel(tmp_path):
-    await run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
-    (wheel,) = tmp_path.glob("holdshort-*.whl")
-    await install_and_play(tmp_path, wheel)
-
-
 @pytest.mark.skipif(
     not (shutil.which("git") and (ROOT / ".git").exists()), reason="no git checkout"
 )
 @pytest.mark.timeout(600)
 @pytest.mark.installation
-async def test_installed_from_git(tmp_path):
-    await install_and_play(tmp_path, f"git+{ROOT.as_uri()}")
+async def test_installed_from_a_wheel_that_is_built_from_git(tmp_path):
+    await run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{ROOT.as_uri()}")
+    (wheel,) = tmp_path.glob("holdshort-*.whl")
+    venv, lock = tmp_path / "venv", ROOT / "requirements.lock"
+    await run(sys.executable, "-m", "venv", "--without-pip", venv)
+    await run(*PIP, "--python", venv, "install", "--constraint", lock, wheel, cwd=tmp_path)
+    where = "import holdshort.cli as c; print(c.__file__)"
+    assert (await run(venv / "bin/python", "-c", where, cwd=tmp_path)).startswith(str(venv))
+    async with Up(tmp_path, holdshort=[venv / "bin/holdshort"]) as stack:
+        await MainJob(stack).play()
