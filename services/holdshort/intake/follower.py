@@ -17,6 +17,7 @@ from holdshort.intake.core.backlog import Backlog, Waiting
 from holdshort.intake.core.changes import Change
 from holdshort.intake.core.floods import Floods
 from holdshort.intake.core.ledger import Refusal
+from holdshort.intake.core.overflow import Overflow
 from holdshort.intake.judge import Judge, outcomes
 from holdshort.intake.log import resource_of, stored_size
 from holdshort.intake.settings import Settings
@@ -67,6 +68,7 @@ class LogFollower:
         # A commit that was interrupted goes first, as the next checkpoint says that none is.
         self._backlog = Backlog(resumed.committing and (resumed.commit or resumed.revision + 1))
         self._floods = Floods()
+        self._overflow = Overflow()
         self._verdicts: dict[Key, tuple[Readiness, telemetry.Trace]] = {}
         self._found = 0  # the newest event when this connection began
         self._read = resumed.read_after
@@ -91,7 +93,8 @@ class LogFollower:
             while True:
                 has_served = await self._take_a_turn(events)
                 await self._expire(events)
-                now = time.monotonic()
+                if self._overflow.is_due(now := time.monotonic()):
+                    self._reject_overflow()
                 if (
                     has_served
                     or not self._backlog.next()
@@ -134,11 +137,8 @@ class LogFollower:
         if self._resumed.covers(key.namespace, entry.sequence):
             self._batches.take(key, change)
             self._retire(key, entry.sequence, size, reading.is_of_a_secret(key))
-        elif message := self._overflow(change):
-            refusal = Refusal(message, reason=IntakeReason.QUOTA_EXCEEDED)
-            self._report(key, self._judge.refuse_unread(change, refusal))
-            self._store.note_refusal(key, entry.sequence, Cause.QUOTA)
-            self._trimmer.discard(entry.sequence, reading.may_hold_a_secret(key, entry.data))
+        elif message := self._lack_of_room(change):
+            self._overflow.add(change, message)
         else:
             self._backlog.add(change, self._batches.namespaces(batch_of(change)))
 
@@ -148,7 +148,7 @@ class LogFollower:
         else:
             self._trimmer.history.note(key, sequence, size)
 
-    def _overflow(self, change: Change) -> str | None:
+    def _lack_of_room(self, change: Change) -> str | None:
         """Events that wait cannot leave the log, so one namespace's must not fill it."""
         if change.sequence <= self._found:  # nobody could have taken it in
             return None
@@ -165,6 +165,13 @@ class LogFollower:
             f"{namespace} has {waiting // MIB:,} MiB of events that wait for intake or for a "
             f"commit, which is {why}, so this one was not read; publish it again"
         )
+
+    def _reject_overflow(self) -> None:
+        for change, message, may_hold_a_secret in self._overflow.take(time.monotonic()):
+            refusal = Refusal(message, reason=IntakeReason.QUOTA_EXCEEDED)
+            self._report(change.key, self._judge.refuse_unread(change, refusal))
+            self._store.note_refusal(change.key, change.sequence, Cause.QUOTA)
+            self._trimmer.discard(change.sequence, may_hold_a_secret)
 
     async def _take_a_turn(self, events: Consumer) -> bool:
         """Returns whether somebody waits: for a commit, or for a namespace's last event."""
@@ -221,6 +228,8 @@ class LogFollower:
         events.interrupt()
 
     async def _take(self, change: Change) -> None:
+        if self._overflow.precedes(change):
+            self._reject_overflow()
         self._store.ledger.now = change.stored_at
         if self._batches.has_expired(change.stored_at - self._settings.batch_seconds):
             await self._give_up_batches(
@@ -283,6 +292,8 @@ class LogFollower:
 
     def _checkpoint(self, commit: int) -> Checkpoint:
         heads = {name: change.sequence for name, change in self._backlog.heads().items()}
+        for name, first in self._overflow.firsts.items():
+            heads[name] = min(heads.get(name, first), first)
         revision = max(self._taken, min(heads.values(), default=self._read + 1) - 1)
         behind = {namespace: first for namespace, first in heads.items() if first <= revision}
         return Checkpoint(revision, self._batches.firsts, bool(commit), commit, behind)
