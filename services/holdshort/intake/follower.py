@@ -178,12 +178,10 @@ class LogFollower:
         backlog, has_served = self._backlog, False
         until = (now := time.perf_counter()) + _TURN_SECONDS
         while now < until and (change := backlog.next()):
-            waiting, is_first = backlog.set_aside(), change.sequence == backlog.first
-            is_awaited = is_first or backlog.holds_up_another(change.key.namespace)
-            if not is_awaited and (pause := self._floods.pause(change.key.namespace, now)):
-                asyncio.get_running_loop().call_later(pause, self._resume, waiting, events)
+            waiting = backlog.set_aside()
+            if self._pause_if_flooding(waiting, now, events):
                 continue
-            if not self._read_content(change, at_once=is_first):
+            if not self._read_content(change, at_once=change.sequence == backlog.first):
                 self._slow.put_nowait(waiting)
                 now = time.perf_counter()
                 continue
@@ -200,6 +198,20 @@ class LogFollower:
             if is_commit(change):
                 return True
         return has_served
+
+    def _pause_if_flooding(self, waiting: Waiting, now: float, events: Consumer) -> bool:
+        def wake() -> None:
+            self._backlog.wake(change.key.namespace)
+            events.interrupt()
+
+        change = waiting.change
+        # Start-up waits for the events that it found, and a slow one has just been charged for.
+        if change.sequence <= self._found or change.content is not None:
+            return False
+        seconds = self._floods.pause(change.key.namespace, now)
+        if is_paused := seconds > 0 and self._backlog.pause(waiting):
+            asyncio.get_running_loop().call_later(seconds, wake)
+        return is_paused
 
     def _read_content(self, change: Change, at_once: bool = True) -> bool:
         """False if it is slow to read, and need not be read at once."""
@@ -221,14 +233,11 @@ class LogFollower:
                 self._read_content(change)
             now = time.perf_counter()
             self._floods.charge(change.key.namespace, now - began, now)
-            self._resume(waiting, events)
-
-    def _resume(self, waiting: Waiting, events: Consumer) -> None:
-        self._backlog.resume(waiting)
-        events.interrupt()
+            self._backlog.resume(waiting)
+            events.interrupt()
 
     async def _take(self, change: Change) -> None:
-        if self._overflow.precedes(change):
+        if is_commit(change) or self._overflow.precedes(change):
             self._reject_overflow()
         self._store.ledger.now = change.stored_at
         if self._batches.has_expired(change.stored_at - self._settings.batch_seconds):
@@ -294,6 +303,7 @@ class LogFollower:
         heads = {name: change.sequence for name, change in self._backlog.heads().items()}
         for name, first in self._overflow.firsts.items():
             heads[name] = min(heads.get(name, first), first)
-        revision = max(self._taken, min(heads.values(), default=self._read + 1) - 1)
+        # After a crash, no refused event may be read again ahead of an interrupted commit.
+        revision = max(self._taken, commit - 1, min(heads.values(), default=self._read + 1) - 1)
         behind = {namespace: first for namespace, first in heads.items() if first <= revision}
         return Checkpoint(revision, self._batches.firsts, bool(commit), commit, behind)

@@ -35,14 +35,19 @@ def test_an_interrupted_commit_goes_first():
     assert drained([change(1, "a"), change(2, "b", "x", commit=True)], first=2) == [2, 1]
 
 
-def test_a_namespace_holds_up_another_only_until_their_commit():
-    backlog, seen = Backlog(), []
-    for one in change(1, "a", "x"), change(2, "b", "x", commit=True), change(3, "a"):
-        backlog.add(one)
-    while backlog:
-        seen.append(backlog.holds_up_another("a"))
-        backlog.done(backlog.set_aside(), 0)
-    assert seen == [True, True, False]
+def test_a_namespace_is_not_paused_while_another_waits_for_their_commit():
+    backlog = Backlog()
+    backlog.add(change(1, "a", "x"))
+    assert backlog.pause(backlog.set_aside())
+    assert backlog.next() is None
+    backlog.add(change(2, "b", "x", commit=True))
+    backlog.add(change(3, "a"))
+    for _ in range(2):
+        assert not backlog.pause(waiting := backlog.set_aside())
+        backlog.done(waiting, 0)
+    assert backlog.pause(backlog.set_aside())
+    backlog.wake("a")
+    assert backlog.next().sequence == 3
 
 
 def test_a_commit_keeps_its_place_in_each_namespace_of_its_batch():

@@ -24,6 +24,7 @@ class _Queue:
     waiting: deque[Waiting] = field(default_factory=deque)
     size: int = 0
     shared: int = 0  # how many of them are in other namespaces' queues too
+    paused: Waiting | None = None
     spent: float = 0  # seconds, since it was last empty
 
 
@@ -43,10 +44,6 @@ class Backlog:
 
     def size_of(self, namespace: str) -> int:
         return queue.size if (queue := self._queues.get(namespace)) else 0
-
-    def holds_up_another(self, namespace: str) -> bool:
-        """Whether another namespace waits for a commit that is in this one's queue."""
-        return namespace in self._queues and self._queues[namespace].shared > 0
 
     def heads(self) -> dict[str, Change]:
         """The first event that each namespace waits for."""
@@ -68,12 +65,15 @@ class Backlog:
             queue.shared += len(namespaces) > 1
             if len(queue.waiting) == 1:
                 self._reach_head(waiting)
+        if len(namespaces) > 1:
+            for one in namespaces:
+                self.wake(one)
 
     def next(self) -> Change | None:
         return self._due[0][2].change if self._due else None
 
     def set_aside(self) -> Waiting:
-        """The next event and all behind it wait until it is given to `resume` or `done`."""
+        """The next event and all behind it wait until it goes to `resume`, `pause` or `done`."""
         return heapq.heappop(self._due)[2]
 
     def resume(self, waiting: Waiting) -> None:
@@ -81,6 +81,18 @@ class Backlog:
         spent = min(self._queues[namespace].spent for namespace in waiting.namespaces)
         slices = -1 if revision == self.first else int(spent / SLICE_SECONDS)
         heapq.heappush(self._due, (slices, revision, waiting))
+
+    def pause(self, waiting: Waiting) -> bool:
+        """Keeps an event that was set aside until `wake`, unless another namespace waits for it."""
+        queue = self._queues[waiting.change.key.namespace]
+        if not queue.shared:
+            queue.paused = waiting
+        return not queue.shared
+
+    def wake(self, namespace: str) -> None:
+        if (queue := self._queues.get(namespace)) and (waiting := queue.paused):
+            queue.paused = None
+            self.resume(waiting)
 
     def done(self, waiting: Waiting, seconds: float) -> bool:
         """Removes an event that was set aside. Returns whether a namespace has none left now."""
