@@ -43,7 +43,8 @@ def test_a_namespace_is_not_paused_while_another_waits_for_their_commit():
     backlog.add(change(2, "b", "x", commit=True))
     backlog.add(change(3, "a"))
     for _ in range(2):
-        assert not backlog.pause(waiting := backlog.set_aside())
+        waiting = backlog.set_aside()
+        assert not backlog.pause(waiting)
         backlog.done(waiting, 0)
     assert backlog.pause(backlog.set_aside())
     backlog.wake("a")
