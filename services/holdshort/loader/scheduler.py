@@ -90,14 +90,17 @@ class Scheduler:
                     self._worker_time.charge(key.namespace, min(now - began, _LONGEST_CHARGE), now)
 
     def run_here(self, key: Key, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        began = time.thread_time()
+        began, used = time.monotonic(), time.thread_time()
         try:
             return function(*arguments)
         finally:
-            seconds = time.thread_time() - began
+            seconds = time.thread_time() - used
+            # On a busy machine a long step also holds the loop while it waits for a core.
+            if is_long := seconds > _LONG_STEP_SECONDS:
+                seconds = time.monotonic() - began
             if self._shares_with_bundles and seconds > _SECONDS_PER_STEP:
                 self._charge(key, seconds)
-            elif seconds > _LONG_STEP_SECONDS:
+            elif is_long:
                 self._charge_alone(seconds)
 
     def _charge_alone(self, seconds: float) -> None:

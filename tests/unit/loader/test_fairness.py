@@ -89,9 +89,10 @@ async def test_a_lone_bundles_flood_leaves_the_loop_to_other_tasks(weight):
             pass
 
     def parse():
-        until = time.thread_time() + 0.01
+        until = time.thread_time() + 0.002
         while time.thread_time() < until:
             pass
+        time.sleep(0.01)  # as on a machine whose cores are taken
         parsed.append(weight)
 
     async def check():
