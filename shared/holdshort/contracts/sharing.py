@@ -22,9 +22,13 @@ class TokenBuckets:
         """The seconds that the owner may spend at once. Negative for one that is in debt."""
         return (self._credit - max(self._full_at.get(owner, now) - now, 0)) * self._share
 
+    def ready_at(self, owner: Hashable) -> float:
+        """When the owner is out of debt, which may be in the past."""
+        return self._full_at.get(owner, 0) - self._credit
+
     def delay(self, owner: Hashable, now: float) -> float:
         """How long the owner has to wait before it spends more."""
-        return max(self._full_at.get(owner, now) - self._credit - now, 0)
+        return max(self.ready_at(owner) - now, 0)
 
     def charge(self, owner: Hashable, seconds: float, now: float) -> None:
         if now >= self._sweep_at:

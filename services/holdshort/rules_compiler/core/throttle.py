@@ -11,6 +11,7 @@ from typing import Any
 from holdshort.contracts.keys import Key
 from holdshort.contracts.quotas import Limits
 from holdshort.contracts.records import Accepted
+from holdshort.contracts.sharing import TokenBuckets
 
 PERIOD_SECONDS = 300
 
@@ -18,18 +19,17 @@ PERIOD_SECONDS = 300
 class Throttle:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._repaid_at: dict[str, float] = {}  # when each namespace's bucket is full again
+        self._buckets = TokenBuckets(1, PERIOD_SECONDS, longest_delay=PERIOD_SECONDS)
         self._held: dict[str, dict[Key, Accepted[Any]]] = {}  # of the throttled namespaces
 
     @property
     def next_release(self) -> float:
-        return min(map(self._release_at, self._held), default=math.inf)
+        return min(map(self._buckets.ready_at, self._held), default=math.inf)
 
     def charge(self, namespace: str, records: int, now: float) -> None:
         seconds = PERIOD_SECONDS * records / max(1, self._limits.of(namespace))
-        repaid_at = max(now, self._repaid_at.get(namespace, now)) + seconds
-        self._repaid_at[namespace] = min(repaid_at, now + 2 * PERIOD_SECONDS)
-        if self._release_at(namespace) > now:
+        self._buckets.charge(namespace, seconds, now)
+        if self._buckets.delay(namespace, now):
             self._held.setdefault(namespace, {})
 
     def hold(self, key: Key, record: Accepted[Any]) -> bool:
@@ -45,9 +45,5 @@ class Throttle:
         self._held.get(key.namespace, {}).pop(key, None)
 
     def release(self, now: float) -> Iterator[tuple[Key, Accepted[Any]]]:
-        for namespace in [one for one in self._held if self._release_at(one) <= now]:
+        for namespace in [one for one in self._held if not self._buckets.delay(one, now)]:
             yield from self._held.pop(namespace).items()
-        self._repaid_at = {name: at for name, at in self._repaid_at.items() if at > now}
-
-    def _release_at(self, namespace: str) -> float:
-        return self._repaid_at[namespace] - PERIOD_SECONDS
