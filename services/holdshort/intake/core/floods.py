@@ -8,8 +8,8 @@ from holdshort.contracts.sharing import Contention, TokenBuckets
 
 _SHARE_OF_TIME = 0.1
 _BURST_SECONDS = 0.3
-# A flood is paused when it is this far ahead of its share, in seconds. It then goes on in spurts,
-# which cost the other services less than single events would.
+# A flood may be `_MOST_AHEAD` seconds ahead of its share. It waits off the rest in pauses of some
+# length, since spurts cost the other services less than single events would.
 _MOST_AHEAD, _LEAST_PAUSE, _LONGEST_PAUSE = 1.0, 0.5, 2.0
 
 

@@ -13,7 +13,7 @@ _MOST_BYTES = 4 * MIB  # they leave the log only once they are rejected
 _MOST_RESOURCES = 256
 
 
-class Unread(NamedTuple):
+class Refused(NamedTuple):
     change: Change
     message: str
     may_hold_a_secret: bool
@@ -24,14 +24,14 @@ class Overflow:
 
     def __init__(self) -> None:
         self.firsts: dict[str, int] = {}  # each namespace's first revision
-        self._events: list[Unread] = []
+        self._events: list[Refused] = []
         self._resources: set[Key] = set()
         self._size = 0
         self._due_at = -math.inf
 
     def add(self, change: Change, message: str) -> None:
         is_secret = reading.may_hold_a_secret(change.key, change.data)
-        self._events.append(Unread(change, message, is_secret))
+        self._events.append(Refused(change, message, is_secret))
         self.firsts.setdefault(change.key.namespace, change.sequence)
         self._resources.add(change.key)
         self._size += change.size
@@ -44,7 +44,7 @@ class Overflow:
     def precedes(self, change: Change) -> bool:
         return self.firsts.get(change.key.namespace, math.inf) < change.sequence
 
-    def take(self, now: float) -> list[Unread]:
+    def take(self, now: float) -> list[Refused]:
         events = self._events
         self.firsts, self._events, self._resources, self._size = {}, [], set(), 0
         self._due_at = now + _EVERY_SECONDS
