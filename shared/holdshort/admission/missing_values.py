@@ -13,6 +13,7 @@ from holdshort.contracts.kinds.catalog import ROUTE_KINDS
 from holdshort.contracts.kinds.core import SECRET
 from holdshort.contracts.kinds.gateway_api.backend_tls import BACKEND_TLS_POLICY
 from holdshort.contracts.kinds.gateway_api.gateway import GATEWAY, LISTENER_SET, REFERENCE_GRANT
+from holdshort.contracts.kinds.operator_binding import OPERATOR_BINDING
 from holdshort.contracts.problems import FieldPath, Problem
 
 _EACH = "*"
@@ -20,10 +21,10 @@ _MESSAGE = "has no value, which could drop a protection; give it one, or remove 
 
 
 def _selector(path: str) -> list[str]:
-    return [f"{path}.selector.matchLabels", f"{path}.selector.matchExpressions"]
+    return [f"{path}.matchLabels", f"{path}.matchExpressions"]
 
 
-_ALLOWED_ROUTES = _selector("listeners.*.allowedRoutes.namespaces")
+_ALLOWED_ROUTES = _selector("listeners.*.allowedRoutes.namespaces.selector")
 # The paths under `spec`.
 _GUARDS = {
     **{token: ["rules.*.filters"] for token in ROUTE_KINDS},
@@ -35,7 +36,7 @@ _GUARDS = {
         "tls.frontend.perPort",
         "tls.frontend.perPort.*.tls.validation",
         *_ALLOWED_ROUTES,
-        *_selector("allowedListeners.namespaces"),
+        *_selector("allowedListeners.namespaces.selector"),
     ],
     LISTENER_SET.token: _ALLOWED_ROUTES,
     REFERENCE_GRANT.token: ["to.*.name"],
@@ -44,7 +45,8 @@ _GUARDS = {
         *("verification", "verification.scope", "decision", "maxStaleness"),
         *("include", "include.*.verification", "include.*.verification.scope", "data"),
     ],
-    SERVICE_BINDING.token: ["workload.containers", *_selector("workload")],
+    SERVICE_BINDING.token: ["workload.containers", *_selector("workload.selector")],
+    OPERATOR_BINDING.token: _selector("application.labelSelector"),
 }
 
 

@@ -56,6 +56,15 @@ def binding_for(**workload):
     return document("servicebinding.io/v1", "ServiceBinding", "db", spec=spec)
 
 
+def operator_binding_for(**selector):
+    application = {"group": "apps", "version": "v1", "kind": "Deployment"}
+    spec = {
+        "services": [{"version": "v1", "kind": "Secret", "name": "db"}],
+        "application": application | {"labelSelector": selector},
+    }
+    return document("binding.operators.coreos.com/v1alpha1", "ServiceBinding", "db", spec=spec)
+
+
 @pytest.mark.parametrize("spelt", [blank, json.dumps])
 @pytest.mark.parametrize(
     "made",
@@ -109,6 +118,8 @@ def test_an_empty_item_of_a_list_is_refused():
         (grant_of(None), "to[0].name"),
         (binding_for(name="web", containers=None), "workload.containers"),
         (binding_for(selector={"matchLabels": None}), "selector.matchLabels"),
+        (operator_binding_for(matchLabels=None), "labelSelector.matchLabels"),
+        (operator_binding_for(matchExpressions=None), "labelSelector.matchExpressions"),
     ],
 )
 def test_a_protection_needs_a_value_or_a_written_null(made, field):
