@@ -301,5 +301,16 @@ def test_the_binder_and_the_source_are_given_the_kubeconfig(tmp_path, bindings_o
     assert ("kubernetes-source" in launches) != bindings_only
 
 
+def test_the_kubeconfig_may_be_a_list_of_files(tmp_path):
+    (tmp_path / "second").write_text("{")
+    listed = f"{tmp_path / 'absent'}:{tmp_path / 'second'}"
+    assert "second is not valid YAML" in refusal(tmp_path / "state", "--kubeconfig", listed)
+
+
+def test_a_missing_kubeconfig(tmp_path):
+    line = refusal(tmp_path / "state", "--kubeconfig", tmp_path / "absent", status=2)
+    assert "--kubeconfig" in line
+
+
 def test_nats_syncs_each_write():
     assert nats_settings(loopback(1))["jetstream"]["sync_interval"] == "always"

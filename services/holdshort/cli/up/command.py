@@ -1,5 +1,6 @@
 """The flags and help of `holdshort up`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,12 +8,20 @@ import typer
 
 from holdshort.cli.common.options import ProxyMemory, examples
 from holdshort.contracts import capacity, draining
+from holdshort.runtime.errors import UsageError
 
 app = typer.Typer()
 
 
 def _port(name: str, what: str) -> Any:
     return typer.Option(envvar=f"HOLDSHORT_{name}_PORT", min=1, max=65535, help=what)
+
+
+def _kubeconfig(path: Path | None) -> Path | None:
+    """It may be a list, as in KUBECONFIG, of which some files need not exist."""
+    if path and not any(map(os.path.isfile, (path, *str(path).split(os.pathsep)))):
+        raise UsageError(f"--kubeconfig: there is no file {path}")
+    return path
 
 
 @app.command(
@@ -37,8 +46,7 @@ def up(
         Path | None,
         typer.Option(
             envvar="HOLDSHORT_KUBECONFIG",
-            exists=True,
-            dir_okay=False,
+            callback=_kubeconfig,
             help="A Kubernetes cluster whose Gateways and bindings to serve.",
         ),
     ] = None,
