@@ -157,7 +157,8 @@ def _parser(kind: type[Struct], usage: str) -> argparse.ArgumentParser:
     for field in msgspec.structs.fields(kind):
         bare, meta = get_args(field.type)
         has_default = field.default not in (msgspec.NODEFAULT, None, (), "")
-        default = f"; default {field.default}" if has_default else ""
+        items = field.default if isinstance(field.default, tuple) else (field.default,)
+        default = f"; default {','.join(map(str, items))}" if has_default else ""
         switch: dict[str, Any] = {"nargs": "?", "const": "true"} if bare is bool else {}
         parser.add_argument(
             flag(field.name),

@@ -4,7 +4,7 @@ from typing import Annotated
 import pytest
 
 from holdshort.cli.common.components import settings_type
-from holdshort.contracts.components import Component
+from holdshort.contracts.components import SERVICES
 from holdshort.runtime.errors import UsageError
 from holdshort.runtime.settings import Address, CommonSettings, doc, load
 
@@ -48,7 +48,7 @@ def test_a_bad_value_is_a_usage_error_that_names_its_source(flags, variables, so
         load(Example, flags, variables)
 
 
-@pytest.mark.parametrize("component", Component)
+@pytest.mark.parametrize("component", SERVICES)
 def test_each_service_has_help_and_listens_on_loopback_by_default(component, capsys):
     with pytest.raises(SystemExit):
         load(settings_type(component), ["--help"], {})
@@ -56,3 +56,9 @@ def test_each_service_has_help_and_listens_on_loopback_by_default(component, cap
     defaults = load(settings_type(component), [], {})
     values = (getattr(defaults, name) for name in defaults.__struct_fields__)
     assert {value.host for value in values if isinstance(value, Address)} == {"127.0.0.1"}
+
+
+def test_help_gives_a_default_list_as_it_is_typed(capsys):
+    with pytest.raises(SystemExit):
+        load(settings_type("xds"), ["--help"], {})
+    assert "4222,9901)" in capsys.readouterr().out
