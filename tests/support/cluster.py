@@ -75,9 +75,6 @@ class Cluster(Stack):
     def freeze(self, name):
         self.processes[name].process.send_signal(signal.SIGSTOP)
 
-    def thaw(self, name):
-        self.processes[name].process.send_signal(signal.SIGCONT)
-
     async def leader(self, stream):
         """The node that leads a stream, such as `HOLDSHORT_APPLY`. Waits out an election."""
 

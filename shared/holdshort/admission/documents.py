@@ -3,10 +3,9 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta
 
 from holdshort.admission.composer import MAX_PROBLEMS, Parsed
 from holdshort.admission.missing_values import missing_values
@@ -14,8 +13,8 @@ from holdshort.admission.validation import is_typo, suggestion, typos, validate
 from holdshort.contracts.keys import CLUSTER_SCOPE, MAX_KEY_LENGTH, Key
 from holdshort.contracts.kinds import catalog, kuma
 from holdshort.contracts.kinds.base import (
-    DNS_NAME,
     AdmissionConfig,
+    ApiVersion,
     Kind,
     KindName,
     Lenient,
@@ -39,14 +38,7 @@ class Admitted:
 
 
 class _KubernetesHead(Lenient, frozen=True):
-    api_version: Annotated[
-        str,
-        Meta(
-            pattern=rf"^(?:{DNS_NAME}/)?[a-z0-9]+\Z",
-            max_length=300,
-            description="a version or group/version, such as v1 or apps/v1",
-        ),
-    ]
+    api_version: ApiVersion
     kind: KindName
     metadata: Metadata = Metadata()
 

@@ -103,7 +103,7 @@ class Client:
     ) -> dict[Key, int]:
         """Publishes change events as they are. Raises BusError unless all were stored.
 
-        Routes, Gateways, Namespaces and bundles form a batch, which takes effect whole or not.
+        Routes, Gateways, ListenerSets, Namespaces and bundles take effect together, as a batch.
         With `if_revision`, intake rejects an event unless that is its resource's accepted revision.
         With `source`, the events are that source's, and so is what they create.
         """

@@ -61,7 +61,7 @@ class Queue(ABC, Generic[K]):
         await self._idle.wait()
 
     async def run(self, gate: Callable[[], Awaitable[None]] | None = None) -> None:
-        """`turn` is awaited before each piece of work, and may hold it back."""
+        """`gate` is awaited before each piece of work, and may hold it back."""
         async with asyncio.TaskGroup() as workers:
             for _ in range(self._workers):
                 workers.create_task(self._work(gate))

@@ -111,7 +111,7 @@ CHANNELS = {
         for name, (subject, verdict) in _VERDICTS.items()
     },
     "rulesQuery": Channel(
-        subjects.query("rules"),
+        subjects.RULES_QUERY,
         "receive",
         "Asks for the merged conf of a policy type, or for the proxies that a policy selects.",
         (rules_query.Query,),

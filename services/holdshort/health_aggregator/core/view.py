@@ -30,6 +30,7 @@ from holdshort.health_aggregator.core.resources import Resources, Transition
 from holdshort.health_aggregator.core.status import OK, Status
 
 MAX_CAUSES = 20
+_MOST_NAMED = 6
 # The overall verdict names every component, and has to fit in one message.
 _SUMMARY_LENGTH = 256
 _COUNTED = (State.OK, State.WARN, State.NOT_READY, State.ERROR)
@@ -206,6 +207,6 @@ def _is_unhealthy(component: ComponentSummary) -> bool:
     return component.state is not State.OK and not stopped
 
 
-def _some(names: list[str], shown: int = 6) -> str:
-    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest
+def _some(names: list[str]) -> str:
+    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + rest

@@ -42,6 +42,14 @@ NamespaceName = Annotated[
 Group = Annotated[
     str, Meta(pattern=rf"^(?:{DNS_NAME})?\Z", max_length=253, description="an API group or empty")
 ]
+ApiVersion = Annotated[
+    str,
+    Meta(
+        pattern=rf"^(?:{DNS_NAME}/)?[a-z0-9]+\Z",
+        max_length=300,
+        description="a version or group/version, such as v1 or apps/v1",
+    ),
+]
 KindName = Annotated[
     str,
     Meta(

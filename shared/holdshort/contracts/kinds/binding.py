@@ -10,6 +10,7 @@ from holdshort.contracts.components import Component
 from holdshort.contracts.kinds.base import (
     DNS_NAME,
     AdmissionConfig,
+    ApiVersion,
     Kind,
     KindName,
     LabelSelector,
@@ -32,14 +33,6 @@ ROOT_VARIABLE = "SERVICE_BINDING_ROOT"
 # A key becomes a file's name, and names that begin with two dots are the folder's own.
 KEY = r"(?!\.\.|\.\Z)[-._A-Za-z0-9]{1,253}"
 
-ApiVersion = Annotated[
-    str,
-    Meta(
-        pattern=rf"^(?:{DNS_NAME}/)?[a-z0-9]+\Z",
-        max_length=300,
-        description="a version or group/version, such as v1 or apps/v1",
-    ),
-]
 FolderName = Annotated[
     str,
     Meta(

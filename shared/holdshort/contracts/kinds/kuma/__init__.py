@@ -1,7 +1,7 @@
 """kuma.io: meshes, proxies, services and policies, in universal or Kubernetes form.
 
-These are the fields that decide what applies where. `kuma_confs` has what policies may set, and
-`kuma_checks` the kinds themselves.
+These are the fields that decide what applies where. `confs` has what policies may set, and
+`checks` the kinds themselves.
 """
 
 from enum import StrEnum
