@@ -19,7 +19,7 @@ def _port(name: str, what: str) -> Any:
 
 def _kubeconfig(path: Path | None) -> Path | None:
     """It may be a list, as in KUBECONFIG, of which some files need not exist."""
-    if path and not any(map(os.path.isfile, (path, *str(path).split(os.pathsep)))):
+    if path and not any(map(os.path.isfile, (str(path), *str(path).split(os.pathsep)))):
         raise UsageError(f"--kubeconfig: there is no file {path}")
     return path
 
