@@ -14,7 +14,7 @@ from holdshort.admission import composer, documents
 from holdshort.cli.app import app
 from holdshort.cli.common.components import settings_type
 from holdshort.contracts import reasons
-from holdshort.contracts.components import Component, HardenedComponent
+from holdshort.contracts.components import SERVICES
 from holdshort.contracts.kinds import kuma
 from holdshort.contracts.kinds.catalog import KINDS
 from holdshort.contracts.streams import HISTORY_BYTES, MIB
@@ -37,7 +37,7 @@ def terms(*pages):
     return set(re.findall(r"`([^`]+)`", "".join(cells)))
 
 
-@pytest.mark.parametrize("component", [*Component, *HardenedComponent])
+@pytest.mark.parametrize("component", SERVICES)
 def test_every_setting_is_described(component):
     page = DOCS / "reference" / "settings.md"
     row = re.search(rf"(?m)^\| `{component}` \| (\d+) \|.*", page.read_text())
@@ -84,3 +84,13 @@ def test_every_link_leads_somewhere():
         if not path.exists() or (anchor and anchor not in anchors(path))
     ]
     assert broken == []
+
+
+def test_the_rows_of_each_table_have_equally_many_cells():
+    uneven = [
+        f"{page.name}: {table.splitlines()[0]}"
+        for page in (*ROOT.glob("*.md"), *DOCS.rglob("*.md"))
+        for table in re.findall(r"(?m)(?:^\|.*\n)+", page.read_text())
+        if len({len(re.findall(r"(?<!\\)\|", row)) for row in table.splitlines()}) > 1
+    ]
+    assert uneven == []
