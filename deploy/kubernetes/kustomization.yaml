@@ -2,7 +2,7 @@
 # The cluster needs Gateway API's CRDs. See docs/cluster.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [crds.yaml, rbac.yaml, gatewayclass.yaml, workloads]
+resources: [crds.yaml, rbac.yaml, webhook.yaml, gatewayclass.yaml, workloads]
 images:
   - {name: holdshort, newName: holdshort, newTag: local}  # name the one that you have pushed
   - {name: nats, newTag: 2.12.6-alpine}

@@ -66,6 +66,13 @@ rules:
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get, list, watch, patch]
+  # These cannot change, so the webhook binds them, and the binder only checks that it did.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -9,6 +9,8 @@ from tests.support.waiting import eventually
 SECRET = {"apiVersion": "v1", "kind": "Secret"}
 DATABASE = {"apiVersion": "example.com/v1", "kind": "Database"}
 DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
+JOB = {"apiVersion": "batch/v1", "kind": "Job"}
+POD = {"apiVersion": "v1", "kind": "Pod"}
 ROUTE = {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute"}
 # As the Service Binding Operator's kind refers to them.
 DATABASES = {"group": "example.com", "version": "v1", "resource": "databases"}
@@ -44,8 +46,8 @@ def mapped(**values):
     return [{"name": name, "value": value} for name, value in values.items()]
 
 
-def selecting(**labels):
-    return DEPLOYMENT | {"selector": {"matchLabels": labels}}
+def selecting(kind=DEPLOYMENT, /, **labels):
+    return kind | {"selector": {"matchLabels": labels}}
 
 
 def annotated(original, annotations):
@@ -64,6 +66,11 @@ def deployment(name="web", namespace="shop", labels=None, pod_spec=None):
     template = {"metadata": {"labels": {"app": "web"}}, "spec": pod_spec or pod()}
     spec = {"selector": {"matchLabels": {"app": "web"}}, "template": template}
     return document("apps/v1", "Deployment", name, namespace, labels, spec=spec)
+
+
+def job(name="migrate", namespace="shop", labels=None, pod_spec=None):
+    template = {"spec": (pod_spec or pod()) | {"restartPolicy": "Never"}}
+    return document("batch/v1", "Job", name, namespace, labels, spec={"template": template})
 
 
 def database(name="db", namespace="shop", secret=None, **fields):

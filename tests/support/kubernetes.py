@@ -126,6 +126,7 @@ class Cluster:
         async with self.admin() as admin:
             await admin.apply(*manifests(*definitions))
             await admin.apply(*manifests(DEPLOY / "rbac.yaml", *DEPLOY.glob("optional/*.yaml")))
+            await admin.apply(*manifests(DEPLOY / "webhook.yaml"))
             await admin.apply(definition("Database"), opt_in("example.com", "databases"))
             await admin.until_binder_may("watch", "example.com", "databases")
             self.binder_token = await admin.token("binder")
@@ -254,6 +255,13 @@ class Admin:
             assert status in (200, 201), answer
         return answer
 
+    async def create(self, document, query=""):
+        """A plain POST. Returns the status, the answer and the warnings."""
+        named = document | {"metadata": {"name": "any"} | document["metadata"]}
+        path = self.path(named).rpartition("/")[0] + query
+        async with self.session.post(path, json=self.placed(document)) as response:
+            return response.status, await response.json(), response.headers.getall("Warning", [])
+
     async def apply_many(self, documents):
         for start in range(0, len(documents), 16):
             await asyncio.gather(*map(self.apply, documents[start : start + 16]))
@@ -287,9 +295,12 @@ class Admin:
             lambda found: found.get("Ready", {}).get("reason") == reason,
         )
 
-    async def pod_view(self, deployment, container="app"):
+    async def pod_view(self, workload, container="app"):
         """The variables and files that the kubelet would give a container of this workload."""
-        template = (await self.get(deployment))["spec"]["template"]
+        return await self.view_of(await self.get(workload), container)
+
+    async def view_of(self, stored, container="app"):
+        template = stored["spec"].get("template", stored)
         spec = template["spec"]
         (chosen,) = (
             c for c in spec.get("initContainers", []) + spec["containers"] if c["name"] == container

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import yaml
 
+from holdshort.runtime.processes import ProcessGroup
 from tests.support import node_images
 from tests.support.cases import CASES
 from tests.support.node_images import ROOT, TAG
@@ -90,6 +91,16 @@ class Node:
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "--output=json"))
+
+    @contextlib.contextmanager
+    def api_socket(self):
+        """A Unix socket at which the API server answers, as it does to the admin."""
+        with tempfile.TemporaryDirectory() as folder, ProcessGroup() as group:
+            path = Path(folder) / "api"
+            proxy = self.command("kubectl", "proxy", f"--unix-socket={path}")
+            group.start(proxy, stdout=subprocess.DEVNULL)
+            self.until(path.exists)
+            yield str(path)
 
     def holdshort(self, *arguments, **options):
         """Runs a command as the operator, in the way that docs/cluster.md shows."""

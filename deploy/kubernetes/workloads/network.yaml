@@ -31,6 +31,17 @@ spec:
             matchLabels: {app.kubernetes.io/name: envoy}
       ports: [{port: 18000}, {port: 7081}]
 ---
+# No selector can name the API server. The webhook answers only at a secret path.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: webhook}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: binder}
+    matchExpressions: [{key: holdshort.dev/proxies, operator: DoesNotExist}]
+  ingress:
+    - ports: [{port: 9443}]
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: gateway}

@@ -41,7 +41,12 @@ spec:
       serviceAccountName: binder
       containers:
         - name: main
-          args: [run, binder, --in-cluster, --bindings-root=/tmp/bindings]
+          args: [run, binder, --in-cluster, --bindings-root=/tmp/bindings, --webhook=0.0.0.0:9443]
+          ports:
+            - {name: webhook, containerPort: 9443}
+          lifecycle:
+            preStop:  # the API server calls the webhook until the Service has dropped this pod
+              exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 512Mi}
@@ -56,6 +61,14 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {app.kubernetes.io/name: binder}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: binder}
+spec:
+  selector: {app.kubernetes.io/name: binder}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -12,6 +12,7 @@ from holdshort.binder.settings import Settings
 from holdshort.contracts import subjects
 from holdshort.contracts.records import OpenWatch, WatchPage
 from holdshort.runtime.connection import Message
+from holdshort.runtime.errors import StartupError
 from holdshort.runtime.service import Runtime
 
 _PAGE_BYTES = 256 * 1024
@@ -24,22 +25,29 @@ async def run(runtime: Runtime, settings: Settings) -> None:
         from holdshort.kube.signing_in import sign_in
 
         credentials = await sign_in(settings.kubeconfig, settings.in_cluster)
+    elif settings.webhook:
+        raise StartupError("--webhook needs --kubeconfig or --in-cluster")
     runtime.use_lease()
     policy = BindingPolicy(settings.namespaces, settings.kinds, settings.follow)
     folders = Folders(settings.bindings_root, int(settings.file_mode, 8), settings.file_group)
     results = ResultPublisher(runtime)
     bus = BusBinder(runtime, policy, folders, settings.quota_binding_mib, results)
     runtime.answer_quotas(bus.store.quota.uses)
-    cluster = None
+    cluster = webhook = None
     if credentials:
         from holdshort.binder.kubernetes.controller import KubernetesBinder
 
         cluster = KubernetesBinder(credentials, settings, policy, results, runtime.health)
+        if settings.webhook:
+            from holdshort.binder.webhook.server import Webhook
+
+            webhook = Webhook(credentials, settings, policy, cluster, runtime.health)
+            runtime.spawn(webhook.run(settings.webhook, runtime.until_active))
 
     def watches(request: Message) -> WatchPage:
-        return _page(
-            [*bus.open_watches(), *(cluster.open_watches() if cluster else ())], request.data
-        )
+        webhooks = webhook.registration.informers if webhook else ()
+        in_cluster = cluster.open_watches(webhooks) if cluster else ()
+        return _page([*bus.open_watches(), *in_cluster], request.data)
 
     runtime.answer(subjects.query("watches"), watches)
     await runtime.load()

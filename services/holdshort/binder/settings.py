@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from holdshort.contracts.kinds.base import DNS_NAME, NamespaceName
 from holdshort.contracts.quotas import Limits
-from holdshort.runtime.settings import HttpAddress, ServiceSettings, doc, loopback
+from holdshort.runtime.settings import Address, HttpAddress, ServiceSettings, doc, loopback
 
 _KindPattern = Annotated[str, Meta(pattern=rf"^(?:\*|[A-Za-z][-A-Za-z0-9]*)(?:\.{DNS_NAME})?\Z")]
 
@@ -45,3 +45,20 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
     watch_seconds: Annotated[int, doc("the longest life of a watch before it is renewed", ge=2)] = (
         600
     )
+    webhook: Annotated[
+        Address | None, doc("where the admission webhook listens; it is off by default")
+    ] = None
+    webhook_url: Annotated[
+        str,
+        doc(
+            "where the API server reaches it, as https://HOST[:PORT]",
+            pattern=rf"^https://(?:{DNS_NAME}|\[[0-9a-f:]+\])(?::\d{{1,5}})?/?\Z",
+        ),
+    ] = "https://binder.holdshort.svc"
+    webhook_name: Annotated[
+        str,
+        doc(
+            "its Secret, as NS/NAME; its MutatingWebhookConfiguration is NS-NAME",
+            pattern=rf"^[-a-z0-9]+/{DNS_NAME}\Z",
+        ),
+    ] = "holdshort/binder-webhook"

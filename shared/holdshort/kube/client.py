@@ -57,17 +57,17 @@ class KubeClient:
     async def get(self, path: str, accept: str = JSON, **query: str) -> bytes:
         return await self._call("GET", path, {"Accept": accept}, params=query)
 
-    async def find(self, path: str, accept: str = JSON) -> bytes | None:
+    async def find(self, path: str, accept: str = JSON, **query: str) -> bytes | None:
         try:
-            return await self.get(path, accept)
+            return await self.get(path, accept, **query)
         except StatusError as error:
             if error.code == 404:
                 return None
             raise
 
-    async def write(self, method: str, path: str, body: Object) -> bytes:
+    async def write(self, method: str, path: str, body: Object, **query: str) -> bytes:
         content_type = "application/merge-patch+json" if method == "PATCH" else JSON
-        query = {} if method == "DELETE" else {"fieldManager": "holdshort"}
+        query |= {} if method == "DELETE" else {"fieldManager": "holdshort"}
         headers = {"Content-Type": content_type}
         return await self._call(method, path, headers, params=query, data=msgspec.json.encode(body))
 

@@ -106,13 +106,17 @@ def _tls_context(authority: bytes, certificate: bytes, key: bytes, verify: bool)
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         if certificate or key:
-            # OpenSSL takes keys from files only. These have no name, so no crash leaves one behind.
-            with tempfile.TemporaryFile() as public, tempfile.TemporaryFile() as private:
-                for file, content in ((public, certificate), (private, key or certificate)):
-                    file.write(content)
-                    file.seek(0)
-                paths = f"/dev/fd/{public.fileno()}", f"/dev/fd/{private.fileno()}"
-                context.load_cert_chain(*paths, password="")
+            load_key_pair(context, certificate, key or certificate)
     except OSError as error:
         raise CredentialsError(f"the cluster's certificates cannot be used: {error}") from None
     return context
+
+
+def load_key_pair(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    # OpenSSL takes keys from files only. These have no name, so no crash leaves one behind.
+    with tempfile.TemporaryFile() as public, tempfile.TemporaryFile() as private:
+        for file, content in ((public, certificate), (private, key)):
+            file.write(content)
+            file.seek(0)
+        paths = f"/dev/fd/{public.fileno()}", f"/dev/fd/{private.fileno()}"
+        context.load_cert_chain(*paths, password="")

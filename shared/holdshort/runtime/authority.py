@@ -1,4 +1,4 @@
-"""The installation's certificate authority."""
+"""The installation's certificate authority, and self-signed certificates."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -70,17 +70,39 @@ class Authority:
         self, certificate: bytes, identity: Identity, key: bytes, days: float, hosts: Sequence[str]
     ) -> bool:
         """Whether `certify` made the certificate from these, and it lasts that many days more."""
-        try:
-            leaf = x509.load_pem_x509_certificate(certificate)
-            leaf.verify_directly_issued_by(x509.load_pem_x509_certificate(self.certificate))
-            names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-            return (
-                names == _names(identity, hosts)
-                and leaf.public_key() == _load(key).public_key()
-                and leaf.not_valid_after_utc > datetime.now(UTC) + timedelta(days)
-            )
-        except _UNUSABLE:
-            return False
+        return _is_issued(certificate, self.certificate, _names(identity, hosts), key, days)
+
+
+def self_signed(host: str, key: bytes, days: int) -> bytes:
+    """A server's certificate, for a client that is told to trust just that one."""
+    private, name = _load(key), _name("Holdshort server")
+    draft = (
+        _draft(name, name, private, days)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([_host(host)]), critical=False)
+    )
+    return _signed(draft, private)
+
+
+def is_self_signed(certificate: bytes, host: str, key: bytes, days: float) -> bool:
+    """Whether `self_signed` made the certificate from these, and it lasts that many days more."""
+    names = x509.SubjectAlternativeName([_host(host)])
+    return _is_issued(certificate, certificate, names, key, days)
+
+
+def _is_issued(
+    certificate: bytes, issuer: bytes, names: x509.SubjectAlternativeName, key: bytes, days: float
+) -> bool:
+    try:
+        leaf = x509.load_pem_x509_certificate(certificate)
+        leaf.verify_directly_issued_by(x509.load_pem_x509_certificate(issuer))
+        return (
+            leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value == names
+            and leaf.public_key() == _load(key).public_key()
+            and leaf.not_valid_after_utc > datetime.now(UTC) + timedelta(days)
+        )
+    except _UNUSABLE:
+        return False
 
 
 def _load(key: bytes) -> PrivateKey:

@@ -1,5 +1,6 @@
 """The HTTP server of a service that has pages of its own beside the probes."""
 
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -20,13 +21,15 @@ def json_response(value: object, status: int = 200) -> web.Response:
 
 
 @asynccontextmanager
-async def serving(app: web.Application, address: Address, **options: Any) -> AsyncIterator[None]:
+async def serving(
+    app: web.Application, address: Address, tls: ssl.SSLContext | None = None, **options: Any
+) -> AsyncIterator[None]:
     """`options` are those of aiohttp's request handler, such as `max_field_size`."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, **options)
     await runner.setup()
     try:
         with listening_on(address):
-            await web.TCPSite(runner, address.host, address.port).start()
+            await web.TCPSite(runner, address.host, address.port, ssl_context=tls).start()
         yield
     finally:
         await runner.cleanup()

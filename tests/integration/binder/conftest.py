@@ -4,8 +4,9 @@ import secrets
 
 import pytest
 
-from tests.support.kubernetes import Cluster, missing_programs
+from tests.support.kubernetes import DEPLOY, Cluster, manifests, missing_programs
 from tests.support.stack import Stack
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +28,21 @@ async def admin(cluster):
     """An administrator, in a namespace of this test's own."""
     async with cluster.admin(f"test-{secrets.token_hex(4)}") as admin:
         yield admin
+
+
+@pytest.fixture(scope="module")
+def operators_definition(cluster):
+    async def install():
+        async with cluster.admin() as admin:
+            await admin.apply(found)
+            await eventually(
+                lambda: admin.call("GET", "/apis/binding.operators.coreos.com/v1alpha1"),
+                lambda answer: answer[0] == 200,
+            )
+
+    [found] = manifests(DEPLOY / "operator-crd.yaml")
+    asyncio.run(install())
+    return found
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,14 @@ import pytest
 from tests.support.bindings import (
     DATABASE,
     DEPLOYMENT,
+    JOB,
     ROUTE,
     annotated,
     binding,
     database,
     deployment,
     held_watches,
+    job,
     pod,
     selecting,
 )
@@ -148,11 +150,13 @@ async def test_binding_once_closes_its_watches_and_still_unbinds(admin, user):
 
 async def test_the_shipped_mapping_binds_a_cron_job(admin):
     template = {"spec": {"template": {"spec": pod(restartPolicy="Never")}}}
-    job = document("batch/v1", "CronJob", "c", spec={"schedule": "@daily", "jobTemplate": template})
+    cron = document(
+        "batch/v1", "CronJob", "c", spec={"schedule": "@daily", "jobTemplate": template}
+    )
     bound = binding(workload={"apiVersion": "batch/v1", "kind": "CronJob", "name": "c"})
-    await admin.apply(DB, job, bound)
+    await admin.apply(DB, cron, bound)
     await admin.settles(bound)
-    spec = (await admin.get(job))["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    spec = (await admin.get(cron))["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     assert spec["containers"][0]["volumeMounts"][0]["name"] == spec["volumes"][0]["name"]
 
 
@@ -252,14 +256,18 @@ async def test_a_secret_of_another_namespace_is_out_of_reach(admin):
 
 
 async def test_a_refused_patch_is_flagged_and_no_value_is_repeated(admin, user, shared_binder):
-    literal = pod(
-        {"name": "app", "env": [{"name": "A", "value": "hunter2"}]}, restartPolicy="Never"
-    )
-    job = document("batch/v1", "Job", "j", spec={"template": {"spec": literal}})
-    bound = binding(workload={"apiVersion": "batch/v1", "kind": "Job", "name": "j"})
+    literal = pod({"name": "app", "env": [{"name": "A", "value": "hunter2"}]})
+    task = document("example.com/v1", "Task", "t", spec={"template": {"spec": literal}})
+    bound = binding(workload={"apiVersion": "example.com/v1", "kind": "Task", "name": "t"})
+    kind = definition("Task")
+    schema = kind["spec"]["versions"][0]["schema"]
+    anything = schema["openAPIV3Schema"]
+    fixed = anything | {"properties": {"spec": anything | {"maxProperties": 1}}}
+    spec = {"type": "object", "properties": {"template": fixed}}
+    schema["openAPIV3Schema"] = {"type": "object", "properties": {"spec": spec}}
     applied = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(DB)}
-    await admin.apply(opt_in("batch", "jobs", ["get", "list", "watch", "patch"]))
-    await admin.apply(annotated(DB, applied), job, bound)
+    await admin.apply(opt_in("example.com", "tasks", ["get", "list", "watch", "patch"]), kind)
+    await admin.apply(annotated(DB, applied), task, bound)
     conditions = await admin.settles(bound, "WriteFailed")
     assert "spec.template" in conditions["Ready"]["message"]
     key = f"servicebinding.{admin.namespace}.db"
@@ -267,6 +275,24 @@ async def test_a_refused_patch_is_flagged_and_no_value_is_repeated(admin, user, 
     everything = [await admin.get(bound), readiness, await held_watches(user)]
     assert "hunter2" not in str(everything) + shared_binder.log("binder")
     await admin.delete(bound)
+
+
+async def test_without_the_webhook_a_job_is_not_called_bound(admin):
+    bound = binding(workload=JOB | {"name": "migrate"})
+    await admin.apply(DB, bound, job())
+    assert "--webhook" in (await admin.settles(bound, "WorkloadImmutable"))["Ready"]["message"]
+    await admin.delete(bound)
+
+
+async def test_a_deployments_replica_set_is_left_to_it(admin):
+    owner = DEPLOYMENT | {"name": "web", "uid": "1", "controller": True}
+    replicas = deployment(labels={"uses": "db"}) | {"kind": "ReplicaSet"}
+    replicas["metadata"]["ownerReferences"] = [owner]
+    bound = binding(workload=selecting(DEPLOYMENT | {"kind": "ReplicaSet"}, uses="db"))
+    await admin.apply(DB, replicas, bound)
+    conditions = await admin.settles(bound, "WorkloadNotBindable")
+    assert "Deployment web" in conditions["Ready"]["message"]
+    assert await admin.pod_view(replicas) == {}
 
 
 async def test_a_v1beta1_binding_for_a_route_follows_a_large_secret(admin, user):

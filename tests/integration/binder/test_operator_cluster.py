@@ -15,7 +15,6 @@ from tests.support.bindings import (
     pod,
 )
 from tests.support.documents import secret
-from tests.support.kubernetes import DEPLOY, manifests
 from tests.support.user import User, key_of
 from tests.support.waiting import eventually, has
 
@@ -31,28 +30,13 @@ BOUND = {
 FAILED = {"Ready": ("False", "ProcessingError")}
 
 
-@pytest.fixture(scope="module")
-def definition(cluster):
-    async def install():
-        async with cluster.admin() as admin:
-            await admin.apply(found)
-            await eventually(
-                lambda: admin.call("GET", "/apis/binding.operators.coreos.com/v1alpha1"),
-                lambda answer: answer[0] == 200,
-            )
-
-    [found] = manifests(DEPLOY / "operator-crd.yaml")
-    asyncio.run(install())
-    return found
-
-
 @pytest.fixture(scope="module", autouse=True)
-def binder(cluster, definition, shared_binder):
+def binder(cluster, operators_definition, shared_binder):
     """Starts after the kind is installed, and finalizes its bindings when the kind is removed."""
 
     async def remove():
         async with cluster.admin() as admin:
-            await admin.delete(definition)
+            await admin.delete(operators_definition)
 
     yield shared_binder
     asyncio.run(remove())

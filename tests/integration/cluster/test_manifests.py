@@ -182,7 +182,8 @@ def test_a_proxy_in_any_namespace_reaches_xds_and_its_checks_and_nothing_else(re
     isolated = [any(selects(p["podSelector"], its) for p in policies) for its in ours.values()]
     assert all(isolated)
     assert not any(selects(policy["podSelector"], proxy) for policy in policies)
-    assert reached({}, is_inside=False) == {("envoy", 80)}
+    public = {("envoy", 80), ("binder", 9443)}  # the API server may be anywhere
+    assert reached({}, is_inside=False) == public
     for labels, is_inside in ((proxy, False), (proxy, True), (ours["envoy"], True)):
-        assert reached(labels, is_inside) == {("envoy", 80), ("xds", 18000), ("loader", 7081)}
+        assert reached(labels, is_inside) == {*public, ("xds", 18000), ("loader", 7081)}
     assert ("nats", 4222) in reached(ours["intake"], is_inside=True)

@@ -12,6 +12,7 @@ from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.projection import project, resolve
 from holdshort.contracts.kinds.binding import ServiceBinding
 from holdshort.contracts.records import BindingAddress
+from holdshort.kube.scopes import ApiResource
 from tests.support.bindings import DATABASE, annotated, binding, database, selecting
 from tests.support.documents import document, secret
 
@@ -185,8 +186,11 @@ def test_an_invalid_binding_names_its_field(bad, field):
 
 
 def test_a_mappings_own_version_wins_over_the_wildcard():
+    def at(api_version):
+        return ApiResource(api_version, "App", "apps")
+
     versions = [{"version": "*", "volumes": ".any"}, {"version": "v2", "volumes": ".two"}]
     mapping = {"spec": {"versions": versions}}
-    assert status.paths_for(mapping, "a.test/v2").volumes == ".two"
-    assert status.paths_for(mapping, "a.test/v1").volumes == ".any"
-    assert msgspec.to_builtins(status.paths_for(None, "v1")) == {"version": "*"}
+    assert status.paths_for(mapping, at("a.test/v2")).volumes == ".two"
+    assert status.paths_for(mapping, at("a.test/v1")).volumes == ".any"
+    assert msgspec.to_builtins(status.paths_for(None, at("v1"))) == {"version": "*"}

@@ -69,25 +69,37 @@ async def lower(
     )
 
 
+async def workloads_of(
+    document: ServiceBinding | OperatorBinding, policy: BindingPolicy, kind_of: KindOf
+) -> Workloads:
+    if isinstance(document, ServiceBinding):
+        return document.spec.workload
+    application = document.spec.application
+    kind = await _kind(("spec", "application"), application, policy, kind_of)
+    return Workloads(application.api_version, kind, application.name, application.label_selector)
+
+
+async def _kind(
+    path: tuple[str | int, ...], referent: Referent, policy: BindingPolicy, kind_of: KindOf
+) -> str:
+    kind = await kind_of(referent, referent.resource) if referent.resource else referent.kind
+    assert kind is not None  # validation asks for one of the two
+    if referent.kind not in (None, kind):
+        problem = Problem((*path, "kind"), f"contradicts the resource, whose kind is {kind}")
+        raise BindingError(BinderReason.INVALID, str(problem))
+    policy.check_kind(referent.api_version, kind)
+    return kind
+
+
 async def _lower_operators(
     document: OperatorBinding, policy: BindingPolicy, kind_of: KindOf
 ) -> Binding:
-    spec, kinds = document.spec, []
-    for path, referent in spec.referents():
-        kind = await kind_of(referent, referent.resource) if referent.resource else referent.kind
-        assert kind is not None  # validation asks for one of the two
-        if referent.kind not in (None, kind):
-            problem = Problem((*path, "kind"), f"contradicts the resource, whose kind is {kind}")
-            raise BindingError(BinderReason.INVALID, str(problem))
-        policy.check_kind(referent.api_version, kind)
-        kinds.append(kind)
-    services = [
-        (Reference(service.api_version, kind, service.name), service.id)
-        for service, kind in zip(spec.services, kinds[:-1], strict=True)
-    ]
-    application = spec.application
+    spec, services = document.spec, []
+    for index, service in enumerate(spec.services):
+        kind = await _kind(("spec", "services", index), service, policy, kind_of)
+        services.append((Reference(service.api_version, kind, service.name), service.id))
     return Binding(
-        Workloads(application.api_version, kinds[-1], application.name, application.label_selector),
+        await workloads_of(document, policy, kind_of),
         document.folder,
         functools.partial(composition.compose, services, spec.naming, spec.mappings, policy),
         functools.partial(composition.project, document.folder, spec.bind_as_files),

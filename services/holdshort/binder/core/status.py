@@ -6,10 +6,13 @@ from typing import NamedTuple, Self
 import msgspec
 
 from holdshort.binder.core.problems import BindingError
+from holdshort.binder.core.workloads import POD_PATHS
 from holdshort.contracts.health import Readiness
-from holdshort.contracts.kinds.binding import MappingSpec, Reference, WorkloadPaths
+from holdshort.contracts.kinds.base import KindName
+from holdshort.contracts.kinds.binding import ApiVersion, MappingSpec, Reference, WorkloadPaths
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.kube.objects import Object, dig
+from holdshort.kube.scopes import ApiResource
 
 FINALIZER = "holdshort.dev/unbind"
 INVENTORY = "holdshort.dev/bound"
@@ -24,11 +27,21 @@ class Condition(NamedTuple):
     message: str
 
 
+class Selection(msgspec.Struct, frozen=True, order=True):
+    """The workloads of a kind that a label selector matches."""
+
+    api_version: ApiVersion
+    kind: KindName
+    selector: str
+
+
 class Inventory(msgspec.Struct, frozen=True, omit_defaults=True):
     """Everything that a binding may have changed. It is saved before any change is made."""
 
     workloads: frozenset[Reference] = frozenset()
     secret: bool = False
+    # The webhook binds a workload of these before the reconciler has seen it.
+    selections: frozenset[Selection] = frozenset()
 
     @classmethod
     def of(cls, binding: Object) -> Self:
@@ -39,10 +52,14 @@ class Inventory(msgspec.Struct, frozen=True, omit_defaults=True):
             return cls()
 
     def __bool__(self) -> bool:
-        return bool(self.workloads) or self.secret
+        return bool(self.workloads or self.selections) or self.secret
 
     def __or__(self, other: "Inventory") -> "Inventory":
-        return Inventory(self.workloads | other.workloads, self.secret or other.secret)
+        return Inventory(
+            self.workloads | other.workloads,
+            self.secret or other.secret,
+            self.selections | other.selections,
+        )
 
     def metadata_patch(self, binding: Object) -> Object:
         """Returns the patch that saves the inventory, with the finalizer unless it is empty."""
@@ -60,8 +77,10 @@ class Inventory(msgspec.Struct, frozen=True, omit_defaults=True):
         return patch
 
 
-def paths_for(mapping: Object | None, api_version: str) -> WorkloadPaths:
-    """Returns the mapping's paths for this version, else for `*`, else those of a pod template."""
+def paths_for(mapping: Object | None, resource: ApiResource) -> WorkloadPaths:
+    """Returns the mapping's paths for this version, else for `*`, else the kind's usual ones."""
+    if (resource.api_version, resource.kind, mapping) == ("v1", "Pod", None):
+        return POD_PATHS
     try:
         spec = msgspec.convert(dig(mapping, "spec") or {}, MappingSpec)
     except msgspec.ValidationError as error:
@@ -72,13 +91,13 @@ def paths_for(mapping: Object | None, api_version: str) -> WorkloadPaths:
         )
         raise BindingError(BinderReason.INVALID_MAPPING, message) from None
     by_version = {paths.version: paths for paths in spec.versions}
-    found = by_version.get(api_version.rpartition("/")[2]) or by_version.get("*")
+    found = by_version.get(resource.api_version.rpartition("/")[2]) or by_version.get("*")
     return msgspec.structs.replace(found, version="*") if found else WorkloadPaths("*")
 
 
 def was_bound_once(binding: Object) -> bool:
     ready = _conditions(binding).get("Ready", {})
-    current = ready.get("observedGeneration") == binding["metadata"]["generation"]
+    current = ready.get("observedGeneration") == binding["metadata"].get("generation")
     # Where the reason is the Service Binding Operator's, the message begins with ours.
     reasons = ready.get("reason"), ready.get("message", "").partition(":")[0]
     return current and BinderReason.BOUND_ONCE in reasons

@@ -86,6 +86,10 @@ def bind(workload: Object, binding: str, mount: Mount | None, paths: WorkloadPat
     return editor.finish()
 
 
+def has_projection(workload: Object, binding: str) -> bool:
+    return binding in _Editor(workload, binding).applied.bindings
+
+
 def merge_patch(before: Object, after: Object) -> Object:
     """Returns the JSON merge patch (RFC 7386) that turns `before` into `after`."""
     patch: Object = dict.fromkeys(before.keys() - after.keys())

@@ -4,17 +4,20 @@ import asyncio
 import functools
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Collection, Iterator
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
 
+from holdshort.binder.core.hooks import Target
 from holdshort.binder.core.policy import BindingPolicy
+from holdshort.binder.kubernetes.failures import ConflictError
 from holdshort.binder.kubernetes.reconciliation import (
     NO_REVISION,
     BindingState,
-    ConflictError,
     ReconcileContext,
     Reconciliation,
 )
@@ -57,6 +60,8 @@ class KubernetesBinder:
         results: ResultPublisher,
         health: Reporter,
     ) -> None:
+        self.targets: Counter[Target] = Counter()  # with the number of bindings that need each
+        self.targets_changed = asyncio.Event()
         self._settings = settings
         self._results = results
         self._health = health
@@ -78,7 +83,7 @@ class KubernetesBinder:
         self._cache: InformerCache[Key] = InformerCache(self._client, limits, self._queue.add)
         self._discovery = Discovery(self._client)
         self._context = ReconcileContext(
-            self._client, self._cache, self._discovery, policy, self._mapping
+            self._client, self._cache, self._discovery, policy, self.mapping, bool(settings.webhook)
         )
         # By the token of each kind that the cluster has, and by namespace or under "" for all.
         self._bindings: dict[str, dict[str, Informer]] = {}
@@ -95,8 +100,36 @@ class KubernetesBinder:
                 self._on_binding(SERVICE_BINDING, key.namespace, key.name)
                 self._put_resolving(key, address)
 
-    def open_watches(self) -> Iterator[OpenWatch]:
-        own: Iterator[tuple[Informer, set[Key]]] = ((s, set()) for s in self._own_informers())
+    def binding_resources(self) -> list[ApiResource]:
+        if not self._bindings:
+            raise NotSyncedError(SERVICE_BINDING.name)
+        return [next(iter(one.values())).scope.resource for one in self._bindings.values()]
+
+    def any_binding_path(self) -> str | None:
+        """The path of a binding, chosen at random, that needs the webhook."""
+        if not (keys := [key for key, state in self._states.items() if state.target]):
+            return None
+        key = random.choice(keys)
+        informer = next(iter(self._bindings[key.kind].values()))
+        return informer.scope.resource.path(key.namespace, key.name)
+
+    def undecided_namespaces(self) -> Collection[str] | None:
+        """Those with a binding that has not been reconciled. None stands for all of them."""
+        if not self._bindings or not all(one.synced for one in self._informers_of(SERVICE_BINDING)):
+            return None
+        return {key.namespace for key, state in self._states.items() if not state.is_reconciled}
+
+    def mapping(self, workloads: ApiResource) -> Object | None:
+        if self._mappings is None:  # the cluster has only the operator's kind
+            return None
+        if not (self._mappings.synced or self._mappings.error_code == 404):
+            raise NotSyncedError(WORKLOAD_MAPPING.name)
+        cached = self._mappings.in_namespace("").get(workloads.full_name)
+        return msgspec.json.decode(cached.body, type=Object) if cached else None
+
+    def open_watches(self, others: Iterable[Informer]) -> Iterator[OpenWatch]:
+        permanent = (*self._own_informers(), *others)
+        own: Iterator[tuple[Informer, set[Key]]] = ((one, set()) for one in permanent)
         for informer, holders in itertools.chain(own, self._cache.informers()):
             scope = informer.scope
             is_operators = informer in self._informers_of(OPERATOR_BINDING)
@@ -204,15 +237,6 @@ class KubernetesBinder:
             state = State.NOT_READY if self._starting else State.WARN
             self._health.set(self, state, reason, "reading the cluster's bindings")
 
-    def _mapping(self, key: Key, workloads: ApiResource) -> Object | None:
-        self._states[key].mapping = workloads.full_name
-        if self._mappings is None:  # the cluster has only the operator's kind
-            return None
-        if not (self._mappings.synced or self._mappings.error_code == 404):
-            raise NotSyncedError(WORKLOAD_MAPPING.name)
-        cached = self._mappings.in_namespace("").get(workloads.full_name)
-        return msgspec.json.decode(cached.body, type=Object) if cached else None
-
     async def _reconcile(self, key: Key) -> None:
         informers = self._bindings.get(key.kind, {})
         informer = informers.get(key.namespace) or informers.get("")
@@ -220,7 +244,7 @@ class KubernetesBinder:
             return  # it is enqueued again once its kind has been found and listed
         cached = informer.in_namespace(key.namespace).get(key.name) if informer else None
         if informer is None or cached is None:
-            self._states.pop(key, None)
+            self._set_target(self._states.pop(key, BindingState()), None)
             self._cache.retain(key, ())
             self._results.drop(Platform.KUBERNETES, key)
             return
@@ -245,15 +269,27 @@ class KubernetesBinder:
                 retry(getattr(delay, "retry_after", 0))
             return
 
+        self._set_target(state, reconciliation.target)
         self._cache.retain(key, reconciliation.reader.used)
         if result is None:
             self._results.drop(Platform.KUBERNETES, key)
         else:
             self._put(key, result.readiness, result.address)
-        if reconciliation.reader.must_retry:
+        if reconciliation.must_retry:
             retry()
         else:
             state.retries = 0
+
+    def _set_target(self, state: BindingState, target: Target | None) -> None:
+        before, state.target, state.is_reconciled = state.target, target, True
+        if target and target not in self.targets:
+            self.targets_changed.set()
+        if target:
+            self.targets[target] += 1
+        if before:
+            self.targets[before] -= 1
+            if not self.targets[before]:
+                del self.targets[before]
 
     def _retry(self, key: Key, state: BindingState, retry_after: float = 0) -> None:
         state.retries += 1

@@ -60,11 +60,8 @@ class DependencyReader:
             raise BindingError(BinderReason.FORBIDDEN, message) from None
         if found is None:
             self.used.add(Scope(CRDS))
-            raise _no_such_kind(api_version, kind)
-        if not found.namespaced:
-            message = f"a {found.kind} has no namespace, and a binding stays in its own"
-            raise BindingError(BinderReason.NOT_ALLOWED, message)
-        return found
+            raise no_such_kind(api_version, kind)
+        return namespaced(found)
 
     def _may_be_installed(self, api_version: str) -> bool:
         """Watches all CRDs, because a CRD is named for its plural, which a binding omits."""
@@ -103,15 +100,26 @@ class DependencyReader:
             self.must_retry = True
             if error.code == 404:
                 self._discovery.invalidate(resource.api_version)
-                raise _no_such_kind(resource.api_version, resource.kind) from None
-            message = (
-                f"the binder may not get, list and watch {resource.full_name} here ({error}); "
-                "grant that in a ClusterRole labelled servicebinding.io/controller=true"
-            )
-            raise BindingError(BinderReason.FORBIDDEN, message) from None
+                raise no_such_kind(resource.api_version, resource.kind) from None
+            raise forbidden(resource, error) from None
 
 
-def _no_such_kind(api_version: str, kind: str) -> BindingError:
+def namespaced(resource: ApiResource) -> ApiResource:
+    if not resource.namespaced:
+        message = f"a {resource.kind} has no namespace, and a binding stays in its own"
+        raise BindingError(BinderReason.NOT_ALLOWED, message)
+    return resource
+
+
+def forbidden(resource: ApiResource, error: StatusError) -> BindingError:
+    message = (
+        f"the binder may not get, list and watch {resource.full_name} here ({error}); "
+        "grant that in a ClusterRole labelled servicebinding.io/controller=true"
+    )
+    return BindingError(BinderReason.FORBIDDEN, message)
+
+
+def no_such_kind(api_version: str, kind: str) -> BindingError:
     message = f"the cluster has no kind {kind} in {api_version}; install its definition"
     return BindingError(BinderReason.KIND_NOT_FOUND, message)
 

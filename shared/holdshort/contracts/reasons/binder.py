@@ -30,9 +30,12 @@ class BinderReason(StrEnum):
     CONFLICT = "Conflict"
     NAMESAKE = "Namesake"
     WORKLOAD_NOT_BINDABLE = "WorkloadNotBindable"
+    WORKLOAD_IMMUTABLE = "WorkloadImmutable"
     WRITE_FAILED = "WriteFailed"
     QUOTA_EXCEEDED = "QuotaExceeded"
     TOO_MANY_WATCHES = "TooManyWatches"
 
     # Of the binder itself.
     CLUSTER_UNAVAILABLE = "ClusterUnavailable"
+    WEBHOOK_UNAVAILABLE = "WebhookUnavailable"
+    WEBHOOK_UNREACHABLE = "WebhookUnreachable"

@@ -1,0 +1,48 @@
+"""A binding of either kind as Kubernetes stores it, for the reconciler and the webhook alike."""
+
+from holdshort.binder.core import takeover, templates, workloads
+from holdshort.binder.core.binding import parse
+from holdshort.binder.core.problems import BindingError
+from holdshort.binder.core.templates import Mount
+from holdshort.contracts.kinds.binding import ServiceBinding, WorkloadPaths
+from holdshort.contracts.kinds.operator_binding import OPERATOR_BINDING, OperatorBinding
+from holdshort.contracts.reasons.binder import BinderReason
+from holdshort.kube.objects import Object, objects_at
+
+
+def is_operators(binding: Object) -> bool:
+    return str(binding["apiVersion"]).startswith(f"{OPERATOR_BINDING.group}/")
+
+
+def id_of(binding: Object) -> str:
+    """Names the binding's volume and Secret, which one of the other kind must not share."""
+    name: str = binding["metadata"]["name"]
+    return f"{OPERATOR_BINDING.group}/{name}" if is_operators(binding) else name
+
+
+def document_of(binding: Object) -> ServiceBinding | OperatorBinding:
+    if is_operators(binding):
+        return parse(binding, OperatorBinding)
+    return parse(binding, ServiceBinding)
+
+
+def owns(binding: Object, secret: Object) -> bool:
+    return any(
+        (owner["kind"], owner["name"]) == (binding["kind"], binding["metadata"]["name"])
+        for owner in objects_at(secret, "metadata", "ownerReferences")
+    )
+
+
+def bind(binding: Object, workload: Object, mount: Mount, paths: WorkloadPaths) -> Object:
+    """Returns a copy of the workload with the binding's projection."""
+    try:
+        if owner := workloads.deployment_of(workload):
+            message = f"belongs to Deployment {owner}; bind that"
+            raise BindingError(BinderReason.WORKLOAD_NOT_BINDABLE, message)
+        if is_operators(binding):
+            workload = takeover.without_injection(workload, binding, mount.projection.folder)
+        return templates.bind(workload, id_of(binding), mount, paths)
+    except BindingError as error:
+        metadata = workload["metadata"]
+        name = metadata.get("name") or metadata.get("generateName")
+        raise BindingError(error.reason, f"{workload['kind']} {name} {error}") from None

@@ -1,0 +1,1 @@
+"""The mutating admission webhook, which binds a workload as it is created."""

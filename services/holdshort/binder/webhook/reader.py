@@ -1,0 +1,73 @@
+"""Reads one namespace straight from the API server, for one admission.
+
+A cache would not do: one `kubectl apply` makes a binding and its Job within milliseconds.
+"""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from holdshort.binder.core.objects import CrdReference, ObjectReference
+from holdshort.binder.kubernetes.reader import CRDS, forbidden, namespaced, no_such_kind
+from holdshort.contracts.kinds.operator_binding import Referent
+from holdshort.kube.client import JSON, METADATA, KubeClient
+from holdshort.kube.discovery import Discovery
+from holdshort.kube.errors import StatusError
+from holdshort.kube.objects import Object, dig, objects_at
+from holdshort.kube.scopes import ApiResource
+
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class DirectReader:
+    def __init__(
+        self, client: KubeClient, discovery: Discovery, namespace: str, slots: asyncio.Semaphore
+    ) -> None:
+        """The namespace's readers share `slots`, so that its flood leaves others a connection."""
+        self.namespace = namespace
+        self._client = client
+        self._discovery = discovery
+        self._slots = slots
+
+    async def bindings(self, resource: ApiResource) -> list[Object]:
+        return objects_at(await self._find(resource.path(self.namespace)), "items")
+
+    async def get(self, wanted: ObjectReference) -> Object | None:
+        resource = await self.resource(wanted.api_version, wanted.kind)
+        if isinstance(wanted, CrdReference):
+            with contextlib.suppress(StatusError):
+                return await self._find(CRDS.path(name=resource.full_name), METADATA)
+            return None  # if RBAC hides the CRD, the service's own annotations still count
+        try:
+            return await self._find(resource.path(self.namespace, wanted.name))
+        except StatusError as error:
+            raise forbidden(resource, error) from None
+
+    async def kind_of(self, referent: Referent, plural: str) -> str:
+        return (await self.resource(referent.api_version, plural, plural=True)).kind
+
+    async def resource(self, api_version: str, kind: str, *, plural: bool = False) -> ApiResource:
+        async with self._slots:
+            found = await self._discovery.find(api_version, kind, plural=plural)
+        if found is None:
+            raise no_such_kind(api_version, kind)
+        return namespaced(found)
+
+    async def may(self, verb: str, resource: ApiResource, name: str) -> bool:
+        asked = {
+            "verb": verb,
+            "group": resource.api_version.rpartition("/")[0],
+            "resource": resource.plural,
+            "namespace": self.namespace,
+            "name": name,
+        }
+        async with self._slots:
+            review = {"spec": {"resourceAttributes": asked}}
+            answer = await self._client.write("POST", _ACCESS_REVIEWS, review)
+        return bool(dig(msgspec.json.decode(answer), "status", "allowed"))
+
+    async def _find(self, path: str, accept: str = JSON) -> Object | None:
+        async with self._slots:
+            found = await self._client.find(path, accept)
+        return msgspec.json.decode(found, type=Object) if found else None
