@@ -54,7 +54,7 @@ class PodAdmin(Admin):
         name = await eventually(lambda: self._only_pod(workload), seconds=PATIENCE)
         # An edit makes the kubelet refresh the pod's volumes now, and not within a minute.
         nudge = {"metadata": {"annotations": {"looked-at": str(asyncio.get_running_loop().time())}}}
-        path = self.path(document("v1", "Pod", name))
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{name}"
         await self.call("PATCH", path, nudge, "application/merge-patch+json")
         inside = f"--namespace={self.namespace}", "exec", name, "--", "sh", "-c", LOOK
         try:
@@ -70,7 +70,8 @@ class PodAdmin(Admin):
             lambda pods: [one["status"]["phase"] for one in pods] == ["Succeeded"],
             seconds=PATIENCE,
         )
-        return parsed((await self.call("GET", self.path(ended | POD) + "/log"))[1])
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{ended['metadata']['name']}/log"
+        return parsed((await self.call("GET", path))[1])
 
     async def _only_pod(self, workload):
         """The Deployment's pod, once its rollout is over."""
@@ -99,8 +100,10 @@ def admin_of(installed, socket):
         async with aiohttp.ClientSession("http://localhost", connector=connector) as session:
             admin = PodAdmin(installed, session, namespace)
             await admin.add_namespace(namespace)
-            yield admin
-            await admin.call("DELETE", f"/api/v1/namespaces/{namespace}")
+            try:
+                yield admin
+            finally:
+                await admin.call("DELETE", f"/api/v1/namespaces/{namespace}")
 
     return admin_of
 
