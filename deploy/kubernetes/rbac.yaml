@@ -35,7 +35,7 @@ metadata:
 rules:
   - apiGroups: [servicebinding.io, binding.operators.coreos.com]
     resources: [servicebindings]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [servicebinding.io, binding.operators.coreos.com]
     resources: [servicebindings/status]
     verbs: [patch]

@@ -15,6 +15,7 @@ from holdshort.kube.nesting import shallow
 from holdshort.kube.objects import Object, dig
 from holdshort.runtime import telemetry
 
+FIELD_MANAGER = "holdshort"
 JSON = "application/json"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -67,7 +68,7 @@ class KubeClient:
 
     async def write(self, method: str, path: str, body: Object, **query: str) -> bytes:
         content_type = "application/merge-patch+json" if method == "PATCH" else JSON
-        query |= {} if method == "DELETE" else {"fieldManager": "holdshort"}
+        query |= {} if method == "DELETE" else {"fieldManager": FIELD_MANAGER}
         headers = {"Content-Type": content_type}
         return await self._call(method, path, headers, params=query, data=msgspec.json.encode(body))
 

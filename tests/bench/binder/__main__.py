@@ -1,4 +1,4 @@
-"""`python -m tests.bench.binder [bus] [latency] [cluster] [scale]`, all of them by default."""
+"""`python -m tests.bench.binder [bus] [latency] [cluster] [scale] [webhook]`, by default all."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench.binder import costs, latency
+from tests.bench.binder import costs, latency, webhook
 from tests.support.kubernetes import missing_programs
 from tests.support.stack import Stack
 
@@ -15,13 +15,14 @@ PARTS = {
     "latency": latency.measure,
     "cluster": costs.in_a_cluster,
     "scale": costs.at_scale,
+    "webhook": webhook.measure,
 }
 
 
 async def main(names):
     print("| Measure | Binder | Baseline | Ratio | Target |\n|---|---|---|---|---|")
     for name in names:
-        if name in ("cluster", "scale") and (missing := missing_programs()):
+        if name in ("cluster", "scale", "webhook") and (missing := missing_programs()):
             print(f"| {name}: skipped, as PATH lacks {missing} | | | | |")
             continue
         with (

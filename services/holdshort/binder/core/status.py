@@ -8,8 +8,8 @@ import msgspec
 from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.workloads import POD_PATHS
 from holdshort.contracts.health import Readiness
-from holdshort.contracts.kinds.base import KindName
-from holdshort.contracts.kinds.binding import ApiVersion, MappingSpec, Reference, WorkloadPaths
+from holdshort.contracts.kinds.base import ApiVersion, KindName
+from holdshort.contracts.kinds.binding import MappingSpec, Reference, WorkloadPaths
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.kube.objects import Object, dig
 from holdshort.kube.scopes import ApiResource

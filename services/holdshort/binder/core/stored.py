@@ -1,13 +1,48 @@
 """A binding of either kind as Kubernetes stores it, for the reconciler and the webhook alike."""
 
+import msgspec
+
 from holdshort.binder.core import takeover, templates, workloads
 from holdshort.binder.core.binding import parse
 from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.templates import Mount
-from holdshort.contracts.kinds.binding import ServiceBinding, WorkloadPaths
-from holdshort.contracts.kinds.operator_binding import OPERATOR_BINDING, OperatorBinding
+from holdshort.contracts.kinds.binding import ServiceBinding, WorkloadPaths, Workloads
+from holdshort.contracts.kinds.operator_binding import (
+    OPERATOR_BINDING,
+    Application,
+    OperatorBinding,
+)
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.kube.objects import Object, objects_at
+
+
+class _Aim(msgspec.Struct):
+    workload: Workloads | None = None
+    application: Application | None = None
+
+
+class _Aimed(msgspec.Struct):
+    spec: _Aim
+
+
+def may_name(body: bytes, workload: Object) -> bool:
+    """A quick test of a binding's JSON, since a namespace may have thousands."""
+    try:
+        spec = msgspec.json.decode(body, type=_Aimed).spec
+    except msgspec.ValidationError:
+        return False
+    if found := spec.application:
+        kind = found.kind or workload["kind"]
+        return names(Workloads(found.api_version, kind, found.name, found.label_selector), workload)
+    return spec.workload is not None and names(spec.workload, workload)
+
+
+def names(wanted: Workloads, workload: Object) -> bool:
+    if (wanted.api_version, wanted.kind) != (workload["apiVersion"], workload["kind"]):
+        return False
+    if wanted.selector:
+        return wanted.selector.selects(workload["metadata"].get("labels") or {})
+    return bool(wanted.name and wanted.name == workload["metadata"].get("name"))
 
 
 def is_operators(binding: Object) -> bool:

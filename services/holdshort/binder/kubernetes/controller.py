@@ -100,10 +100,10 @@ class KubernetesBinder:
                 self._on_binding(SERVICE_BINDING, key.namespace, key.name)
                 self._put_resolving(key, address)
 
-    def binding_resources(self) -> list[ApiResource]:
-        if not self._bindings:
-            raise NotSyncedError(SERVICE_BINDING.name)
-        return [next(iter(one.values())).scope.resource for one in self._bindings.values()]
+    def binding_informers(self, namespace: str) -> list[Informer]:
+        """One for each kind of binding that the cluster has."""
+        found = (one.get(namespace) or one.get("") for one in self._bindings.values())
+        return list(filter(None, found))
 
     def any_binding_path(self) -> str | None:
         """The path of a binding, chosen at random, that needs the webhook."""

@@ -21,11 +21,14 @@ from holdshort.contracts.kinds.binding import (
 )
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.kube.errors import ApiUnavailableError, NotSyncedError, StatusError
-from holdshort.kube.objects import Object, dig
+from holdshort.kube.informer import Informer
+from holdshort.kube.objects import Object
 from holdshort.kube.scopes import ApiResource
 
 # The pauses before each look for the Secret in which the leader stores collected entries.
 _SECRET_PAUSES = (0, 0.05, 0.1, 0.2, 0.4, 0.8)
+_CATCH_UP_SECONDS = 1
+_POLL_SECONDS = 0.005
 _TRANSIENT = (ApiUnavailableError, NotSyncedError, StatusError, TimeoutError)
 
 
@@ -51,39 +54,45 @@ class Admission:
     async def decide(self, workload: Object) -> Decision:
         """Refuses a Job or a Pod whose binding fails, as nothing could bind it later."""
         decision = Decision(workload)
-        try:
-            async with asyncio.timeout_at(self.deadline):
-                bindings = await self._bindings_of(workload)
-        except _TRANSIENT as error:
-            decision.warnings.append(f"its bindings could not be read: {_why(error)}")
-            return decision
-        for binding in bindings:
+        for resource, name in await self._candidates(workload):
             try:
                 async with asyncio.timeout_at(self.deadline):
+                    binding = await self.reader.find(resource, name)
+                    if binding is None or not await self._applies(binding, workload):
+                        continue
                     mount = await self._mount(binding)
                 paths = status.paths_for(self.binder.mapping(self.resource), self.resource)
                 decision.admitted = stored.bind(binding, decision.admitted, mount, paths)
             except (BindingError, *_TRANSIENT) as error:
                 problems = decision.refusals if self._is_immutable else decision.warnings
-                name = binding["metadata"]["name"]
                 problems.append(f"ServiceBinding {name} is not ready: {_why(error)}")
         return decision
 
-    async def _bindings_of(self, workload: Object) -> list[Object]:
-        """Those that the reconciler would apply to it."""
-        name = dig(workload, "metadata", "name") or ""
-        labels = dig(workload, "metadata", "labels") or {}
-        kind = self.resource.api_version, self.resource.kind
+    async def _candidates(self, workload: Object) -> list[tuple[ApiResource, str]]:
         found = []
-        for resource in self.binder.binding_resources():
-            for binding in await self.reader.bindings(resource):
-                wanted = await wanted_by(binding, self.policy, self.reader)
-                if wanted and (wanted.api_version, wanted.kind) == kind:
-                    selects = wanted.selector and wanted.selector.selects(labels)
-                    found += [binding] if selects or wanted.name == name else []
+        for informer in self.binder.binding_informers(self.reader.namespace):
+            with contextlib.suppress(*_TRANSIENT):
+                await asyncio.wait_for(self._catch_up(informer), _CATCH_UP_SECONDS)
+            found += [
+                (informer.scope.resource, name)
+                for name, cached in sorted(informer.in_namespace(self.reader.namespace).items())
+                if stored.may_name(cached.body, workload)
+            ]
+        return found
+
+    async def _catch_up(self, informer: Informer) -> None:
+        """One `kubectl apply` makes a binding and its Job within milliseconds of each other."""
+        count = await self.reader.count(informer.scope.resource)
+        while len(informer.in_namespace(self.reader.namespace)) < count:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _applies(self, binding: Object, workload: Object) -> bool:
+        wanted = await wanted_by(binding, self.policy, self.reader)
+        if not (wanted and stored.names(wanted, workload)):
+            return False
         # A kind opts in to being bound through RBAC, which a webhook would otherwise get around.
         verb = "get" if self._is_immutable else "patch"
-        return found if found and await self.reader.may(verb, self.resource, name) else []
+        return await self.reader.may(verb, self.resource, workload["metadata"].get("name", ""))
 
     async def _mount(self, stored_binding: Object) -> Mount:
         document = stored.document_of(stored_binding)

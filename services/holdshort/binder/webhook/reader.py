@@ -1,6 +1,6 @@
 """Reads one namespace straight from the API server, for one admission.
 
-A cache would not do: one `kubectl apply` makes a binding and its Job within milliseconds.
+A standby has no cache of what bindings name, and the leader's may be a moment behind.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import msgspec
 from holdshort.binder.core.objects import CrdReference, ObjectReference
 from holdshort.binder.kubernetes.reader import CRDS, forbidden, namespaced, no_such_kind
 from holdshort.contracts.kinds.operator_binding import Referent
-from holdshort.kube.client import JSON, METADATA, KubeClient
+from holdshort.kube.client import JSON, METADATA, METADATA_LIST, KubeClient
 from holdshort.kube.discovery import Discovery
 from holdshort.kube.errors import StatusError
 from holdshort.kube.objects import Object, dig, objects_at
@@ -30,8 +30,15 @@ class DirectReader:
         self._discovery = discovery
         self._slots = slots
 
-    async def bindings(self, resource: ApiResource) -> list[Object]:
-        return objects_at(await self._find(resource.path(self.namespace)), "items")
+    async def count(self, resource: ApiResource) -> int:
+        page = await self._find(resource.path(self.namespace), METADATA_LIST, limit="1")
+        return len(objects_at(page, "items")) + (dig(page, "metadata", "remainingItemCount") or 0)
+
+    async def find(self, resource: ApiResource, name: str) -> Object | None:
+        try:
+            return await self._find(resource.path(self.namespace, name))
+        except StatusError as error:
+            raise forbidden(resource, error) from None
 
     async def get(self, wanted: ObjectReference) -> Object | None:
         resource = await self.resource(wanted.api_version, wanted.kind)
@@ -39,10 +46,7 @@ class DirectReader:
             with contextlib.suppress(StatusError):
                 return await self._find(CRDS.path(name=resource.full_name), METADATA)
             return None  # if RBAC hides the CRD, the service's own annotations still count
-        try:
-            return await self._find(resource.path(self.namespace, wanted.name))
-        except StatusError as error:
-            raise forbidden(resource, error) from None
+        return await self.find(resource, wanted.name)
 
     async def kind_of(self, referent: Referent, plural: str) -> str:
         return (await self.resource(referent.api_version, plural, plural=True)).kind
@@ -67,7 +71,7 @@ class DirectReader:
             answer = await self._client.write("POST", _ACCESS_REVIEWS, review)
         return bool(dig(msgspec.json.decode(answer), "status", "allowed"))
 
-    async def _find(self, path: str, accept: str = JSON) -> Object | None:
+    async def _find(self, path: str, accept: str = JSON, **query: str) -> Object | None:
         async with self._slots:
-            found = await self._client.find(path, accept)
+            found = await self._client.find(path, accept, **query)
         return msgspec.json.decode(found, type=Object) if found else None

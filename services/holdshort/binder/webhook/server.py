@@ -25,11 +25,11 @@ from holdshort.binder.webhook.reader import DirectReader
 from holdshort.binder.webhook.registration import Registration
 from holdshort.contracts.health import State
 from holdshort.contracts.reasons.binder import BinderReason
-from holdshort.kube.client import KubeClient
+from holdshort.kube.client import FIELD_MANAGER, KubeClient
 from holdshort.kube.credentials import KubeCredentials, load_key_pair
 from holdshort.kube.discovery import Discovery
 from holdshort.kube.errors import ApiUnavailableError, StatusError
-from holdshort.kube.objects import Object
+from holdshort.kube.objects import Object, dig
 from holdshort.kube.scopes import ApiResource
 from holdshort.runtime import telemetry
 from holdshort.runtime.reporter import Reporter
@@ -57,8 +57,10 @@ class _Request(Struct, rename="camel"):
     kind: _Kind
     resource: _Resource
     namespace: str
+    operation: str
     object: Object
     dry_run: bool = False
+    options: Object | None = None
 
 
 class _Review(Struct):
@@ -153,6 +155,8 @@ class Webhook:
         reader = DirectReader(self._client, self._discovery, request.namespace, slots)
         if request.kind.group in hooks.BINDING_GROUPS:
             return await self._admit_binding(request, reader, deadline)
+        if dig(request.options, "fieldManager") == FIELD_MANAGER and request.operation == "UPDATE":
+            return Decision(request.object)  # the reconciler is unbinding it
         api_version = f"{request.kind.group}/{request.kind.version}".removeprefix("/")
         resource = ApiResource(api_version, request.kind.kind, request.resource.resource)
         admission = Admission(self._binder, self._policy, reader, resource, deadline)
