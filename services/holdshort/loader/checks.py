@@ -12,16 +12,14 @@ from typing import Protocol
 import msgspec
 from opentelemetry.metrics import Observation
 
-from holdshort.contracts.authz import (
-    MAX_BODY_BYTES,
-)
+from holdshort.contracts.authz import MAX_BODY_BYTES
 from holdshort.contracts.explanation import CheckRequest, Ruling
 from holdshort.contracts.keys import Key
 from holdshort.loader.bundle import Bundle
 from holdshort.loader.core.bodies import BadRequestError
 from holdshort.loader.core.decision import Decision, UndecidedError
 from holdshort.loader.core.dialects import AuthzResponse, Dialect
-from holdshort.loader.core.effects import ask_each, new_query
+from holdshort.loader.core.effects import ask_each
 from holdshort.loader.core.evaluation import (
     PLAIN_RESULTS,
     Input,
@@ -37,6 +35,7 @@ from holdshort.loader.core.request import (
     described_by,
     merge_headers,
 )
+from holdshort.loader.core.ruling import ruling_of
 from holdshort.loader.core.shares import BufferLimits
 from holdshort.loader.decision_log import DecisionLog
 from holdshort.loader.opa import OpaInstance
@@ -168,15 +167,11 @@ class AuthzHandler:
 
         try:
             decision = await ask_each(self._loaded(query.bundles()), request, decide)
-            changed = new_query(decision, request.target)
+            return ruling_of(decision, request, last)
         except BadRequestError as error:
             return Ruling(False, error.status, str(error), bundle=last)
         except (UnavailableError, UndecidedError) as error:
             return Ruling(error=str(error), bundle=last)
-        status = None if decision.allowed else decision.status or 403
-        return Ruling(
-            decision.allowed, status, decision.body, decision.headers, query=changed, bundle=last
-        )
 
     def _loaded(self, keys: list[Key]) -> list[Bundle]:
         bundles = [bundle for key in keys if (bundle := self._bundles.get(key)) and bundle.opa]

@@ -15,6 +15,7 @@ from h2.events import DataReceived, ResponseReceived, StreamEnded, StreamReset
 
 from holdshort.contracts.authz import MAX_BODY_BYTES, CheckOptions
 from tests.support.bundles import ALLOW, MIRROR, only, rego
+from tests.support.commands import holdshort
 from tests.support.documents import annotated, bundle, endpoints, route, rule, service
 from tests.support.envoy import Envoy, echo_backend, traffic
 from tests.support.stack import Stack
@@ -314,6 +315,34 @@ async def test_a_decision_changes_the_query_and_not_the_rule(gateway):
         "x-holdshort-query": "?c"
     }
     assert (await send("/a?key=1", headers=forged)).echo["path"] == "/a?key=1"
+
+
+async def test_explain_hides_the_values_that_only_the_backend_would_get(gateway):
+    policy = rego("""
+    allow := {
+        "allowed": input.parsed_path == ["open"],
+        "headers": {"x-internal": "hush"},
+        "query_parameters_to_set": {"t t": ["hush", "hush&hush"]},
+    }
+    """)
+    await gateway.protect("injecting", policy)
+    await gateway.protect("answering", policy, backend=False, serve_response=True)
+
+    def explain(url, *flags):
+        return holdshort("explain", url, "--decide", *flags, bus=gateway.stack.nats_url)
+
+    text = await explain("injecting.test/open?a=%7e&t+t=own")
+    lines = {" ".join(line.split()) for line in text.out.splitlines()}
+    query = "a=%7e&t%20t=<hidden>&t%20t=<hidden>"
+    assert {"header x-internal: <hidden>", f"query {query}"} <= lines
+    in_json = await explain("injecting.test/open?a=%7e", "-o", "json")
+    assert in_json.json()["bundle"]["decision"]["query"] == query
+    assert "hush" not in text.out + in_json.out
+
+    # Any client is sent these.
+    for url in "injecting.test/closed", "answering.test/open":
+        decision = (await explain(url, "-o", "json")).json()["bundle"]["decision"]
+        assert (decision["headers"], decision["query"]) == ([["x-internal", "hush"]], None)
 
 
 async def test_every_bundle_of_a_rule_must_allow(gateway):
