@@ -239,6 +239,29 @@ def test_a_sidecar_follows_a_policy_only_where_it_speaks_http():
     assert (opened, conditions[0].reason) == ({81: False}, "BackendTLSInvalid")
 
 
+EXTERNAL = {"type": "ExternalName", "externalName": "localhost"}
+LOCAL = subset(80, "127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("documents", "opened", "states"),
+    [
+        ([web(), core_endpoints("web", LOCAL)], [], ["error"]),
+        ([web(**EXTERNAL)], [], ["error"]),
+        ([web(), core_endpoints("web", LOCAL, subset(80, A))], [((A, 80),)], ["warn"]),
+        ([web(), core_endpoints("web", subset(81, "127.0.0.1"))], [(("127.0.0.1", 81),)], []),
+    ],
+)
+def test_a_sidecar_is_kept_from_a_reserved_port(documents, opened, states):
+    inputs = Planned(*documents).inputs
+    inputs.reserve_port(80)
+    one = admitted(dataplane("app", "shop", outbound=[outbound(10001, "web")]))
+    made = msgspec.json.decode(one.document, type=Dataplane)
+    found = OutboundResolver(inputs).resolve(one.key, made)
+    assert [each.cluster.endpoints for each in found.open] == opened
+    assert [(c.state, c.reason) for c in found.conditions] == [(s, "ReservedPort") for s in states]
+
+
 def test_a_proxy_that_returns_is_told_of_a_secret_that_went_while_its_cluster_warmed():
     fields = {"type_url": protos.type_url(Type.SECRET), "resource_names_subscribe": ["shop/own"]}
     stream = DeltaStream()

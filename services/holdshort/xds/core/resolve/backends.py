@@ -10,7 +10,13 @@ from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.routes import BackendRef, Route
 from holdshort.xds.core.ir import Backend, ClusterKey, Use
 from holdshort.xds.core.resolve import backend_tls
-from holdshort.xds.core.resolve.conditions import as_warning, condition, root_cause, rules_not_ready
+from holdshort.xds.core.resolve.conditions import (
+    as_warning,
+    condition,
+    reserved_port,
+    root_cause,
+    rules_not_ready,
+)
 from holdshort.xds.core.resolve.inputs import Inputs
 from holdshort.xds.core.resolve.service_ports import protocol_of, service_port, wants_tls
 
@@ -36,7 +42,7 @@ def resolve_backend(ref: BackendRef, route: Route, use: Use, inputs: Inputs) -> 
         waiting = condition(XdsReason.BINDING_NOT_READY, message, key)
         return Backend(ref, ClusterKey(key, 0, use), waiting, protocol=route.protocol)
     if inputs.is_reserved(address.host, address.port):
-        return Backend(ref, None, _reserved(key, address.port))
+        return Backend(ref, None, reserved_port(key, address.port))
     tls = None if use is Use.PASSTHROUGH else backend_tls.of_binding(key, address, inputs)
     if isinstance(tls, Condition):
         return Backend(ref, None, tls)
@@ -63,7 +69,7 @@ def _service(ref: BackendRef, key: Key, use: Use, inputs: Inputs) -> Backend:
         return Backend(ref, None, tls)
     sorts = inputs.sorts_on_port(key, port)
     if sorts and None not in sorts:
-        return Backend(ref, None, _reserved(key, min(filter(None, sorts))))
+        return Backend(ref, None, reserved_port(key, min(filter(None, sorts))))
     found = _of_endpoints(key, port, sorts, inputs)
     cluster = _cluster_key(key, number, use, tls)
     return Backend(ref, cluster, found, port.section, protocol_of(use, port))
@@ -87,7 +93,7 @@ def _of_endpoints(
     if not sorts:
         return _no_endpoints(key, port.port, inputs.services[key].source)
     if ours := min(filter(None, sorts), default=None):
-        return as_warning(_reserved(key, ours))
+        return as_warning(reserved_port(key, ours))
     return _terminating(key, port.port) if inputs.is_terminating(key, port) else None
 
 
@@ -108,11 +114,3 @@ def _terminating(key: Key, port: int) -> Condition:
         "traffic while they still serve"
     )
     return as_warning(root_cause(XdsReason.NO_ENDPOINTS, message, key))
-
-
-def _reserved(key: Key, port: int) -> Condition:
-    message = (
-        f"the {display_name(key.kind)} {key.path} leads to port {port}, which is Holdshort's or "
-        "Envoy's own; give it another port, or an IP address that is not loopback"
-    )
-    return condition(XdsReason.RESERVED_PORT, message)

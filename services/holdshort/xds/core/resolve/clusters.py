@@ -59,8 +59,7 @@ def _service(
     record = inputs.services.get(key.resource)
     if record is None or (port := service_port(record.document, key.port)) is None:
         return None
-    every = service_endpoints(key.resource, record.document, port, inputs)
-    endpoints = [one for one in every if not inputs.is_reserved(*one)]
+    endpoints = service_endpoints(key.resource, record.document, port, inputs)
     if record.document.spec.type == "ExternalName" and not endpoints:
         return None
     confs = inputs.policies.confs(gateway, key.resource, port.section)

@@ -16,6 +16,7 @@ from holdshort.contracts.health import (
     worst_first,
 )
 from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.reasons.xds import XdsReason
 
 RULES_COMPILER = component_key(Component.RULES_COMPILER)
@@ -90,6 +91,14 @@ def all_ready(conditions: Iterable[Condition]) -> bool:
 def rules_not_ready(what: str) -> Condition:
     message = f"waiting for the rules-compiler to give the rules for {what}"
     return condition(XdsReason.RULES_NOT_READY, message, RULES_COMPILER)
+
+
+def reserved_port(key: Key, port: int) -> Condition:
+    message = (
+        f"the {display_name(key.kind)} {key.path} leads to port {port}, which is Holdshort's or "
+        "Envoy's own; give it another port, or an IP address that is not loopback"
+    )
+    return condition(XdsReason.RESERVED_PORT, message)
 
 
 def nacked(message: str) -> Condition:

@@ -14,7 +14,12 @@ from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.contracts.routes import Protocol
 from holdshort.xds.core import ir
 from holdshort.xds.core.resolve import backend_tls, clusters, service_ports
-from holdshort.xds.core.resolve.conditions import condition, rules_not_ready
+from holdshort.xds.core.resolve.conditions import (
+    as_warning,
+    condition,
+    reserved_port,
+    rules_not_ready,
+)
 from holdshort.xds.core.resolve.inputs import Inputs
 
 
@@ -22,6 +27,12 @@ class Outbounds(NamedTuple):
     open: list[ir.Outbound]
     conditions: tuple[Condition, ...]
     reads: set[Hashable]
+
+
+class _Destination(NamedTuple):
+    cluster: ir.BackendCluster  # without its policies
+    section: str  # what those call its port
+    warning: Condition | None
 
 
 class OutboundResolver:
@@ -43,19 +54,18 @@ class OutboundResolver:
                 message = f"the outbound on port {outbound.port} is closed: {found.message}"
                 conditions.append(replace(found, message=message))
                 continue
-            cluster, section = found
+            cluster, section, warning = found
             cluster = replace(cluster, confs=self._inputs.policies.confs(key, service.key, section))
             outbounds.append(ir.Outbound(outbound.address, outbound.port, cluster))
+            if warning:
+                conditions.append(warning)
             if not cluster.endpoints:
                 message = f"the Service {service.key.path} has no ready endpoint"
                 conditions.append(condition(XdsReason.NO_ENDPOINTS, message))
         return Outbounds(outbounds, worst_first(conditions), reads)
 
 
-def _service(
-    named: kuma.ServiceTag, mesh: str, inputs: Inputs
-) -> tuple[ir.BackendCluster, str] | Condition:
-    """The cluster without its policies, and what those call its port."""
+def _service(named: kuma.ServiceTag, mesh: str, inputs: Inputs) -> _Destination | Condition:
     key = named.key
     if (record := inputs.services.get(key)) is None:
         message = f"the Service {key.path} does not exist; apply it, or correct the outbound"
@@ -75,10 +85,14 @@ def _service(
     tls = None if protocol is Protocol.TCP else backend_tls.of_service(key, port, inputs)
     if isinstance(tls, Condition):
         return tls
-    cluster_key = ir.ClusterKey(key, port.port, tls=tls is not None)
+    ours = min(filter(None, inputs.sorts_on_port(key, port)), default=None)
     endpoints = service_ports.service_endpoints(key, service, port, inputs)
+    if ours and not endpoints:
+        return reserved_port(key, ours)
+    cluster_key = ir.ClusterKey(key, port.port, tls=tls is not None)
     cluster = clusters.service_cluster(cluster_key, service, protocol, endpoints, {})
-    return replace(cluster, tls=tls), port.section
+    warning = as_warning(reserved_port(key, ours)) if ours else None
+    return _Destination(replace(cluster, tls=tls), port.section, warning)
 
 
 def _port(service: Service, number: int) -> ServicePort | None:

@@ -31,9 +31,10 @@ def service_port(service: Service, number: int) -> ServicePort | None:
 def service_endpoints(
     key: Key, service: Service, port: ServicePort, inputs: Inputs
 ) -> list[ir.Endpoint]:
-    if service.spec.type == "ExternalName":
-        return [(service.spec.external_name, port.port)]
-    return inputs.endpoints(key, port)
+    """Without those that may be a reserved port."""
+    is_named = service.spec.type == "ExternalName"
+    every = [(service.spec.external_name, port.port)] if is_named else inputs.endpoints(key, port)
+    return [one for one in every if not inputs.is_reserved(*one)]
 
 
 def protocol_of(
