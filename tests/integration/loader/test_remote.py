@@ -159,14 +159,14 @@ async def copy(reader, writer):
     writer.close()
 
 
-async def start_proxy(asked, ports):
+async def start_proxy(asked, ports, refusal=407):
     """It wants `a:hush`, and relays each method to its port on loopback."""
 
     async def relay(reader, writer):
         head = await reader.readuntil(b"\r\n\r\n")
         asked.append(method := head.split()[0].decode())
         if b"Basic YTpodXNo" not in head:
-            writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+            writer.write(b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % refusal)
             writer.close()
             return
         back, forth = await asyncio.open_connection("127.0.0.1", ports[method])
@@ -220,3 +220,33 @@ async def test_a_proxy_is_used_and_the_guards_still_hold(server, fetcher, monkey
         through("a:wrong")
         _, message = await outcome(tls, "bundles.test")
         assert (message.startswith("the proxy answered 407"), "wrong" in message) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "status", "expected"),
+    [
+        ("https", 401, "the proxy answered 401 for {}; check the credentials in HTTPS_PROXY"),
+        ("https", 407, "the proxy answered 407 for {}; check the credentials in HTTPS_PROXY"),
+        ("http", 407, "the proxy answered 407 for {}; check the credentials in HTTP_PROXY"),
+        (
+            "http",
+            401,
+            "{} or the proxy answered 401; check the credentials in its Secret and in HTTP_PROXY",
+        ),
+    ],
+)
+async def test_a_proxys_refusal_is_not_blamed_on_the_secret(
+    fetcher, monkeypatch, scheme, status, expected
+):
+    look_up = socket.getaddrinfo
+
+    def getaddrinfo(host, *rest, **options):
+        return look_up("127.0.0.1" if host == "bundles.test" else host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    monkeypatch.setenv("no_proxy", "direct.test")
+    url = f"{scheme}://bundles.test/b"
+    async with await start_proxy([], {}, status) as proxy:
+        monkeypatch.setenv(f"{scheme}_proxy", f"127.0.0.2:{proxy.sockets[0].getsockname()[1]}")
+        found = await fetch(fetcher(allowed_hosts=("*.test",)), url, token="right")
+    assert found == ("DownloadFailed", expected.format(url))

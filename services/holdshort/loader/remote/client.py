@@ -119,6 +119,16 @@ class Client:
                 url = lead_to(url, location)
             raise download_failed(f"the server redirects more than {_MAX_REDIRECTS} times")
 
+    def require_ok(self, response: aiohttp.ClientResponse, url: URL | str) -> None:
+        if (status := response.status) in (401, 403):
+            who, where = shown(url), "its Secret"
+            if self._is_relayed(response.url):
+                who, where = f"{who} or the proxy", f"{where} and in HTTP_PROXY"
+            message = f"{who} answered {status}; check the credentials in {where}"
+            raise UnauthorizedError(Reason.DOWNLOAD_FAILED, message)
+        if status != 200:
+            raise download_failed(f"{shown(url)} answered {status}")
+
     async def read_small(self, response: aiohttp.ClientResponse) -> bytes:
         body = bytearray()
         async for chunk, _ in response.content.iter_chunks():
@@ -158,7 +168,13 @@ class Client:
                 allow_redirects=False,
             ) as response,
         ):
+            if response.status == 407 and self._is_relayed(url):
+                raise _refused_by_the_proxy(response.status, url, "HTTP_PROXY")
             yield response
+
+    def _is_relayed(self, url: URL) -> bool:
+        """Whether an answer may be a proxy's own. Over HTTPS, a proxy answers only the CONNECT."""
+        return url.scheme == "http" and self._network.proxies.for_url(url) is not None
 
     async def _check_before_the_proxy(self, url: URL) -> None:
         """A proxy resolves the name again, and may get another answer. Only the server's
@@ -191,15 +207,6 @@ def lead_to(url: URL, location: str) -> URL:
     return following
 
 
-def require_ok(response: aiohttp.ClientResponse, url: URL | str) -> None:
-    message = f"{shown(url)} answered {response.status}"
-    if response.status in (401, 403):
-        message += "; check the credentials in its Secret"
-        raise UnauthorizedError(Reason.DOWNLOAD_FAILED, message)
-    if response.status != 200:
-        raise download_failed(message)
-
-
 def shown(url: URL | str) -> str:
     """A query may hold a signature, and a server may send us to a URL with a password."""
     return re.sub(r"(?<=://)[^/]*@", "", str(url).partition("?")[0])
@@ -209,12 +216,17 @@ def _is_same_server(one: URL, other: URL) -> bool:
     return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
+def _refused_by_the_proxy(status: int, url: URL, variable: str) -> BundleError:
+    advice = f"; check the credentials in {variable}" if status in (401, 407) else ""
+    return download_failed(f"the proxy answered {status} for {shown(url)}{advice}")
+
+
 @contextlib.contextmanager
 def _explained(url: URL) -> Iterator[None]:
     try:
         yield
     except aiohttp.ClientHttpProxyError as error:
-        raise download_failed(f"the proxy answered {error.status} for {shown(url)}") from error
+        raise _refused_by_the_proxy(error.status, url, "HTTPS_PROXY") from error
     except aiohttp.ClientResponseError as error:
         raise download_failed(f"{shown(url)} did not answer in HTTP") from error
     except (aiohttp.ClientError, ValueError) as error:

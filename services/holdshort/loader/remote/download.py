@@ -15,7 +15,7 @@ from holdshort.loader.core.failures import UnauthorizedError, download_failed, d
 from holdshort.loader.core.source import Fetched, Location, SecretValues
 from holdshort.loader.remote import oci, s3
 from holdshort.loader.remote.authorization import Authorizer
-from holdshort.loader.remote.client import Client, Headers, MakeRoom, Network, require_ok, shown
+from holdshort.loader.remote.client import Client, Headers, MakeRoom, Network, shown
 
 _LONG_POLLING = "application/vnd.openpolicyagent.bundles"
 
@@ -62,7 +62,7 @@ class Downloader:
         async with client.request(
             "GET", address, _unless(job.etag, headers), credentials
         ) as answer:
-            return await self._take(answer, url, job, limit)
+            return await self._take(client, answer, url, job, limit)
 
     async def _from_a_bucket(self, url: str, job: Download, limit: asyncio.Timeout) -> Fetched:
         address = s3.address(url, job.secret)
@@ -73,7 +73,7 @@ class Downloader:
                 region := answer.headers.get("x-amz-bucket-region")
             ):
                 raise download_failed(f"{url} is in {region[:40]}; set AWS_REGION in its Secret")
-            return await self._take(answer, url, job, limit)
+            return await self._take(client, answer, url, job, limit)
 
     async def _from_a_registry(self, url: str, job: Download, limit: asyncio.Timeout) -> Fetched:
         """The manifest's digest serves as the ETag."""
@@ -96,12 +96,17 @@ class Downloader:
         return Client(self._network, job.namespace, home, job.secret, job.make_room)
 
     async def _take(
-        self, answer: aiohttp.ClientResponse, url: str, job: Download, limit: asyncio.Timeout
+        self,
+        client: Client,
+        answer: aiohttp.ClientResponse,
+        url: str,
+        job: Download,
+        limit: asyncio.Timeout,
     ) -> Fetched:
         long_polls = answer.content_type == _LONG_POLLING
         if answer.status == 304 and job.etag:
             return Fetched(False, job.etag, long_polls)
-        require_ok(answer, url)
+        client.require_ok(answer, url)
         await self._save(answer, job, limit)
         etag = answer.headers.get("ETag", "")
         return Fetched(True, etag if re.fullmatch(r"[ -~]{1,1024}", etag) else None, long_polls)

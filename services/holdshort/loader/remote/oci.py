@@ -18,7 +18,7 @@ from holdshort.loader.core.allowlist import is_loopback
 from holdshort.loader.core.failures import BundleError, download_failed, unusable_secret
 from holdshort.loader.core.source import Location, SecretValues
 from holdshort.loader.remote.authorization import Token, basic, bearer
-from holdshort.loader.remote.client import Client, Headers, lead_to, require_ok
+from holdshort.loader.remote.client import Client, Headers, lead_to
 
 _ACCEPT = {
     "Accept": "application/vnd.oci.image.manifest.v1+json, "
@@ -120,7 +120,7 @@ class Repository:
                     if response.status == 400 and url.scheme == "http":
                         advice = "if it speaks TLS, set plainHttp to false"
                         raise download_failed(f"{reference.url} answered 400; {advice}")
-                    require_ok(response, reference.url)
+                    self._client.require_ok(response, reference.url)
                     yield response
                     return
             self._authorization = bearer(await self._token(challenge))
@@ -133,7 +133,7 @@ class Repository:
             query["scope"] = f"repository:{self._reference.repository}:pull"
             url = url.update_query(query)
             async with self._client.request("GET", url, {}, self._login) as response:
-                require_ok(response, url)
+                self._client.require_ok(response, url)
                 body = await self._client.read_small(response)
             answer = msgspec.json.decode(body, type=_TokenAnswer)
         except (ValueError, LookupError, RecursionError):
