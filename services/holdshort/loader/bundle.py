@@ -107,7 +107,9 @@ class Bundle:
 
     @property
     def _failure(self) -> BundleError | None:
-        return next((poll.failure for poll in self._polls if poll.failure), None)
+        """An unusable Secret comes first, so that the verdict has it as its cause."""
+        failures = (poll.failure for poll in self._polls if poll.failure)
+        return min(failures, key=lambda one: one.reason is not Reason.SECRET_UNUSABLE, default=None)
 
     def status(self) -> BundleStatus:
         restoring = self._copy is not None and self._opa is None

@@ -44,6 +44,29 @@ async def test_the_chain_runs_from_routes_through_their_bundle_to_its_missing_se
         assert (await user.verdict(orders))["state"] == "warn"
 
 
+async def test_the_deleted_secret_of_an_include_is_the_cause_while_another_part_fails(stack, user):
+    await stack.start("intake", "loader", AGGREGATOR)
+    await user.apply(secret("login", token="right"))
+    async with BundleServer() as server:
+        library = server.put("lib", {"lib.rego": "package lib\n\nopen := true"})
+        include = [{"url": library, "secretRef": {"name": "login"}}]
+        spec = {"url": server.put("own", ALLOW), "include": include, "pollInterval": "100ms"}
+        await Loader(stack, user).load("orders", **spec)
+        del server.bundles["own"]
+        await user.verdict_becomes(bundle("orders"), reason="DownloadFailed")
+
+        await user.delete(secret("login"))
+        await eventually(
+            lambda: user.verdict(bundle("orders")),
+            lambda found: found["cause"] and found["cause"]["name"] == "login",
+        )
+        # The bundle's own source is asked again, and fails again.
+        asked = len(server.requests)
+        await eventually(lambda: len(server.requests) > asked + 1)
+        verdict = await user.verdict(bundle("orders"))
+    assert (verdict["reason"], verdict["cause"]["kind"]) == ("SecretUnusable", "Secret")
+
+
 async def test_a_bundle_ages_while_its_source_is_away(stack, user):
     async def ages():
         _, text = await stack.probe("loader", "/metrics")
