@@ -1,6 +1,5 @@
 """Compiles a bundle's inline or local Rego without a loader, for `check` and `plan`."""
 
-import functools
 import re
 import subprocess
 import tempfile
@@ -12,6 +11,7 @@ from msgspec import Struct
 from holdshort.contracts.kinds.bundle import PolicyBundleSpec
 from holdshort.contracts.problems import Problem
 from holdshort.loader import local
+from holdshort.loader.capabilities import capabilities
 from holdshort.loader.core import archive, diagnosis
 from holdshort.loader.core.diagnosis import OWN_FILE
 from holdshort.loader.core.failures import MIB, BundleError
@@ -43,7 +43,8 @@ def compile_rego(spec: PolicyBundleSpec, opa: Path, bundle_root: Path | None) ->
     with tempfile.TemporaryDirectory(prefix="holdshort-") as folder:
         try:
             _pack(spec, settings, Path(folder, OWN_FILE))
-            Path(folder, "capabilities.json").write_bytes(_capabilities(opa))
+            allowed = capabilities(opa, network_builtins=True, hosts=False)
+            Path(folder, "capabilities.json").write_bytes(allowed)
             done = subprocess.run(
                 command, cwd=folder, capture_output=True, timeout=settings.activation_seconds
             )
@@ -63,13 +64,6 @@ def compile_rego(spec: PolicyBundleSpec, opa: Path, bundle_root: Path | None) ->
     excused = ("undefined function data.",) if spec.include else ()
     errors = [each for error in errors for each in _unfolded(error)]
     return [_problem(one, spec, field) for one in errors if not one.message.startswith(excused)]
-
-
-@functools.cache
-def _capabilities(opa: Path) -> bytes:
-    """Every built-in, but no host: compiling would fetch the schemas that annotations name."""
-    offered = msgspec.json.decode(subprocess.check_output([opa, "capabilities", "--current"]))
-    return msgspec.json.encode(offered | {"allow_net": []})
 
 
 def _pack(spec: PolicyBundleSpec, settings: Settings, path: Path) -> None:

@@ -16,6 +16,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.bundle import Verification
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader import linux, preparation
+from holdshort.loader.capabilities import capabilities
 from holdshort.loader.core import diagnosis, inspection
 from holdshort.loader.core.budget import Budget, Footprint
 from holdshort.loader.core.failures import MIB, BundleError
@@ -66,11 +67,8 @@ class OpaLauncher:
         self._program = OPA.require()
         self._numbers = itertools.count()
         self._capabilities = folder / "capabilities.json"
-        try:
-            offered = subprocess.check_output([self._program, "capabilities", "--current"], env={})
-        except (OSError, subprocess.SubprocessError) as error:
-            raise StartupError(f"cannot ask {self._program} for its capabilities") from error
-        allowed = offered if settings.allow_http_send else diagnosis.without_network(offered)
+        may_send = settings.allow_http_send
+        allowed = capabilities(self._program, network_builtins=may_send, hosts=may_send)
         self._capabilities.write_bytes(allowed)
 
     def end_startup(self) -> None:

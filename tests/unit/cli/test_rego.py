@@ -7,6 +7,9 @@ import yaml
 from holdshort.cli.common.files import admit_all
 from holdshort.cli.common.rego import RegoCheck
 from holdshort.contracts.kinds.base import AdmissionConfig
+from holdshort.contracts.kinds.bundle import PolicyBundleSpec
+from holdshort.loader.api import compile_rego
+from holdshort.runtime.errors import StartupError
 from tests.support.bundles import ALLOW, BundleServer, rego, tarball
 from tests.support.documents import bundle
 
@@ -88,3 +91,10 @@ def test_without_opa_it_says_so(check, tmp_path, monkeypatch):
         [],
         True,
     )
+
+
+def test_an_opa_that_gives_no_capabilities_is_named(tmp_path):
+    (opa := tmp_path / "opa").write_text("#!/bin/sh\nexit 1\n")
+    opa.chmod(0o755)
+    with pytest.raises(StartupError, match="for its capabilities"):
+        compile_rego(PolicyBundleSpec(files={"p.rego": ALLOW}), opa, None)

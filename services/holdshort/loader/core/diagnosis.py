@@ -1,8 +1,6 @@
-"""Turns OPA's exit status and output into a reason, and restricts its capabilities."""
+"""Turns OPA's exit status and output into a reason."""
 
 import re
-
-import msgspec
 
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
 from holdshort.loader.core.archive import OWN_PART
@@ -27,13 +25,6 @@ def file_of(part: str) -> str:
 def has_loaded(status: int, output: str) -> bool:
     """Whether `opa run` got past reading and verifying. A part may not compile by itself."""
     return status == 0 or (status == 1 and output.startswith("error: initialization error: "))
-
-
-def without_network(capabilities: bytes) -> bytes:
-    """Takes the network out of what `opa capabilities` printed."""
-    offered = msgspec.json.decode(capabilities)
-    builtins = [each for each in offered["builtins"] if each["name"] not in NETWORK_BUILTINS]
-    return msgspec.json.encode(offered | {"builtins": builtins, "allow_net": []})
 
 
 def ran_out_of_memory(output: str) -> bool:
