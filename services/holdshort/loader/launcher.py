@@ -155,7 +155,22 @@ class OpaLauncher:
         command = ("check",) if len(links) == 1 else ("eval", "--format=pretty", "true")
         self._spawn(opa, copy, links, *command, f"--capabilities={self._capabilities}")
         if status := await self._end_of(opa, admit):
-            raise diagnosis.failure(status, opa.output())
+            error = diagnosis.failure(status, output := opa.output())
+            line = diagnosis.compile_error(output)
+            include = line and await self._include_with(opa, copy, admit, links, line)
+            raise error.about(include) if include else error
+
+    async def _include_with(
+        self, opa: OpaInstance, copy: CachedBundle, admit: Admission, links: list[str], line: str
+    ) -> str | None:
+        """`opa eval` names a file without its part, so each include is checked for that error."""
+        for link in links:
+            if include := diagnosis.include_of(link):
+                flags = "--max-errors=0", f"--capabilities={self._capabilities}"
+                self._spawn(opa, copy, [link], "check", *flags)
+                if await self._end_of(opa, admit) and line in opa.output():
+                    return include
+        return None
 
     async def _end_of(self, opa: OpaInstance, admit: Admission) -> int:
         began = time.monotonic()

@@ -117,4 +117,4 @@ def _blaming(location: Location) -> Iterator[None]:
     except BundleError as error:
         if location.name == OWN_PART:
             raise
-        raise error.about(f"spec.{location.name}") from None
+        raise error.about(location.name) from None

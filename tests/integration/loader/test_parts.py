@@ -125,6 +125,26 @@ async def test_no_part_reaches_into_anothers_roots(loader, server):
     assert {await loader.status(name) for name in cases} == {503}
 
 
+async def test_a_fault_in_rego_names_the_include_that_has_it(loader, server):
+    """Every part calls its file `policy.rego`."""
+    await loader.start()
+    sound = {"url": server.put("sound", {"policy.rego": "package other\n\nf(_) := true"})}
+    sending, reading = "http.send({})", "input.attributes.destination.principal"
+    cases = [
+        ("BuiltinForbidden", sending, "true", "http.send is off"),
+        ("BuiltinForbidden", "true", sending, "spec.include[1]: http.send is off"),
+        ("PolicyInvalid", "true", "unknown(1)", "spec.include[1]: policy.rego:3"),
+        ("InputUnavailable", reading, "true", "it reads"),
+        ("InputUnavailable", "true", reading, "spec.include[1]: it reads"),
+        ("InputUnavailable", "input", "x.attributes.source.labels", "spec.include[1]: it reads"),
+    ]
+    for index, (reason, own, theirs, start) in enumerate(cases):
+        files = {"policy.rego": f"package lib\n\nf(x) := [data.other.f(x), {theirs}]"}
+        include = [sound, {"url": server.put(f"lib{index}", files)}]
+        said = await loader.load(f"b{index}", rego(f"allow := data.lib.f({own})"), include=include)
+        assert (said["reason"], said["message"][: len(start)]) == (reason, start), said
+
+
 async def test_each_owner_signs_with_a_key_of_its_own(loader, user, server, tmp_path):
     def signed(name, files, key):
         """`opa build` would want it to compile by itself."""

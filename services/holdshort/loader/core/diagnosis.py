@@ -13,6 +13,8 @@ NETWORK_BUILTINS = ("http.send", "net.lookup_ip_addr", "json.match_schema", "jso
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|cannot allocate memory|pthread_create failed")
 _FORBIDDEN = re.compile(rf"undefined function ({'|'.join(map(re.escape, NETWORK_BUILTINS))})\b")
+_COMPILE_ERROR = re.compile(r"\.rego:\d+: rego_(?!parse_)")  # a parse error names its part
+_INCLUDE = re.compile(r"(include\[\d+\])\.tar\.gz")
 _PREAMBLE = re.compile(
     rf"^(?:error: |load(?:ing)? error: |bundle {OWN_FILE}: |\d+ errors? occurred[^:]*:\s*)+"
 )
@@ -20,6 +22,19 @@ _PREAMBLE = re.compile(
 
 def file_of(part: str) -> str:
     return f"{part}.tar.gz"
+
+
+def include_of(path: str) -> str | None:
+    """The include that a path of OPA's is in, if it is in one."""
+    found = _INCLUDE.match(path)
+    return found[1] if found else None
+
+
+def compile_error(output: str) -> str | None:
+    """The line that `failure` goes by: that of a forbidden built-in, or else the first."""
+    lines = [line for line in output.splitlines() if _COMPILE_ERROR.search(line)]
+    line = next(filter(_FORBIDDEN.search, lines), lines[0] if lines else None)
+    return line and _PREAMBLE.sub("", line).strip()
 
 
 def has_loaded(status: int, output: str) -> bool:

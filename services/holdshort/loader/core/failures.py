@@ -30,8 +30,9 @@ class BundleError(Exception):
         """Whether the same bytes would fail in the same way."""
         return self.reason in CONTENT_ERRORS
 
-    def about(self, field: str) -> "BundleError":
-        return BundleError(self.reason, f"{field}: {self.message}")
+    def about(self, part: str) -> "BundleError":
+        """With the name of the include or the document that is at fault."""
+        return BundleError(self.reason, f"spec.{part}: {self.message}")
 
     def detached(self) -> "BundleError":
         """A copy to keep, without the traceback and all that it holds on to."""

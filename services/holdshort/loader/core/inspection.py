@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
+from holdshort.loader.core.diagnosis import include_of
 from holdshort.loader.core.failures import BundleError
 from holdshort.loader.core.projection import Projection, input_paths, projection_of
 
@@ -65,6 +66,7 @@ class _Module(Struct):
 
 class _Policy(Struct):
     ast: _Module
+    id: str = ""  # the path of its file
 
 
 class _Policies(Struct):
@@ -76,6 +78,7 @@ class _Rule(NamedTuple):
     path: Path
     is_function: bool
     tree: Raw
+    include: str | None  # None in the bundle's own content
 
 
 class Findings(NamedTuple):
@@ -94,15 +97,27 @@ def inspect(policies: bytes, decision: str) -> Findings:
             Reason.DECISION_MISSING, message if known else "the bundle defines no rule"
         )
     reads = _Reads(rules, wanted)
-    if field := reads.first_of(_NEVER_GIVEN) or reads.foreign_metadata():
+    if field := reads.unavailable():
         message = (
             f"it reads {field}, which no proxy gives a policy here; decide without it, or if it "
             "only seems to, refer to the fields beside that one by their whole paths"
         )
-        raise BundleError(Reason.INPUT_UNAVAILABLE, message)
+        error = BundleError(Reason.INPUT_UNAVAILABLE, message)
+        include = _include_that_reads(field, reads.rules)
+        raise error.about(include) if include else error
     # Every rule counts here, so that a mistake about what the decision leads to hides no field.
     paths = (path for rule in rules for path in input_paths(msgspec.json.decode(rule.tree)))
     return Findings(reads.first_of(_CONNECTION_FIELDS), projection_of(paths))
+
+
+def _include_that_reads(field: str, rules: list[_Rule]) -> str | None:
+    """One that reads it by itself, or else would if it were passed the input."""
+    for is_given_input in False, True:
+        for include in sorted({rule.include for rule in rules}, key=lambda one: one or ""):
+            its = [rule for rule in rules if rule.include == include]
+            if _Reads(its, (), is_given_input).unavailable() == field:
+                return include
+    return None
 
 
 class _Reads:
@@ -112,8 +127,9 @@ class _Reads:
     leads to it, or leads towards it while the names of the remaining steps appear as text.
     """
 
-    def __init__(self, rules: list[_Rule], decision: Path) -> None:
-        self._inputs: set[Path] = set()
+    def __init__(self, rules: list[_Rule], decision: Path, is_given_input: bool = False) -> None:
+        self.rules: list[_Rule] = []
+        self._inputs: set[Path] = {()} if is_given_input else set()
         self._texts: set[str] = set()
         self._data = {decision}
         followed: set[Path] = set()
@@ -122,16 +138,20 @@ class _Reads:
             unread = []
             for rule in rules:
                 if any(_overlap(rule.path, path) for path in new):
+                    self.rules.append(rule)
                     self._read(msgspec.json.decode(rule.tree))
                 else:
                     unread.append(rule)
             rules = unread
 
+    def unavailable(self) -> str | None:
+        return self.first_of(_NEVER_GIVEN) or self._foreign_metadata()
+
     def first_of(self, fields: Iterable[str]) -> str | None:
         read = (field for field in fields if self._has(("attributes", *field.split("."))))
         return next((f"input.attributes.{field}" for field in read), None)
 
-    def foreign_metadata(self) -> str | None:
+    def _foreign_metadata(self) -> str | None:
         """What another of Envoy's filters would have left, such as a JWT's claims."""
         depth = len(_METADATA)
         names = {path[depth] for path in self._inputs if path[:depth] == _METADATA and path[depth:]}
@@ -184,11 +204,12 @@ def _compares_input_with_text(*terms: dict[str, Any]) -> bool:
 def _rules(policies: bytes) -> Iterator[_Rule]:
     for policy in msgspec.json.decode(policies, type=_Policies).result:
         package = [term.value for term in policy.ast.package.path[1:]]
+        include = include_of(policy.id)
         for tree in policy.ast.rules:
             head = msgspec.json.decode(tree, type=_Headed).head
             name, *keys = head.ref
             path = (*package, name.value, *(k.value if k.type == "string" else None for k in keys))
-            yield _Rule("/".join([*package, name.value]), path, bool(head.args), tree)
+            yield _Rule("/".join([*package, name.value]), path, bool(head.args), tree, include)
 
 
 def _overlap(first: Path, second: Path) -> bool:
