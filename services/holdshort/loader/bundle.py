@@ -1,55 +1,38 @@
-"""One bundle's life cycle: polling its source, activating it, and supervising its OPA process."""
+"""Keeps one bundle up to date: polls its source, and activates what has changed."""
 
 import asyncio
 import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
-from holdshort.loader.cache import BundleCache
+from holdshort.loader.context import BundleContext
 from holdshort.loader.core.archive import OWN_PART
 from holdshort.loader.core.budget import Footprint, NoRoomError
 from holdshort.loader.core.decision_errors import DecisionErrors
-from holdshort.loader.core.failures import BundleError
+from holdshort.loader.core.failures import BundleError, as_bundle_error
 from holdshort.loader.core.source import BundleSource, CachedBundle
 from holdshort.loader.core.status import BundleStatus
-from holdshort.loader.fetcher import Fetcher
-from holdshort.loader.launcher import OpaLauncher
 from holdshort.loader.opa import OpaInstance
 from holdshort.loader.polls import Poll
-from holdshort.loader.settings import Settings
+from holdshort.loader.supervisor import Supervisor
 from holdshort.loader.update import Parts, Update
 from holdshort.runtime import telemetry
-from holdshort.runtime.queues import back_off
 
 log = logging.getLogger(__name__)
 
-_STEADY_SECONDS = 60  # after this long, a crash, a time-out or a shed check is forgotten
+_STEADY_SECONDS = 60  # after this long, a time-out or a shed check is forgotten
 _REPORT_AGE_SECONDS = 60  # a failure's message holds the bundle's age, and polls may be far apart
 _SLOW_CONTENT_SECONDS = 300  # each try at content that timed out holds up its namespace
 
 _refreshes = telemetry.meter.create_counter(
     "holdshort.loader.refreshes", description="Polls of a bundle's source, by outcome"
 )
-
-
-@dataclass(frozen=True)
-class BundleContext:
-    """What all bundles share."""
-
-    settings: Settings
-    fetcher: Fetcher
-    cache: BundleCache
-    launcher: OpaLauncher
-    spawn: Callable[[Coroutine[Any, Any, object]], asyncio.Task[object]]
-    changed: Callable[[Key], None]
 
 
 class _RejectedContent(NamedTuple):
@@ -61,29 +44,26 @@ class _RejectedContent(NamedTuple):
 
 
 class Bundle:
-    """No method waits. Polls and the supervisor are tasks, so no source can delay a restart."""
+    """No public method waits, as each poll is a task."""
 
     def __init__(self, key: Key, source: BundleSource, context: BundleContext) -> None:
         self.key = key
         self.source = source
         self._context = context
         self._cache_entry = context.cache.entry(key)
-        self._copy: CachedBundle | None = None
+        self.copy: CachedBundle | None = None
         # When each part's source last confirmed it, by the wall clock, and the earliest of those.
         self._confirmed: dict[str, float] = {}
         self._confirmed_at = 0.0
         self._max_staleness = source.max_staleness
-        self._opa: OpaInstance | None = None
         self._recipe = source.recipe
-        self._has_run = False
 
         self._polls = [Poll(location) for location in source.locations]
         self._updating = asyncio.Lock()
         self._activating = False
         self._rejected: dict[frozenset[str], _RejectedContent] = {}  # by the parts that were tried
 
-        self._supervisor: asyncio.Task[object] | None = None
-        self._outage: BundleError | None = None
+        self._supervisor = Supervisor(self, self._cache_entry, context)
         self._timed_out_at = self._shed_at = -math.inf
         self._decisions = DecisionErrors()
 
@@ -93,17 +73,18 @@ class Bundle:
             if copy.admitted:
                 context.launcher.budget.reserve(key, copy.admitted)
             self._adopt_revision()
-            self._supervisor = context.spawn(self._supervise())
+            self._supervisor.start()
 
     @property
     def opa(self) -> OpaInstance | None:
         """The instance that may decide now. None while there is none, or it is too stale."""
-        return self._opa if time.time() - self._confirmed_at <= self._max_staleness else None
+        is_fresh = time.time() - self._confirmed_at <= self._max_staleness
+        return self._supervisor.opa if is_fresh else None
 
     @property
     def revision(self) -> int | None:
         """The revision that OPA runs."""
-        return self._copy.revision if self._copy and self._opa else None
+        return self.copy.revision if self.copy and self._supervisor.opa else None
 
     @property
     def _failure(self) -> BundleError | None:
@@ -112,14 +93,14 @@ class Bundle:
         return min(failures, key=lambda one: one.reason is not Reason.SECRET_UNUSABLE, default=None)
 
     def status(self) -> BundleStatus:
-        restoring = self._copy is not None and self._opa is None
+        restoring = self.copy is not None and self._supervisor.opa is None
         return BundleStatus(
             source=self.source,
             running=self.revision,
             age=time.time() - self._confirmed_at,
-            too_stale=self.opa is not self._opa,
+            too_stale=self.opa is not self._supervisor.opa,
             activating=self._activating or restoring,
-            failure=self._outage if restoring else self._failure,
+            failure=self._supervisor.outage if restoring else self._failure,
             timing_out=time.monotonic() - self._timed_out_at < _STEADY_SECONDS,
             overloaded=time.monotonic() - self._shed_at < _STEADY_SECONDS,
             decision_error=self._decisions.error,
@@ -174,13 +155,22 @@ class Bundle:
             self._context.changed(self.key)
         self._timed_out_at = time.monotonic()
 
+    def note_size(self, size: int) -> None:
+        """A copy from an older cache has no size to reserve by until it has run."""
+        if self.copy and not self.copy.admitted:
+            self.copy = replace(self.copy, admitted=size)
+            self._context.launcher.budget.reserve(self.key, size)
+
+    def drop_copy(self) -> None:
+        self._cancel_polls()
+        self.copy = None
+        self._context.launcher.budget.release(self.key)
+
     def close(self) -> None:
         self._cancel_polls()
-        self._replace_opa(None)
+        self._supervisor.replace(None)
         self._context.launcher.budget.release(self.key)
         self._cache_entry.clear()
-
-    # Updating
 
     def _polls_to_run(self) -> list[Poll]:
         """The first poll also fetches the parts of which there is no copy."""
@@ -199,7 +189,7 @@ class Bundle:
         try:
             outcome = await self._update_part(poll)
         except Exception as error:
-            failure = _explain(self.key, error)
+            failure = as_bundle_error(self.key, error)
             if not poll.repeats(failure):
                 log.warning("%s: %s: %s", self.key.path, failure.reason, failure.message)
             poll.failed(failure, self.source.poll_seconds)
@@ -230,7 +220,7 @@ class Bundle:
         # Only an unconditional request is sure to be answered at once, as recovery should be.
         is_urgent = source.long_poll_seconds and (own.failure or others)
         etags = {poll.location: None if is_urgent else self._etag(poll) for poll in (own, *others)}
-        async with fetcher.turn(self.key.namespace, is_serving=bool(self._copy)) as fetch:
+        async with fetcher.turn(self.key.namespace, is_serving=bool(self.copy)) as fetch:
             with Update(self.key, source, self._cache_entry, fetcher) as update:
                 await update.fetch(fetch, etags)
                 for poll in own, *others:
@@ -249,7 +239,7 @@ class Bundle:
 
     async def _put_into_effect(self, update: Update) -> str:
         # While a revision cannot activate, the parts that it shares go on into the serving one.
-        base = self._current_copy() if OWN_PART in update.arrivals else self._copy
+        base = self._current_copy() if OWN_PART in update.arrivals else self.copy
         known = {part.name: part for part in base.parts} if base else self._known_parts()
         if base and not update.changes(known):
             copy = replace(base, parts=update.with_etags(known))
@@ -279,7 +269,7 @@ class Bundle:
 
     async def _activate(self, update: Update, base: CachedBundle | None, known: Parts) -> None:
         launcher, entry = self._context.launcher, self._cache_entry
-        async with launcher.activations.slot(self.key.namespace, urgent=bool(self._copy)):
+        async with launcher.activations.slot(self.key.namespace, urgent=bool(self.copy)):
             parts = await update.prepare(known, launcher)
             copy = replace(base, parts=parts) if base else CachedBundle.of(self.source, parts)
             files = entry.files(copy) | update.files
@@ -296,21 +286,21 @@ class Bundle:
             self._confirm(copy, confirmed)
             self._timed_out_at, self._decisions = -math.inf, DecisionErrors()
             launcher.budget.reserve(self.key, admitted)
-            self._replace_opa(opa)
+            self._supervisor.replace(opa)
 
     def _confirmed_by(self, update: Update, known: Parts) -> dict[str, float]:
         earlier = {name: self._confirmed[name] for name in known}
         return earlier | dict.fromkeys(update.arrivals, time.time())
 
     def _confirm(self, copy: CachedBundle, confirmed: dict[str, float]) -> None:
-        self._copy, self._confirmed, self._confirmed_at = copy, confirmed, min(confirmed.values())
+        self.copy, self._confirmed, self._confirmed_at = copy, confirmed, min(confirmed.values())
 
     def _current_copy(self) -> CachedBundle | None:
-        return self._copy if self._copy and self._copy.recipe == self._recipe else None
+        return self.copy if self.copy and self.copy.recipe == self._recipe else None
 
     def _known_parts(self) -> Parts:
         """Those of the serving copy that are of this source too."""
-        parts = self._copy.parts if self._copy else ()
+        parts = self.copy.parts if self.copy else ()
         if not self._current_copy():
             shared = set(map(self.source.recipe_of, self.source.locations[1:]))
             parts = tuple(part for part in parts if part.recipe in shared)
@@ -323,74 +313,6 @@ class Bundle:
     def _adopt_revision(self) -> None:
         """A revision that changes nothing about the copy is in effect at once."""
         if copy := self._current_copy():
-            self._copy = replace(copy, revision=self.source.revision, created=self.source.created)
+            self.copy = replace(copy, revision=self.source.revision, created=self.source.created)
             with contextlib.suppress(OSError):  # the next refresh writes it too, and reports
-                self._cache_entry.write_record(self._copy, self._confirmed_at)
-
-    # Running
-
-    def _replace_opa(self, opa: OpaInstance | None) -> None:
-        if self._supervisor:
-            self._supervisor.cancel()
-        if self._opa:
-            self._opa.footprint.is_serving = False
-            self._context.spawn(self._opa.drain())
-        self._opa, self._outage, self._supervisor = None, None, None
-        if opa:
-            self._serve_with(opa)
-            self._supervisor = self._context.spawn(self._supervise())
-
-    def _serve_with(self, opa: OpaInstance) -> None:
-        self._opa, self._outage, self._has_run = opa, None, True
-        opa.footprint.is_serving = True
-
-    async def _supervise(self) -> None:
-        """Starts OPA from the cached copy whenever none runs."""
-        crashes = 0
-        while self._copy:
-            if opa := self._opa:
-                began = time.monotonic()
-                message = f"OPA {await opa.until_broken()}, and is being restarted"
-                log.warning("%s: %s", self.key.path, message)
-                self._opa, self._outage = None, BundleError(Reason.ENGINE_FAILED, message)
-                opa.close()
-                crashes = 1 if time.monotonic() - began > _STEADY_SECONDS else crashes + 1
-            else:
-                await asyncio.sleep(back_off(crashes, longest=10) if crashes else 0)
-                await self._restore(self._copy)
-                crashes += self._opa is None
-            self._context.changed(self.key)
-
-    async def _restore(self, copy: CachedBundle) -> None:
-        """An update that activates meanwhile cancels this."""
-        launcher, namespace, entry = self._context.launcher, self.key.namespace, self._cache_entry
-        try:
-            async with launcher.restarts.slot(namespace):
-                if not await launcher.threads.run(namespace, entry.is_intact, copy):
-                    raise BundleError(Reason.BUNDLE_MALFORMED, "its file is missing or damaged")
-                opa = await launcher.start(self.key, entry.files(copy), copy, self._readmit)
-                self._serve_with(opa)
-                if self._copy and not self._copy.admitted:
-                    self._copy = replace(self._copy, admitted=opa.footprint.size)
-                    launcher.budget.reserve(self.key, opa.footprint.size)
-        except Exception as error:
-            self._outage = _explain(self.key, error)
-            if self._outage.is_content_error:
-                log.warning("%s: dropped the cached copy: %s", self.key.path, self._outage.message)
-                self._cancel_polls()
-                self._copy, self._outage = None, None
-                launcher.budget.release(self.key)
-
-    def _readmit(self, footprint: Footprint) -> None:
-        """Once it has run, its room is reserved."""
-        if not self._has_run:
-            self._context.launcher.budget.readmit(footprint)
-
-
-def _explain(key: Key, error: Exception) -> BundleError:
-    if isinstance(error, BundleError):
-        return error.detached()
-    if isinstance(error, OSError):
-        return BundleError(Reason.CACHE_FAILED, f"cannot write to --cache-dir: {error.strerror}")
-    log.error("%s: unexpected failure", key.path, exc_info=error)
-    return BundleError(Reason.ENGINE_FAILED, "the loader failed on this bundle; see its log")
+                self._cache_entry.write_record(self.copy, self._confirmed_at)

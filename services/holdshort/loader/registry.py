@@ -16,8 +16,9 @@ from holdshort.contracts.kinds.core import Secret
 from holdshort.contracts.records import Accepted, Checkpoint, Coverage, Serving
 from holdshort.contracts.route_tables import ACCEPTED_ROUTES, SERVING_ROUTES
 from holdshort.contracts.routes import Route
-from holdshort.loader.bundle import Bundle, BundleContext
+from holdshort.loader.bundle import Bundle
 from holdshort.loader.cache import BundleCache
+from holdshort.loader.context import BundleContext
 from holdshort.loader.core import status
 from holdshort.loader.core.departures import Departures, Guards
 from holdshort.loader.core.source import BundleSource
@@ -61,7 +62,7 @@ class Registry:
 
         self._queue = queue = runtime.queue(KeyQueue("bundles", self._reconcile))
         fetcher = Fetcher(settings, launcher.private_folder)
-        self._context = BundleContext(settings, fetcher, cache, launcher, runtime.spawn, queue.add)
+        self._context = BundleContext(fetcher, cache, launcher, runtime.spawn, queue.add)
         self._secrets: Watches[Secret, Key] = Watches(runtime, Secret, queue.add)
         self.replicas = ReplicaCoordinator(
             runtime, address, self._coverage, queue.add, self._coverage_changed

@@ -1,7 +1,12 @@
 """Bundle errors: why one could not be loaded, and whether a retry can help."""
 
+import logging
+
+from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.loader import CONTENT_ERRORS
 from holdshort.contracts.reasons.loader import LoaderReason as Reason
+
+log = logging.getLogger(__name__)
 
 MIB = 1024 * 1024
 
@@ -57,3 +62,12 @@ def download_too_large(limit: int) -> BundleError:
 
 def too_large(what: str, limit: int, remedy: str) -> BundleError:
     return BundleError(Reason.BUNDLE_TOO_LARGE, f"{what} is over {limit / MIB:g} MiB; {remedy}")
+
+
+def as_bundle_error(key: Key, error: Exception) -> BundleError:
+    if isinstance(error, BundleError):
+        return error.detached()
+    if isinstance(error, OSError):
+        return BundleError(Reason.CACHE_FAILED, f"cannot write to --cache-dir: {error.strerror}")
+    log.error("%s: unexpected failure", key.path, exc_info=error)
+    return BundleError(Reason.ENGINE_FAILED, "the loader failed on this bundle; see its log")
