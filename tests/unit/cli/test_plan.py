@@ -65,6 +65,21 @@ def regex(pattern, **fields):
     return rule(**fields) | {"matches": matches}
 
 
+def test_a_rule_that_loses_one_of_its_bundles_loses_protection():
+    filters = [*rule(bundle="guard")["filters"], *rule(bundle="team")["filters"]]
+    both = [
+        bundle("team", url="http://127.0.0.1:1/b"),
+        route("orders", rule("/orders", filters=filters)),
+    ]
+    (shift,) = plan(both, [ORDERS]).requests
+    assert (shift.before.bundles, shift.after.bundles) == (
+        ("shop/guard", "shop/team"),
+        ("shop/guard",),
+    )
+    assert (shift.before.bundle, shift.unprotected) == ("shop/guard and shop/team", True)
+    assert plan([both[0], ORDERS], both[1:]).unprotected == []
+
+
 def test_a_change_of_backend_is_shown_by_an_example():
     (shift,) = plan([CATCH_ALL], [route("v2", rule("/v2", "api"), hostnames=["a.test"])]).requests
     assert shift.request == "GET http://a.test/v2"

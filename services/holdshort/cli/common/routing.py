@@ -18,24 +18,19 @@ from holdshort.contracts.routes.hostnames import patterns_covering
 from holdshort.xds import api as xds
 from holdshort.xds.api import ANY_HOST, Request, RouteEntry, ir
 
-_AND = " and "
-
 
 class Outcome(Struct, frozen=True):
     """What becomes of a request."""
 
     route: str
-    bundle: str | None  # those that are enforced, joined by `_AND`
+    bundle: str | None  # `bundles` in words
     action: str
     kind: str  # the route's
+    bundles: tuple[str, ...] = ()  # those that are enforced
 
     def is_less_protected_than(self, other: "Outcome") -> bool:
         """A bundle that takes another's place leaves a request protected."""
-        return _count(self.bundle) < _count(other.bundle)
-
-
-def _count(bundles: str | None) -> int:
-    return len(bundles.split(_AND)) if bundles else 0
+        return len(self.bundles) < len(other.bundles)
 
 
 class Entrance(Struct, frozen=True):
@@ -140,14 +135,15 @@ class Routing:
         if id(rule) not in self._outcomes:
             bundles = [check.bundle for check in rule.access]
             missing = [bundle for bundle in bundles if bundle not in self._records]
-            enforced = bundles if rule.is_protected else missing
+            enforced = tuple(key.path for key in (bundles if rule.is_protected else missing))
             limits = "".join(f", limited by {x.key.path}" for x in rule.limits if not x.condition)
             action = self._action(rule) + limits
             self._outcomes[id(rule)] = Outcome(
                 entry.route.path,
-                _AND.join(key.path for key in enforced) or None,
+                " and ".join(enforced) or None,
                 "503, as the bundle does not exist" if missing else action,
                 display_name(entry.route.kind),
+                enforced,
             )
         return self._outcomes[id(rule)]
 
@@ -230,4 +226,4 @@ class Table:
         return self._routing.outcome(entry) if entry else None
 
     def is_protected(self, entry: RouteEntry) -> bool:
-        return self._routing.outcome(entry).bundle is not None
+        return bool(self._routing.outcome(entry).bundles)

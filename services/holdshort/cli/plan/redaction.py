@@ -11,7 +11,7 @@ from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.visibility import HIDDEN, is_visible
 from holdshort.xds.api import RouteEntry, describe
 
-_UNNAMED = Outcome(HIDDEN, HIDDEN, HIDDEN, HIDDEN)
+_UNNAMED = Outcome(HIDDEN, HIDDEN, HIDDEN, HIDDEN, (HIDDEN,))
 
 
 def compare(before: Routing, after: Routing, namespace: str | None) -> Traffic:
