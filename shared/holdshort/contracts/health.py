@@ -214,7 +214,7 @@ class Readiness(Struct, frozen=True, omit_defaults=True, gc=False):
     boot: str | None = None
 
 
-class Cause(Struct, frozen=True):
+class Cause(Struct, frozen=True, omit_defaults=True):
     """A resource or component at fault. A component has kind `Component` and no namespace."""
 
     kind: str
@@ -222,9 +222,10 @@ class Cause(Struct, frozen=True):
     name: str
     reason: str | None
     message: str | None
+    group: str | None = None  # the kind's API group, if its subjects have that
 
 
-class RootCause(Cause, frozen=True):
+class RootCause(Cause, frozen=True, kw_only=True):
     count: int  # of the resources and components that it holds back, itself included
 
 
@@ -242,6 +243,7 @@ class ResourceVerdict(Struct, frozen=True):
     at: str
     conditions: tuple[Condition, ...] = ()  # worst first; the first has the state and the reason
     source: str | None = None  # the one that it belongs to; None if it is users'
+    group: str | None = None  # the kind's API group, if its subjects have that
 
 
 class ComponentSummary(Struct, frozen=True, omit_defaults=True):

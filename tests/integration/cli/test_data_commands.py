@@ -5,6 +5,7 @@ import signal
 import pytest
 import yaml
 
+from tests.support.bindings import operator_binding
 from tests.support.commands import holdshort, launch
 from tests.support.documents import bundle, document, route, rule, secret, service
 from tests.support.speaking import on, report, report_for, say
@@ -133,6 +134,40 @@ async def test_watch_prints_the_present_verdict_and_each_change(running, stack, 
     finally:
         process.send_signal(signal.SIGINT)
     assert (await process.communicate(), process.returncode) == ((b"", b""), 0)
+
+
+async def test_status_and_watch_give_a_kind_its_group(running, stack, run, user):
+    database = document("example.com/v1", "Database", "db")
+    await user.apply(database)
+    await user.verdict_becomes(database, state="ok")
+    await report_for(user, "checker")
+    key = "database_example_com.shop.db"
+    await say(user, "checker", "thing.shop.app", "ok", depends_on=[on(key, "needs")])
+
+    for selection in ("Database.example.com", "shop/db"), ("-n", "shop"):
+        assert (await run("status", *selection)).out.startswith("Database.example.com shop/db  ok")
+    process = await launch("watch", "-n", "shop", bus=stack.nats_url)
+    try:
+        assert b"  Database.example.com shop/db  ok" in await process.stdout.readline()
+    finally:
+        process.send_signal(signal.SIGINT)
+    await process.communicate()
+
+    await user.delete(database)
+    await eventually(
+        lambda: run("status"), lambda shown: "Database.example.com shop/db" in shown.out
+    )
+
+
+async def test_status_points_to_the_operators_binding_of_the_same_name(running, run, user):
+    await user.apply(made := operator_binding())
+    await user.verdict_becomes(made, state="not_ready")
+    kind = "ServiceBinding.binding.operators.coreos.com"
+
+    missed = await run("status", "servicebinding", "shop/db")
+    assert (missed.status, f"see holdshort status {kind} shop/db" in missed.err) == (1, True)
+    assert (await run("status", kind, "shop/db")).out.startswith(f"{kind} shop/db  not_ready")
+    assert (await run("status", "servicebinding", "shop/other")).err == ""
 
 
 async def test_status_without_an_aggregator_is_not_ready(run):

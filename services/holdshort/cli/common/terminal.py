@@ -96,7 +96,8 @@ def resource_name(key: Key, kind_name: str | None = None) -> str:
 def title(subject: Cause | ResourceVerdict) -> str:
     """`HTTPRoute shop/orders`"""
     scope = "" if subject.namespace in (None, CLUSTER_SCOPE) else f"{subject.namespace}/"
-    return f"{display_name(subject.kind)} {scope}{subject.name}"
+    kind = f"{subject.kind}.{subject.group}" if subject.group else display_name(subject.kind)
+    return f"{kind} {scope}{subject.name}"
 
 
 def explanation(reason: str | None, message: str | None) -> str:

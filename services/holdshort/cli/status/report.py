@@ -8,6 +8,7 @@ from holdshort.cli.common.selection import Selection
 from holdshort.cli.common.terminal import (
     complain,
     explanation,
+    resource_name,
     say,
     say_json,
     say_table,
@@ -23,7 +24,12 @@ from holdshort.contracts.health import (
     GroupVerdict,
     OverallVerdict,
     ResourceVerdict,
+    State,
 )
+from holdshort.contracts.keys import Key
+from holdshort.contracts.kinds.binding import SERVICE_BINDING
+from holdshort.contracts.kinds.operator_binding import OPERATOR_BINDING
+from holdshort.runtime.connection import Connection
 from holdshort.runtime.settings import CommonSettings
 
 
@@ -52,7 +58,22 @@ async def _ask(settings: CommonSettings, selection: Selection) -> list[Verdict] 
         topics = topics_of(selection) or [OVERALL]
     async with stored.connected(settings) as connection:
         found = await ask(connection, topics)
-    return [found[topic] for topic in topics] if len(found) == len(topics) else None
+        if len(found) < len(topics):
+            return None
+        gone = [key for key in selection.keys if found[f"resource.{key}"].state is State.GONE]
+        await _hint_at_namesakes(connection, gone)
+    return [found[topic] for topic in topics]
+
+
+async def _hint_at_namesakes(connection: Connection, gone: list[Key]) -> None:
+    """`servicebinding` means the kind of servicebinding.io, and the user may mean the other."""
+    bindings = (key for key in gone if key.kind == SERVICE_BINDING.token)
+    others = (OPERATOR_BINDING.key(key.namespace, key.name) for key in bindings)
+    by_topic = {f"resource.{key}": key for key in others}
+    for topic, verdict in (await ask(connection, list(by_topic))).items():
+        if verdict.state is not State.GONE:
+            name = resource_name(by_topic[topic])
+            complain(f"for the Service Binding Operator's binding, see holdshort status {name}")
 
 
 def _describe(verdict: Verdict) -> None:

@@ -6,10 +6,7 @@ import contextlib
 from holdshort.cli.common import listing, queries, stored
 from holdshort.cli.common.options import Format
 from holdshort.cli.common.selection import Selection
-from holdshort.cli.common.terminal import (
-    say_json,
-    say_table,
-)
+from holdshort.cli.common.terminal import say_json, say_table
 from holdshort.cli.common.verdicts import topics_of, verdict_row
 from holdshort.client import Client
 from holdshort.client.verdicts import OVERALL

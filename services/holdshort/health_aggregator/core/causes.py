@@ -61,10 +61,16 @@ def kind_of(key: Key, finding: Finding) -> str:
     return "Component" if is_component(key) else finding.kind or kind_name(key.kind)
 
 
+def group_of(key: Key, kind: str) -> str | None:
+    """None too if `kind` is the token, which spells the group itself."""
+    name, _, group = key.kind.partition("_")
+    return group.replace("_", ".") if group and name == kind.lower() else None
+
+
 def describe(key: Key, finding: Finding, why: Status | Condition | None = None) -> Cause:
     namespace = None if is_component(key) else key.namespace
-    why = why or finding.status
-    return Cause(kind_of(key, finding), namespace, key.name, why.reason, why.message)
+    kind, why = kind_of(key, finding), why or finding.status
+    return Cause(kind, namespace, key.name, why.reason, why.message, group_of(key, kind))
 
 
 def evaluate(key: Key, find: Lookup) -> Evaluation:

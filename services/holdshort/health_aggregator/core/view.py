@@ -24,6 +24,7 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.reasons.health import HealthReason
 from holdshort.contracts.timestamps import timestamp
 from holdshort.health_aggregator.core import conditions
+from holdshort.health_aggregator.core.causes import group_of
 from holdshort.health_aggregator.core.declarations import Declarations, Expectation
 from holdshort.health_aggregator.core.registry import ComponentRecord, ComponentRegistry
 from holdshort.health_aggregator.core.resources import Resources, Transition
@@ -198,6 +199,7 @@ def resource_verdict(transition: Transition) -> ResourceVerdict:
         timestamp(at),
         conditions.of_verdict(status, evaluation.conditions, evaluation.root),
         evaluation.source,
+        group_of(key, evaluation.kind),
     )
 
 
