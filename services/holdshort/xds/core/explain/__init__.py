@@ -1,1 +1,1 @@
-"""Answers `holdshort explain` and `holdshort plan` from the IR."""
+"""Answers `holdshort explain` from the IR."""

@@ -66,10 +66,6 @@ class Incoming:
             decoded or normal,
         )
 
-    @property
-    def is_refused(self) -> bool:
-        return self.refusal is not None
-
     def other_readings(self) -> list[Self]:
         """If one comes to a protected rule other than the request's own, the answer is 400."""
         sent = self.request

@@ -33,7 +33,7 @@ from holdshort.xds.core.explain.observed import ObservedLinks
 from holdshort.xds.core.resolve import certificates
 from holdshort.xds.core.resolve.backend_tls import client_certificate_faults
 from holdshort.xds.core.resolve.clusters import resolve_cluster
-from holdshort.xds.core.resolve.conditions import RULES_COMPILER, rules_not_ready
+from holdshort.xds.core.resolve.conditions import RULES_COMPILER, no_proxy, rules_not_ready
 from holdshort.xds.core.resolve.edge import edge_of
 from holdshort.xds.core.resolve.rules import no_backend
 from holdshort.xds.core.resolve.service_ports import is_ip_address
@@ -335,8 +335,7 @@ class RequestExplanation:
         key, plan = self.gateway, self._planner.routes[entry.route].plan
         self.found.proxies = each
         if delivery is None or plan is None:
-            message = f"no proxy is connected; start an Envoy whose node id is {key}"
-            self._break(Link.PROXIES, key, XdsReason.NO_PROXY, message)
+            self._break_by(Link.PROXIES, key, no_proxy(key))
             return
         self.found.observed = delivery.observes
         opened = self._planner.gateways[key].parts(listener.id) or ()

@@ -101,6 +101,11 @@ def reserved_port(key: Key, port: int) -> Condition:
     return condition(XdsReason.RESERVED_PORT, message)
 
 
+def no_proxy(gateway: Key) -> Condition:
+    message = f"no proxy is connected; start an Envoy whose node id is {gateway}"
+    return condition(XdsReason.NO_PROXY, message)
+
+
 def nacked(message: str) -> Condition:
     return condition(XdsReason.PROXY_REFUSED, f"Envoy refused it: {message.strip()}")
 

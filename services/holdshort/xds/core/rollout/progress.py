@@ -24,6 +24,7 @@ from holdshort.xds.core.resolve.conditions import (
     as_warning,
     condition,
     nacked,
+    no_proxy,
     readiness,
 )
 from holdshort.xds.core.rollout.planner import Planner
@@ -235,9 +236,7 @@ class Progress:
     def _unreachable(self, attachment: ir.Attachment) -> Condition | None:
         (gateway, port), parts = attachment.at, self._listener_parts(attachment)
         if (delivery := self._deliveries.get(gateway)) is None:
-            return replace(
-                _no_proxy(gateway), parent=attachment.parent, cause=gateway, is_root=True
-            )
+            return replace(no_proxy(gateway), parent=attachment.parent, cause=gateway, is_root=True)
         nack = next(filter(None, map(delivery.nacks.get, parts or ())), None)
         host, parent = attachment.binding.host, attachment.parent
         if of_stream := delivery.nacks and delivery.nacks.get(listeners.stream_id(port, host)):
@@ -271,7 +270,7 @@ class Progress:
             opened = [one for one in status.listeners if one.is_open]
             for gateway in status.gateways:
                 delivery = self._deliveries.get(gateway)
-                found += _nacked_listeners(opened, delivery) if delivery else [_no_proxy(gateway)]
+                found += _nacked_listeners(opened, delivery) if delivery else [no_proxy(gateway)]
             found += _as_alternatives([self._refused_by_clients(x, x.hostname) for x in opened])
         # A policy that no Gateway needs yet has no proxy to wait for, and is in effect.
         is_refused = not (status.gateways or all_ready(found))
@@ -331,8 +330,3 @@ def _shared(*generations: tuple[Key, int]) -> Mapping[Key, int]:
 def _looking_up(backend: Key) -> Condition:
     name = f"the {display_name(backend.kind)} {backend.path}"
     return condition(XdsReason.AWAITING_PROXY, f"a proxy is still looking up the host of {name}")
-
-
-def _no_proxy(gateway: Key) -> Condition:
-    message = f"no proxy is connected; start an Envoy whose node id is {gateway}"
-    return condition(XdsReason.NO_PROXY, message)
