@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from tests.support.binding_scenarios import BOUND, LOGIN, SCENARIOS
-from tests.support.bindings import JOB, POD, binding, deployment, job, pod
+from tests.support.bindings import JOB, POD, binding, deployment, job, pod, selecting
 from tests.support.documents import document
 from tests.support.kubernetes import Admin, definition, opt_in
 from tests.support.waiting import eventually
@@ -132,3 +132,20 @@ async def test_new_workloads_start_bound(admin_of):
         assert len(await admin.listed("/apis/apps/v1", "replicasets")) == 1
         for bound in (for_job, for_pod, binding()):
             await admin.settles(bound)
+
+
+async def test_every_pod_is_bound_while_the_binder_is_rolled(installed, admin_of):
+    alone = document("v1", "Pod", "alone", labels={"a": "b"}, spec=pod())
+    async with admin_of("rolled") as admin:
+        await eventually(lambda: admin.get(document("v1", "ServiceAccount", "default")))
+        await admin.apply(LOGIN, binding(service="login", workload=selecting(POD, a="b")))
+        rolling = asyncio.create_task(
+            asyncio.to_thread(installed.roll, "holdshort", "deployment/binder")
+        )
+        roots = []
+        while not rolling.done():
+            _, answer, _ = await admin.create(alone, "?dryRun=All")
+            roots += [answer["spec"]["containers"][0].get("env")]
+            await asyncio.wait([rolling], timeout=0.05)
+        await rolling
+        assert roots and all(roots), f"{roots.count(None)} of {len(roots)} were unbound"

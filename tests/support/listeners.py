@@ -7,6 +7,7 @@ import ssl
 import trustme
 
 from tests.support.documents import GATEWAY_API, document, gateway, listener
+from tests.support.envoy import fetch
 from tests.support.ports import free_port
 
 EVERYONE = {"namespaces": {"from": "All"}}
@@ -17,6 +18,11 @@ def default_gateway(*listeners, **spec):
     opened = ({"allowedRoutes": EVERYONE} | one for one in listeners)
     made = gateway("gateway", *opened, namespace="default")
     return made | {"spec": made["spec"] | spec}
+
+
+async def backend_at(port, host=None, **options):
+    answer = await fetch(port, host=host, **options)
+    return answer.echo["backend"] if answer.status == 200 else answer.status
 
 
 def listener_set(name, *listeners, namespace="shop"):

@@ -16,17 +16,18 @@ from tests.support.documents import (
     service,
     tls_secret,
 )
-from tests.support.envoy import fetch
-from tests.support.listeners import EVERYONE, default_gateway, listener_set, on_set, trusting
+from tests.support.listeners import (
+    EVERYONE,
+    backend_at,
+    default_gateway,
+    listener_set,
+    on_set,
+    trusting,
+)
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("envoy", "web", "api")
-
-
-async def backend_at(port, host, **options):
-    answer = await fetch(port, host=host, **options)
-    return answer.echo["backend"] if answer.status == 200 else answer.status
 
 
 async def test_a_set_joins_only_a_gateway_that_admits_it_and_takes_only_its_own_hosts(

@@ -10,7 +10,8 @@ import pytest
 import trustme
 
 from tests.support.documents import document, gateway, grant, listener, route, rule, secret
-from tests.support.envoy import Envoy, fetch
+from tests.support.envoy import Envoy
+from tests.support.listeners import backend_at
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import eventually
 
@@ -29,11 +30,6 @@ def on_edge(name, backend="web", namespace="shop", hostnames=(), **parent):
 async def edge(stack, envoy):
     """A second proxy, for the Gateway shop/edge."""
     return await Envoy.start(stack, EDGE, "edge")
-
-
-async def backend_at(port, host=None, **options):
-    answer = await fetch(port, host=host, **options)
-    return answer.echo["backend"] if answer.status == 200 else answer.status
 
 
 async def test_listeners_come_and_go_and_each_gateway_has_its_own_routes(

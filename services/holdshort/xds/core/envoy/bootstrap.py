@@ -19,7 +19,6 @@ OVERLOAD_SOCKET = "overload_socket"
 # And how many requests or connections one backend may have at once.
 BACKEND_LIMIT = "backend_limit"
 
-_HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
 _OF_PATH_TABLES = {"safe_regex": {"regex": r"http\.port_\d+\.rds\.\d+/paths/.*"}}
 _METRICS_PATH = "/stats/prometheus"
 _READY_PATH = "/ready"
@@ -102,13 +101,13 @@ def _api(api_type: str, **service: Fields) -> Fields:
 def _xds_cluster(host: str, port: int, tls: mtls.Files | None) -> Fields:
     http2 = {"connection_keepalive": {"interval": "10s", "timeout": "10s"}}
     options = static.typed(
-        _HTTP_OPTIONS, {"explicit_http_config": {"http2_protocol_options": http2}}
+        protos.HTTP_OPTIONS, {"explicit_http_config": {"http2_protocol_options": http2}}
     )
     fields = {
         "type": "STRICT_DNS",
         "dns_lookup_family": "V4_PREFERRED",
         "connect_timeout": "2s",
-        "typed_extension_protocol_options": {f"envoy.{_HTTP_OPTIONS}": options},
+        "typed_extension_protocol_options": {f"envoy.{protos.HTTP_OPTIONS}": options},
     }
     secured = {"transport_socket": mtls.to_xds()} if tls else {}
     return static.cluster("xds", protos.socket_address(host, port), fields | secured)

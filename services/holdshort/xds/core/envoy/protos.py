@@ -9,6 +9,8 @@ from typing import Any
 
 from holdshort.contracts.durations import SECOND
 
+HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
+
 # A message's fields, as its constructor takes them.
 Fields = dict[str, Any]
 

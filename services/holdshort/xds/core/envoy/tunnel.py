@@ -25,7 +25,6 @@ _CLUSTER: Fields = policies.cluster({}, Protocol.TCP, "") | {
 # Under TLS 1.3 a client's handshake ends before the server has judged the client's certificate.
 # So the answer to a probe of TLS is held back until the connection has lasted this long.
 _LINGER = protos.duration(SECOND * 3 // 10)
-_HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
 
 # A circuit breaker for the probes' priority, which no route has. It stops a probe of a cluster that
 # carries traffic once an endpoint is chosen, so that no error rate or ejection counts the probe.
@@ -73,7 +72,7 @@ def fields_of_copy(cluster: ir.BackendCluster) -> Fields:
         "explicit_http_config": {"http_protocol_options": {}},
         "common_http_protocol_options": {"max_stream_duration": _LINGER},
     }
-    packed = {f"envoy.{_HTTP_OPTIONS}": protos.packed(_HTTP_OPTIONS, options)}
+    packed = {f"envoy.{protos.HTTP_OPTIONS}": protos.packed(protos.HTTP_OPTIONS, options)}
     return _CLUSTER | {"typed_extension_protocol_options": packed}
 
 

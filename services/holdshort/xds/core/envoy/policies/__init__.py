@@ -18,7 +18,6 @@ from holdshort.xds.core.envoy.policies.values import duration, present, read, wr
 from holdshort.xds.core.envoy.protos import Fields
 from holdshort.xds.core.ir import Confs
 
-_HTTP_OPTIONS = "extensions.upstreams.http.v3.HttpProtocolOptions"
 _BUFFER_BYTES = 32 * 1024  # Envoy's advice for an edge; its default is 1 MiB
 
 
@@ -58,8 +57,8 @@ def cluster(confs: Confs, protocol: Protocol, host: str) -> Fields:
     timeout = read(confs, Timeout)
     fields: Fields = {"connect_timeout": duration((timeout and timeout.connection_timeout) or "5s")}
     if protocol is not Protocol.TCP and (timeout or protocol is not Protocol.HTTP):
-        options = protos.packed(_HTTP_OPTIONS, _http_options(timeout, protocol))
-        fields["typed_extension_protocol_options"] = {f"envoy.{_HTTP_OPTIONS}": options}
+        options = protos.packed(protos.HTTP_OPTIONS, _http_options(timeout, protocol))
+        fields["typed_extension_protocol_options"] = {f"envoy.{protos.HTTP_OPTIONS}": options}
     if strategy := read(confs, LoadBalancing):
         fields |= balancing.cluster(strategy)
     breaker, check = read(confs, CircuitBreaker), read(confs, HealthCheck)
