@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+from collections import Counter
 
 import aiohttp
 import pytest
@@ -142,10 +143,10 @@ async def test_every_pod_is_bound_while_the_binder_is_rolled(installed, admin_of
         rolling = asyncio.create_task(
             asyncio.to_thread(installed.roll, "holdshort", "deployment/binder")
         )
-        roots = []
+        was_bound = Counter()
         while not rolling.done():
             _, answer, _ = await admin.create(alone, "?dryRun=All")
-            roots += [answer["spec"]["containers"][0].get("env")]
+            was_bound["env" in answer["spec"]["containers"][0]] += 1
             await asyncio.wait([rolling], timeout=0.05)
         await rolling
-        assert roots and all(roots), f"{roots.count(None)} of {len(roots)} were unbound"
+        assert was_bound.keys() == {True}, was_bound
