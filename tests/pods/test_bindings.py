@@ -126,8 +126,8 @@ async def test_new_workloads_start_bound(admin_of):
     for_job["spec"]["name"] = for_pod["spec"]["name"] = "db"
     async with admin_of("webhook") as admin:
         await eventually(lambda: admin.get(document("v1", "ServiceAccount", "default")))
-        await admin.apply(for_job, job(), for_pod, alone, binding(service="login"), deployment())
-        await admin.apply(LOGIN)
+        await admin.apply(LOGIN, for_job, job(), for_pod, alone)
+        await admin.apply(binding(service="login"), deployment())
         assert await admin.output_of("job-name=migrate") == await admin.output_of("a=b") == BOUND
         assert await admin.pod_view(deployment()) == BOUND
         assert len(await admin.listed("/apis/apps/v1", "replicasets")) == 1

@@ -17,7 +17,7 @@ import msgspec
 from holdshort.admission.documents import admit
 from holdshort.admission.events import admit_event
 from holdshort.admission.parsing import read_documents
-from holdshort.binder.core import annotations, paths, templates
+from holdshort.binder.core import annotations, layout, paths, templates
 from holdshort.binder.core.address import address_of
 from holdshort.binder.core.binding import parse as parse_binding
 from holdshort.binder.core.objects import Objects, UnreadError
@@ -180,7 +180,7 @@ def workload(data):
     """A ledger, a line end and a spec. Binding twice changes nothing, and unbinding never fails."""
     ledger, _, spec = data.partition(b"\n")
     try:
-        noted = {templates.APPLIED: ledger.decode()}
+        noted = {layout.APPLIED: ledger.decode()}
         found = {"metadata": {"annotations": noted}, "spec": msgspec.json.decode(spec)}
     except (ValueError, RecursionError):
         return

@@ -42,7 +42,6 @@ async def run(runtime: Runtime, settings: Settings) -> None:
             from holdshort.binder.webhook.server import Webhook
 
             webhook = Webhook(credentials, settings, policy, cluster, runtime.health)
-            runtime.spawn(webhook.run(settings.webhook, runtime.until_active))
 
     def watches(request: Message) -> WatchPage:
         webhooks = webhook.registration.informers if webhook else ()
@@ -53,6 +52,8 @@ async def run(runtime: Runtime, settings: Settings) -> None:
     await runtime.load()
     if cluster:
         runtime.spawn(cluster.run(runtime.until_active))
+    if webhook and settings.webhook:
+        runtime.spawn(webhook.run(settings.webhook, runtime.until_active))
     await runtime.leading()
     await bus.store.scan()
     if cluster:

@@ -10,6 +10,7 @@ from holdshort.contracts.quotas import Limits
 from holdshort.runtime.settings import Address, HttpAddress, ServiceSettings, doc, loopback
 
 _KindPattern = Annotated[str, Meta(pattern=rf"^(?:\*|[A-Za-z][-A-Za-z0-9]*)(?:\.{DNS_NAME})?\Z")]
+_PORT = r"(?:[1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"
 
 
 class Settings(ServiceSettings, frozen=True, kw_only=True):
@@ -52,7 +53,7 @@ class Settings(ServiceSettings, frozen=True, kw_only=True):
         str,
         doc(
             "where the API server reaches it, as https://HOST[:PORT]",
-            pattern=rf"^https://(?:{DNS_NAME}|\[[0-9a-f:]+\])(?::\d{{1,5}})?/?\Z",
+            pattern=rf"^https://(?:{DNS_NAME}|\[[0-9a-f:]+\])(?::{_PORT})?/?\Z",
         ),
     ] = "https://binder.holdshort.svc"
     webhook_name: Annotated[

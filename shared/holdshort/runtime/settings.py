@@ -128,7 +128,10 @@ def load(kind: type[S], arguments: Sequence[str], environ: Mapping[str, str], us
             try:
                 values[field.name] = _convert(text, field.type, field.default)
             except ValueError as error:
-                raise UsageError(f"{source}: {error}") from error
+                # A pattern tells a reader less than the setting's description does.
+                meaning = get_args(field.type)[1].description
+                why = f"{text!r} has the wrong form ({meaning})" if "regex" in str(error) else error
+                raise UsageError(f"{source}: {why}") from error
     return kind(**values)
 
 

@@ -161,11 +161,33 @@ async def test_collected_entries_and_the_operators_kind_start_bound_too(webhook,
     assert has(SECRET_PASSWORD="hunter2")(await created(admin, DB, variables, job()))
 
 
-async def test_a_secret_may_come_after_the_job(webhook, admin):
-    for one in (FOR_JOB, job(), DB):
-        assert (await admin.create(one))[0] == 201
-    assert BOUND(await admin.pod_view(job()))
-    await admin.settles(FOR_JOB)
+@pytest.mark.parametrize("follow", ["true", "false"])
+async def test_a_replaced_workload_keeps_what_a_binding_can_no_longer_give(webhook, admin, follow):
+    bound = binding(annotations={"holdshort.dev/follow": follow}, provider="acme")
+    view = await created(admin, DB, bound, deployment())
+    await admin.settles(bound, "Bound" if follow == "true" else "BoundOnce")
+    await admin.apply(secret("db", password="hunter2"))
+    await admin.replace(deployment())
+    await admin.apply(DB)
+    assert (await admin.pod_view(deployment()), await generation(admin)) == (view, 1)
+    await admin.delete(bound)
+    assert await admin.pod_view(deployment()) == {}
+
+
+async def test_a_container_that_is_added_starts_bound(webhook, admin):
+    await created(admin, DB, binding())
+    await admin.apply(deployment())
+    edited = await admin.apply(deployment(pod_spec=pod("app", "second")))
+    assert BOUND(await admin.view_of(edited, "second"))
+
+
+async def test_a_job_that_clashes_with_its_binding_shows_in_the_verdict(webhook, admin):
+    taken = pod({"name": "app", "env": [{"name": "A", "value": "own"}]})
+    bound = binding(workload=selecting(JOB, **USES), env=[{"name": "A", "key": "password"}])
+    await created(admin, DB, bound)
+    status, _, (warning,) = await admin.create(job(labels=USES, pod_spec=taken))
+    assert (status, "already sets the variable A" in warning) == (201, True)
+    await admin.settles(bound, "Conflict")
 
 
 async def test_while_a_service_is_not_ready_a_job_is_refused_and_a_deployment_warned(
@@ -199,7 +221,8 @@ async def test_it_is_called_only_for_the_kinds_and_namespaces_that_bindings_name
         assert (await binders.targets(), await calls()) == ({("deployments", admin.namespace)}, 0)
     await created(admin, deployment())
     assert (made := await calls())
-    await admin.apply(deployment(labels={"edited": "yes"}))
+    path, form = admin.path(deployment()), "application/merge-patch+json"
+    assert (await admin.call("PATCH", path, {"metadata": {"labels": USES}}, form))[0] == 200
     assert await calls() == made
     await admin.delete(binding())
     await eventually(binders.targets, lambda found: not found)
@@ -217,6 +240,19 @@ async def test_while_it_is_down_workloads_are_admitted_and_bound_later(webhook, 
     await admin.call("DELETE", admin.path(job()), {"propagationPolicy": "Background"})
     assert await created(admin, job(labels=USES))
     await admin.settles(jobs)
+
+
+async def test_a_pod_that_ran_unbound_counts_though_it_has_finished(webhook, admin, stack):
+    pods = binding(workload=selecting(POD, **USES))
+    await created(admin, DB, pods)
+    await stack.kill("binder")
+    short = document("v1", "Pod", "p", labels=USES, spec=pod())
+    await created(admin, short)
+    await finish(admin, short, phase="Succeeded")
+    await webhook.start()
+    await admin.settles(pods, "WorkloadImmutable")
+    await admin.delete(short)
+    await admin.settles(pods, "NoWorkloads")
 
 
 async def test_a_pod_with_an_older_projection_counts_until_it_has_finished(webhook, admin):
@@ -261,7 +297,7 @@ async def test_it_binds_nothing_that_the_reconciler_would_not(binders, admin):
     closed = binding(
         "closed", workload={"apiVersion": "example.com/v1", "kind": "Closed", "name": "a"}
     )
-    await admin.apply(DB, once, held, closed, FOR_JOB, binding("keeps-the-hook", workload="absent"))
+    await admin.apply(DB, once, held, closed, FOR_JOB)
     assert await created(admin, deployment(labels=USES))
     await admin.settles(once, "BoundOnce")
     for workload in (deployment("late", labels=USES), deployment("held"), job()):

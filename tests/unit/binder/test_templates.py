@@ -3,12 +3,17 @@
 import copy
 import itertools
 import json
+import random
 
+import jsonpath
 import pytest
 
+from holdshort.binder.core.hooks import json_patch
+from holdshort.binder.core.layout import APPLIED
 from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.projection import BindingData, Projection
-from holdshort.binder.core.templates import APPLIED, Mount, bind, merge_patch
+from holdshort.binder.core.read_back import dropped
+from holdshort.binder.core.templates import Mount, bind, merge_patch
 from holdshort.contracts.kinds.binding import Variable, WorkloadPaths
 from tests.support.bindings import deployment, pod
 
@@ -96,6 +101,27 @@ def test_volumes_go_even_if_the_applied_annotation_is_damaged():
     bound["metadata"]["annotations"][APPLIED] = "{"
     unbound = bind(bound, "db", None, DEFAULT)
     assert app(unbound)["volumeMounts"] == unbound["spec"]["template"]["spec"]["volumes"] == []
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_what_a_put_drops_is_read_back_and_patched_in_as_it_was(seed):
+    choose = random.Random(seed).choice
+    original = deployment(pod_spec=pod("app", "sidecar"))
+    bound = original
+    for name in "ab":
+        overrides = choose([{}, {"type": "$t"}, {"type": "t", "provider": "p"}])
+        env = choose([(), (Variable(name.upper(), "type"), Variable(name, "password"))])
+        files = Projection(name, BindingData({}), overrides, env)
+        variables = Projection(name, BindingData({}), {}, (), as_files=False)
+        containers, digest = choose([None, ("sidecar",)]), choose(["", "0f"])
+        wanted = Mount(choose([files, files, variables]), f"{name}-secret", containers, digest)
+        bound = bind(bound, name, wanted, DEFAULT)
+    again = original
+    for name, earlier in dropped(bound, original).items():
+        again = bind(again, name, *earlier)
+    assert (again, dropped(bound, again)) == (bound, {})
+    for before, after in ((original, bound), (bound, original)):
+        assert jsonpath.patch.apply(list(json_patch(before, after)), copy.deepcopy(before)) == after
 
 
 def test_a_merge_patch_holds_only_what_differs():

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from holdshort.binder.core import workloads
-from holdshort.binder.core.templates import APPLIED
 from holdshort.contracts.kinds.binding import SERVICE_BINDING
 from holdshort.contracts.kinds.operator_binding import OPERATOR_BINDING
 from holdshort.kube.objects import Object, dig, objects_at
@@ -16,12 +15,7 @@ BINDING_GROUPS = (SERVICE_BINDING.group, OPERATOR_BINDING.group)
 
 _ON_BINDINGS = "servicebindings.holdshort.dev"
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
-_IS_BOUND = f"(has({{0}}.metadata.annotations) && '{APPLIED}' in {{0}}.metadata.annotations)"
-# A PUT of the original manifest drops the projection. Other updates keep it, and need no call.
-_CREATED_OR_REPLACED = (
-    f"oldObject == null || ({_IS_BOUND.format('oldObject')} && !{_IS_BOUND.format('object')})"
-)
-_NEW_SPEC_OR_PROBE = "oldObject == null || request.dryRun || object.spec != oldObject.spec"
+_NEW_SPEC = "oldObject == null || object.spec != oldObject.spec"
 
 
 class Target(NamedTuple):
@@ -54,7 +48,7 @@ def build(client: Object, targets: Iterable[Target], served: Collection[str]) ->
     The first holds a binding back until its workloads' kind is among the others.
     """
     rule = _rule(BINDING_GROUPS, "*", "servicebindings", ["CREATE", "UPDATE"])
-    hooks = [_hook(_ON_BINDINGS, client, rule, served, _NEW_SPEC_OR_PROBE)]
+    hooks = [_hook(_ON_BINDINGS, client, rule, served, f"request.dryRun || {_NEW_SPEC}")]
     kinds = defaultdict(list)
     for target in sorted(targets):
         kinds[target.api_version, target.plural].append(target.namespace)
@@ -63,7 +57,7 @@ def build(client: Object, targets: Iterable[Target], served: Collection[str]) ->
         updates = [] if workloads.is_immutable(api_version, plural) else ["UPDATE"]
         rule = _rule([group], version, plural, ["CREATE", *updates])
         name = f"{plural}.{version}.{group or 'core'}.holdshort.dev"
-        hooks.append(_hook(name, client, rule, namespaces, _CREATED_OR_REPLACED))
+        hooks.append(_hook(name, client, rule, namespaces, _NEW_SPEC))
     return hooks
 
 

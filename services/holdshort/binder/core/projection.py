@@ -86,19 +86,15 @@ def from_secret(secret: Reference, objects: Objects) -> BindingData:
     return BindingData(entries, secret.name, str(dig(objects[secret], "metadata", "uid")), implied)
 
 
-def unchecked(binding: ServiceBinding, data: BindingData) -> Projection:
+def project(binding: ServiceBinding, data: BindingData) -> Projection:
     spec = binding.spec
     overrides = {
         "type": spec.type or ("" if data.entries.get("type") else data.implied_type),
         "provider": spec.provider,
     }
-    return Projection(
+    projection = Projection(
         binding.folder, data, {key: text for key, text in overrides.items() if text}, spec.env
     )
-
-
-def project(binding: ServiceBinding, data: BindingData) -> Projection:
-    spec, projection = binding.spec, unchecked(binding, data)
     files = projection.files
     origin = f"Secret {data.secret}" if data.secret else str(spec.service)
     if not files.get("type"):

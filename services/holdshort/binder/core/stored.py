@@ -2,7 +2,7 @@
 
 import msgspec
 
-from holdshort.binder.core import takeover, templates, workloads
+from holdshort.binder.core import templates, workloads
 from holdshort.binder.core.binding import parse
 from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.templates import Mount
@@ -49,10 +49,14 @@ def is_operators(binding: Object) -> bool:
     return str(binding["apiVersion"]).startswith(f"{OPERATOR_BINDING.group}/")
 
 
+def id_for(api_version: str, name: str) -> str:
+    """Names a binding's volume and Secret, which one of the other kind must not share."""
+    group = api_version.partition("/")[0]
+    return f"{group}/{name}" if group == OPERATOR_BINDING.group else name
+
+
 def id_of(binding: Object) -> str:
-    """Names the binding's volume and Secret, which one of the other kind must not share."""
-    name: str = binding["metadata"]["name"]
-    return f"{OPERATOR_BINDING.group}/{name}" if is_operators(binding) else name
+    return id_for(binding["apiVersion"], binding["metadata"]["name"])
 
 
 def document_of(binding: Object) -> ServiceBinding | OperatorBinding:
@@ -68,15 +72,13 @@ def owns(binding: Object, secret: Object) -> bool:
     )
 
 
-def bind(binding: Object, workload: Object, mount: Mount, paths: WorkloadPaths) -> Object:
+def bind(binding_id: str, workload: Object, mount: Mount, paths: WorkloadPaths) -> Object:
     """Returns a copy of the workload with the binding's projection."""
     try:
         if owner := workloads.deployment_of(workload):
             message = f"belongs to Deployment {owner}; bind that"
             raise BindingError(BinderReason.WORKLOAD_NOT_BINDABLE, message)
-        if is_operators(binding):
-            workload = takeover.without_injection(workload, binding, mount.projection.folder)
-        return templates.bind(workload, id_of(binding), mount, paths)
+        return templates.bind(workload, binding_id, mount, paths)
     except BindingError as error:
         metadata = workload["metadata"]
         name = metadata.get("name") or metadata.get("generateName")

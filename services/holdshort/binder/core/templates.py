@@ -6,35 +6,25 @@ stand, so binding twice changes nothing and two bindings never reorder each othe
 
 import contextlib
 import copy
-import hashlib
 import hmac
 import posixpath
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from holdshort.binder.core import paths as jsonpath
+from holdshort.binder.core import layout
+from holdshort.binder.core.layout import APPLIED, POD_ANNOTATIONS, Added, Container, Steps, own_name
 from holdshort.binder.core.problems import BindingError
 from holdshort.binder.core.projection import Projection
-from holdshort.contracts.kinds.binding import ROOT_VARIABLE, ContainerPaths, WorkloadPaths
+from holdshort.contracts.kinds.binding import ROOT_VARIABLE, WorkloadPaths
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.kube.objects import Object, dig, objects_at
 
-APPLIED = "holdshort.dev/bindings"
-
 _ROOT = {"name": ROOT_VARIABLE, "value": "/bindings"}
-_POD = ".spec.template"
-_CONTAINERS = tuple(
-    ContainerPaths(f"{_POD}.spec.{field}[*]", ".name") for field in ("initContainers", "containers")
-)
 _ENV_FROM = ("envFrom",)  # a mapping has no path for it
-_POD_ANNOTATIONS = ("type", "provider", "digest")
 _WORKLOAD = "."  # replaces a container's name for fields that are in no container
-
-Steps = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -45,28 +35,6 @@ class Mount:
     secret: str
     containers: tuple[str, ...] | None = None
     digest: str = ""
-
-
-class _Added(msgspec.Struct, omit_defaults=True):
-    paths: WorkloadPaths
-    env: dict[str, list[Object]] = {}  # by container
-    env_from: dict[str, str] = {}  # the Secret's name, by container
-
-
-class _AppliedChanges(msgspec.Struct, omit_defaults=True):
-    bindings: dict[str, _Added] = {}
-    roots: list[str] = []  # the containers in which we set SERVICE_BINDING_ROOT
-    made: list[tuple[str, Steps]] = []  # the lists and maps that were not there before
-
-
-def tag(binding: str) -> str:
-    """Returns a short hash of a binding's name, which survives re-creating the binding."""
-    return hashlib.sha256(binding.encode()).hexdigest()[:16]
-
-
-def own_name(binding: str) -> str:
-    """The name of a binding's volume, and of the Secret for entries that no other holds."""
-    return f"servicebinding-{tag(binding)}"
 
 
 def digest(projection: Projection, secret_uid: str) -> str:
@@ -86,10 +54,6 @@ def bind(workload: Object, binding: str, mount: Mount | None, paths: WorkloadPat
     return editor.finish()
 
 
-def has_projection(workload: Object, binding: str) -> bool:
-    return binding in _Editor(workload, binding).applied.bindings
-
-
 def merge_patch(before: Object, after: Object) -> Object:
     """Returns the JSON merge patch (RFC 7386) that turns `before` into `after`."""
     patch: Object = dict.fromkeys(before.keys() - after.keys())
@@ -100,30 +64,17 @@ def merge_patch(before: Object, after: Object) -> Object:
     return patch
 
 
-@dataclass
-class _Container:
-    id: str
-    name: str | None  # None where the mapping gives containers no names
-    fields: Object
-    env: Steps
-    mounts: Steps
-
-
 class _Editor:
     def __init__(self, workload: Object, binding: str) -> None:
         self._workload = workload
         self._binding = binding
         self._volume = own_name(binding)
-        try:
-            text = dig(workload, "metadata", "annotations", APPLIED) or "{}"
-            self.applied = msgspec.json.decode(text, type=_AppliedChanges)
-        except (msgspec.DecodeError, RecursionError):
-            self.applied = _AppliedChanges()
+        self.applied = layout.applied_to(workload)
 
     def apply(self, mount: Mount | None, paths: WorkloadPaths) -> None:
-        earlier = self.applied.bindings.pop(self._binding, _Added(paths))
-        added = _Added(paths)
-        containers = list(self._containers(paths, strict=mount is not None))
+        earlier = self.applied.bindings.pop(self._binding, Added(paths))
+        added = Added(paths)
+        containers = list(layout.containers(self._workload, paths, strict=mount is not None))
         if mount and not containers:
             raise _unbindable("has no containers where its mapping, or the default one, looks")
         as_files = mount is not None and mount.projection.as_files
@@ -140,12 +91,10 @@ class _Editor:
             self._prune(container.id, container.fields)
 
         used = mount if mounted else None
-        volumes = jsonpath.fields(paths.volumes or f"{_POD}.spec.volumes")
+        volumes = layout.volumes(paths)
         wanted = [self._volume_for(used)] if used and as_files else []
         self._set_items(_WORKLOAD, self._workload, volumes, self._is_our_volume, wanted)
-        self._set_annotations(
-            jsonpath.fields(paths.annotations or f"{_POD}.metadata.annotations"), used
-        )
+        self._set_annotations(layout.annotations(paths), used)
         self._prune(_WORKLOAD, self._workload)
         if used:
             self.applied.bindings[self._binding] = added
@@ -159,33 +108,7 @@ class _Editor:
             del metadata["annotations"]
         return self._workload
 
-    def _containers(self, paths: WorkloadPaths, strict: bool) -> Iterator[_Container]:
-        seen: Counter[str] = Counter()
-        visited = set()
-        for where in paths.containers or _CONTAINERS:
-            try:
-                found = jsonpath.find(where.path, self._workload)
-            except ValueError as error:
-                if strict:
-                    message = f"has a mapping that cannot be used: {error}"
-                    raise BindingError(BinderReason.INVALID_MAPPING, message) from None
-                continue
-            for fields in found:
-                if not isinstance(fields, dict) or id(fields) in visited:
-                    continue
-                visited.add(id(fields))
-                name = str(dig(fields, *jsonpath.fields(where.name)) or "") if where.name else None
-                seen[name or ""] += 1
-                number = seen[name or ""]
-                yield _Container(
-                    name if name and number == 1 else f"{name or ''}#{number}",
-                    name,
-                    fields,
-                    jsonpath.fields(where.env or ".env"),
-                    jsonpath.fields(where.volume_mounts or ".volumeMounts"),
-                )
-
-    def _set_mount(self, container: _Container, mount: Mount | None) -> None:
+    def _set_mount(self, container: Container, mount: Mount | None) -> None:
         wanted = []
         others = [
             m for m in objects_at(container.fields, *container.mounts) if not self._is_our_volume(m)
@@ -205,7 +128,7 @@ class _Editor:
             container.id, container.fields, container.mounts, self._is_our_volume, wanted
         )
 
-    def _root_of(self, container: _Container) -> str:
+    def _root_of(self, container: Container) -> str:
         """Sets SERVICE_BINDING_ROOT where the container has none."""
         given = [
             v
@@ -223,7 +146,7 @@ class _Editor:
         return posixpath.normpath(root)
 
     def _set_env(
-        self, container: _Container, mount: Mount | None, ours: list[Object]
+        self, container: Container, mount: Mount | None, ours: list[Object]
     ) -> list[Object]:
         """Returns the variables that are ours now. One that the workload has already is not."""
         # Whoever may edit the workload may have written the annotation.
@@ -238,7 +161,7 @@ class _Editor:
         return wanted
 
     def _set_env_from(
-        self, container: _Container, mount: Mount | None, earlier: str | None
+        self, container: Container, mount: Mount | None, earlier: str | None
     ) -> str | None:
         """Returns the Secret whose `envFrom` is ours now. One that the workload has is not."""
         ours = [_env_from(name) for name in (earlier, own_name(self._binding)) if name]
@@ -251,16 +174,15 @@ class _Editor:
     def _set_annotations(self, steps: Steps, mount: Mount | None) -> None:
         """Sets pod annotations, which the downward API projects, so that no Secret is copied."""
         values = mount.projection.overrides | {"digest": mount.digest} if mount else {}
-        for name in _POD_ANNOTATIONS:
+        for name in POD_ANNOTATIONS:
             if values.get(name):
-                self._ensure(_WORKLOAD, self._workload, steps, {})[self._annotation(name)] = values[
-                    name
-                ]
+                annotations = self._ensure(_WORKLOAD, self._workload, steps, {})
+                annotations[self._annotation(name)] = values[name]
             elif isinstance(annotations := dig(self._workload, *steps), dict):
                 annotations.pop(self._annotation(name), None)
 
     def _annotation(self, name: str) -> str:
-        return f"holdshort.dev/{name}-{tag(self._binding)}"
+        return layout.annotation(self._binding, name)
 
     def _volume_for(self, mount: Mount) -> Object:
         # With the server's defaults written out, what we send equals what we read back.
@@ -323,7 +245,7 @@ class _Editor:
                     del dig(fields, *made[1][:-1])[made[1][-1]]
 
 
-def _chooses(mount: Mount, container: _Container) -> bool:
+def _chooses(mount: Mount, container: Container) -> bool:
     return mount.containers is None or container.name is None or container.name in mount.containers
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from holdshort.binder.core import stored, templates
+from holdshort.binder.core import layout, stored, templates
 from holdshort.binder.core.status import Inventory, Selection
 from holdshort.binder.kubernetes.failures import Failures, trying_to
 from holdshort.binder.kubernetes.reader import SECRETS
@@ -38,7 +38,7 @@ class Pruner:
                 left.remove(workload)
         secret = before.secret
         if secret and not kept.secret and left <= kept.workloads and selections <= kept.selections:
-            name = templates.own_name(stored.id_of(self.binding))
+            name = layout.own_name(stored.id_of(self.binding))
             with self.failures.collecting(), trying_to("delete", f"Secret {name}"):
                 await self._delete_secret(name)
                 secret = False

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from holdshort.binder.core import (
+    layout,
     operator_status,
     problems,
     status,
@@ -42,6 +44,7 @@ from holdshort.contracts.records import BindingAddress
 from holdshort.kube.cache import InformerCache
 from holdshort.kube.client import KubeClient
 from holdshort.kube.discovery import Discovery
+from holdshort.kube.errors import StatusError
 from holdshort.kube.objects import Object
 from holdshort.kube.scopes import ApiResource, Scope, requirements
 
@@ -122,6 +125,7 @@ class Reconciliation:
                 is_lost = binding.is_for_route and bool(errors_for_routes(last_address))
                 if not following and not is_lost and status.was_bound_once(self._binding):
                     await self._save_inventory(self._state.inventory)  # a PUT drops the finalizer
+                    self.target = await self._earlier_target()
                     return BindingResult(
                         problems.readiness((), bound=True, following=False), last_address
                     )
@@ -139,7 +143,18 @@ class Reconciliation:
         if readiness.reason == BinderReason.BOUND_ONCE:
             self.reader.used.clear()
             self.target = None
+        self.target = self.target or await self._earlier_target()
         return BindingResult(readiness, self._address)
+
+    async def _earlier_target(self) -> Target | None:
+        """The kind that it has bound, so that the webhook can put back what a PUT drops."""
+        if self._context.has_webhook and (
+            one := min(self._state.inventory.workloads, default=None)
+        ):
+            with contextlib.suppress(StatusError):
+                if found := await self._context.discovery.find(one.api_version, one.kind):
+                    return Target(found.api_version, found.plural, self._key.namespace)
+        return None
 
     def _status(self, readiness: Readiness) -> Object:
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -219,7 +234,7 @@ class Reconciliation:
     ) -> Mount:
         """Extends the inventory before any change, and stores collected entries in a Secret."""
         data = projection.data
-        secret, uid = data.secret or templates.own_name(self._id), data.secret_uid
+        secret, uid = data.secret or layout.own_name(self._id), data.secret_uid
         scope = Scope(SECRETS, self._key.namespace, secret)
         existing = None if data.secret else (await self.reader.read(scope)).get(secret)
         await self._save_inventory(self._state.inventory | kept | Inventory(secret=not data.secret))
@@ -250,9 +265,12 @@ class Reconciliation:
     async def _project(
         self, scope: Scope, name: str, workload: Object, mount: Mount, paths: WorkloadPaths
     ) -> None:
-        if (wanted := stored.bind(self._binding, workload, mount, paths)) != workload:
+        own = workload
+        if self._is_operators:
+            own = takeover.without_injection(workload, self._binding, mount.projection.folder)
+        if (wanted := stored.bind(self._id, own, mount, paths)) != workload:
             written = await self._update(scope, name, workload, wanted)
-            if stored.bind(self._binding, written, mount, paths) != written:
+            if stored.bind(self._id, written, mount, paths) != written:
                 message = (
                     f"the API server did not keep what was added to {scope.resource.kind} {name}; "
                     "check its schema and its mapping"
@@ -263,19 +281,21 @@ class Reconciliation:
     async def _verify(
         self, scope: Scope, name: str, workload: Object, mount: Mount, paths: WorkloadPaths
     ) -> None:
-        """Checks that a Job or a Pod that may still run was created with the projection."""
+        """Checks that a Job or a Pod was created with the projection."""
         await asyncio.sleep(0)  # a selector may match thousands of pods
-        was_bound = templates.has_projection(workload, self._id)
-        if workloads.has_finished(workload) and (was_bound or not scope.name):
+        was_bound = self._id in layout.applied_to(workload).bindings
+        created = workload["metadata"]["creationTimestamp"]
+        was_due = scope.name or created >= self._binding["metadata"]["creationTimestamp"]
+        if workloads.has_finished(workload) and (was_bound or not was_due):
             self._bound |= was_bound
-        elif stored.bind(self._binding, workload, mount, paths) == workload:
+        elif stored.bind(self._id, workload, mount, paths) == workload:
             self._bound = True
         else:
             how = "with another projection" if was_bound else "unbound"
             first = "" if self._context.has_webhook else "give the binder --webhook, and "
             message = (
                 f"{scope.resource.kind} {name} was created {how} and cannot change; "
-                f"{first}create it again"
+                f"{first}delete it or create it again"
             )
             raise BindingError(BinderReason.WORKLOAD_IMMUTABLE, message)
 

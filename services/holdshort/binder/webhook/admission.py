@@ -2,23 +2,18 @@
 
 import asyncio
 import contextlib
+from collections.abc import Container
 from dataclasses import dataclass, field
 
-from holdshort.binder.core import status, stored, takeover, templates, workloads
+from holdshort.binder.core import layout, read_back, status, stored, takeover, templates, workloads
 from holdshort.binder.core.binding import lower, workloads_of
 from holdshort.binder.core.objects import on_demand
 from holdshort.binder.core.policy import BindingPolicy
 from holdshort.binder.core.problems import BindingError
-from holdshort.binder.core.projection import BindingData, unchecked
 from holdshort.binder.core.templates import Mount
 from holdshort.binder.kubernetes.controller import KubernetesBinder
 from holdshort.binder.webhook.reader import DirectReader
-from holdshort.contracts.kinds.binding import (
-    RESTART_ON_CHANGE,
-    Reference,
-    ServiceBinding,
-    Workloads,
-)
+from holdshort.contracts.kinds.binding import RESTART_ON_CHANGE, Reference, Workloads
 from holdshort.contracts.reasons.binder import BinderReason
 from holdshort.kube.errors import ApiUnavailableError, NotSyncedError, StatusError
 from holdshort.kube.informer import Informer
@@ -36,7 +31,7 @@ _TRANSIENT = (ApiUnavailableError, NotSyncedError, StatusError, TimeoutError)
 class Decision:
     admitted: Object
     warnings: list[str] = field(default_factory=list)
-    refusals: list[str] = field(default_factory=list)
+    refusal: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,32 +46,50 @@ class Admission:
     def _is_immutable(self) -> bool:
         return workloads.is_immutable(self.resource.api_version, self.resource.plural)
 
-    async def decide(self, workload: Object) -> Decision:
-        """Refuses a Job or a Pod whose binding fails, as nothing could bind it later."""
+    async def decide(self, workload: Object, before: Object | None) -> Decision:
+        """Refuses a Job or a Pod whose binding is not ready, as nothing could bind it later."""
         decision = Decision(workload)
-        for resource, name in await self._candidates(workload):
+        earlier = read_back.dropped(before, workload) if before else {}
+        for resource, name in await self._candidates(workload, earlier):
+            binding_id = stored.id_for(resource.api_version, name)
+            # What a PUT has dropped is put back, unless the binding has something newer to give.
+            wanted = earlier.get(binding_id)
             try:
                 async with asyncio.timeout_at(self.deadline):
                     binding = await self.reader.find(resource, name)
-                    if binding is None or not await self._applies(binding, workload):
+                    if binding is None or "deletionTimestamp" in binding["metadata"]:
                         continue
-                    mount = await self._mount(binding)
-                paths = status.paths_for(self.binder.mapping(self.resource), self.resource)
-                decision.admitted = stored.bind(binding, decision.admitted, mount, paths)
+                    if aim := await wanted_by(binding, self.policy, self.reader):
+                        if not (stored.names(aim, workload) and await self._may_bind(workload)):
+                            continue
+                        paths = status.paths_for(self.binder.mapping(self.resource), self.resource)
+                        wanted = await self._mount(binding), paths
             except (BindingError, *_TRANSIENT) as error:
-                problems = decision.refusals if self._is_immutable else decision.warnings
-                problems.append(f"ServiceBinding {name} is not ready: {_why(error)}")
+                problem = f"ServiceBinding {name} is not ready: {_why(error)}"
+                if self._is_immutable:
+                    return Decision(workload, refusal=problem)
+                decision.warnings.append(problem)
+            try:
+                if wanted:
+                    decision.admitted = stored.bind(binding_id, decision.admitted, *wanted)
+            except BindingError as error:  # admitted, so that the binding's verdict tells of it
+                decision.warnings.append(f"ServiceBinding {name} cannot be applied: {error}")
         return decision
 
-    async def _candidates(self, workload: Object) -> list[tuple[ApiResource, str]]:
+    async def _candidates(
+        self, workload: Object, had: Container[str]
+    ) -> list[tuple[ApiResource, str]]:
+        """The bindings that may name the workload, or whose projection it has lost."""
         found = []
         for informer in self.binder.binding_informers(self.reader.namespace):
             with contextlib.suppress(*_TRANSIENT):
                 await asyncio.wait_for(self._catch_up(informer), _CATCH_UP_SECONDS)
+            resource = informer.scope.resource
             found += [
-                (informer.scope.resource, name)
+                (resource, name)
                 for name, cached in sorted(informer.in_namespace(self.reader.namespace).items())
-                if stored.may_name(cached.body, workload)
+                if stored.id_for(resource.api_version, name) in had
+                or stored.may_name(cached.body, workload)
             ]
         return found
 
@@ -86,32 +99,21 @@ class Admission:
         while len(informer.in_namespace(self.reader.namespace)) < count:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _applies(self, binding: Object, workload: Object) -> bool:
-        wanted = await wanted_by(binding, self.policy, self.reader)
-        if not (wanted and stored.names(wanted, workload)):
-            return False
-        # A kind opts in to being bound through RBAC, which a webhook would otherwise get around.
+    async def _may_bind(self, workload: Object) -> bool:
+        """A kind opts in to being bound through RBAC, which a webhook would otherwise get round."""
         verb = "get" if self._is_immutable else "patch"
         return await self.reader.may(verb, self.resource, workload["metadata"].get("name", ""))
 
     async def _mount(self, stored_binding: Object) -> Mount:
         document = stored.document_of(stored_binding)
         binding = await lower(document, self.policy, self.reader.kind_of)
-        containers = binding.workload.containers
-        try:
-            data = await on_demand(binding.resolve, self.reader.get)
-        except BindingError as error:
-            if not (isinstance(document, ServiceBinding) and _lacks_its_secret(document, error)):
-                raise
-            # The Secret may come next in the same `kubectl apply`, and the kubelet waits for it.
-            name = document.spec.service.name
-            return Mount(unchecked(document, BindingData({}, name)), name, containers)
+        data = await on_demand(binding.resolve, self.reader.get)
         projection = binding.project(data)
-        secret = data.secret or templates.own_name(stored.id_of(stored_binding))
+        secret = data.secret or layout.own_name(stored.id_of(stored_binding))
         uid = data.secret_uid if data.secret else await self._own_uid(stored_binding, secret)
         restarts = document.asks(RESTART_ON_CHANGE) and not self._is_immutable
         digest = templates.digest(projection, uid) if restarts else ""
-        return Mount(projection, secret, containers, digest)
+        return Mount(projection, secret, binding.workload.containers, digest)
 
     async def _own_uid(self, binding: Object, name: str) -> str:
         for pause in _SECRET_PAUSES:
@@ -126,25 +128,18 @@ class Admission:
 async def wanted_by(
     binding: Object, policy: BindingPolicy, reader: DirectReader
 ) -> Workloads | None:
-    """The workloads that a binding would bind if they were created now."""
-    if "deletionTimestamp" in binding["metadata"]:
-        return None
+    """The workloads that the reconciler would bind now. None if it would leave all as they are."""
     if stored.is_operators(binding) and takeover.still_held(binding):
         return None
     with contextlib.suppress(BindingError):  # the binding's status tells of it
         document = stored.document_of(binding)
         policy.check(document)
         if policy.follows(document) or not status.was_bound_once(binding):
-            wanted = await workloads_of(document, policy, reader.kind_of)
-            return None if wanted.is_route else wanted
+            return await workloads_of(document, policy, reader.kind_of)
     return None
-
-
-def _lacks_its_secret(binding: ServiceBinding, error: BindingError) -> bool:
-    return binding.spec.service.is_secret and error.missing == binding.spec.service
 
 
 def _why(error: Exception) -> str:
     if isinstance(error, TimeoutError | NotSyncedError):
-        return "the API server did not answer the binder in time"
+        return "the binder could not read it in time"
     return str(error)

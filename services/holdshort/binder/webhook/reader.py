@@ -29,6 +29,7 @@ class DirectReader:
         self._client = client
         self._discovery = discovery
         self._slots = slots
+        self._allowed: dict[str, bool] = {}
 
     async def count(self, resource: ApiResource) -> int:
         page = await self._find(resource.path(self.namespace), METADATA_LIST, limit="1")
@@ -59,6 +60,12 @@ class DirectReader:
         return namespaced(found)
 
     async def may(self, verb: str, resource: ApiResource, name: str) -> bool:
+        path = f"{verb} {resource.path(self.namespace, name)}"
+        if path not in self._allowed:
+            self._allowed[path] = await self._review(verb, resource, name)
+        return self._allowed[path]
+
+    async def _review(self, verb: str, resource: ApiResource, name: str) -> bool:
         asked = {
             "verb": verb,
             "group": resource.api_version.rpartition("/")[0],

@@ -32,6 +32,7 @@ from holdshort.kube.errors import ApiUnavailableError, StatusError
 from holdshort.kube.objects import Object, dig
 from holdshort.kube.scopes import ApiResource
 from holdshort.runtime import telemetry
+from holdshort.runtime.errors import StartupError
 from holdshort.runtime.reporter import Reporter
 from holdshort.runtime.settings import Address
 from holdshort.runtime.web import json_response, serving
@@ -39,6 +40,7 @@ from holdshort.runtime.web import json_response, serving
 _CONNECTIONS = 32
 _CONNECTIONS_FOR_A_NAMESPACE = 4
 _MAX_BODY_BYTES = 7 * 2**20  # an object and its old version, of up to 3 MiB each
+_MAX_WARNINGS = 5
 _STARTUP_SECONDS = 3
 
 
@@ -59,6 +61,7 @@ class _Request(Struct, rename="camel"):
     namespace: str
     operation: str
     object: Object
+    old_object: Object | None = None
     dry_run: bool = False
     options: Object | None = None
 
@@ -128,7 +131,10 @@ class Webhook:
         if pair.token not in self._tokens:
             self._tokens.append(pair.token)
         if not self._serving or pair.certificate in self.registration.trusted:
-            load_key_pair(self._tls, *pair)
+            try:
+                load_key_pair(self._tls, *pair)
+            except OSError as error:
+                raise StartupError(f"--webhook: cannot load its key: {error}") from None
             self._serving = pair.certificate
             self._has_key.set()
 
@@ -156,11 +162,11 @@ class Webhook:
         if request.kind.group in hooks.BINDING_GROUPS:
             return await self._admit_binding(request, reader, deadline)
         if dig(request.options, "fieldManager") == FIELD_MANAGER and request.operation == "UPDATE":
-            return Decision(request.object)  # the reconciler is unbinding it
+            return Decision(request.object)  # the reconciler's own change
         api_version = f"{request.kind.group}/{request.kind.version}".removeprefix("/")
         resource = ApiResource(api_version, request.kind.kind, request.resource.resource)
         admission = Admission(self._binder, self._policy, reader, resource, deadline)
-        decision = await admission.decide(request.object)
+        decision = await admission.decide(request.object, request.old_object)
         self._admissions.add(1, {"result": _result(request, decision)})
         return decision
 
@@ -176,7 +182,8 @@ class Webhook:
                 # Its status is about its last spec, and a generated name is still to come.
                 metadata = {"name": "unnamed"} | binding["metadata"]
                 pending: Object = binding | {"metadata": metadata, "status": {}}
-                if wanted := await wanted_by(pending, self._policy, reader):
+                wanted = await wanted_by(pending, self._policy, reader)
+                if wanted and not wanted.is_route:
                     plural = (await reader.resource(wanted.api_version, wanted.kind)).plural
                     await self.registration.add(
                         Target(wanted.api_version, plural, reader.namespace)
@@ -191,11 +198,11 @@ class Webhook:
 
 
 def _response(request: _Request, decision: Decision) -> Object:
-    if decision.refusals:
-        message = f"a {request.kind.kind} cannot be bound later, and {'. '.join(decision.refusals)}"
+    if decision.refusal:
+        message = f"a {request.kind.kind} cannot be bound later, and {decision.refusal}"
         status = {"code": 403, "reason": "Forbidden", "message": message}
         return {"uid": request.uid, "allowed": False, "status": status}
-    response = {"uid": request.uid, "allowed": True, "warnings": decision.warnings}
+    response = {"uid": request.uid, "allowed": True, "warnings": decision.warnings[:_MAX_WARNINGS]}
     if patch := list(hooks.json_patch(request.object, decision.admitted)):
         encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
         response |= {"patchType": "JSONPatch", "patch": encoded}
@@ -203,6 +210,6 @@ def _response(request: _Request, decision: Decision) -> Object:
 
 
 def _result(request: _Request, decision: Decision) -> str:
-    if decision.refusals or decision.warnings:
-        return "refused" if decision.refusals else "unbound"
+    if decision.refusal or decision.warnings:
+        return "refused" if decision.refusal else "unbound"
     return "unchanged" if decision.admitted == request.object else "bound"
