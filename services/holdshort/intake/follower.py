@@ -18,7 +18,7 @@ from holdshort.intake.core.changes import Change
 from holdshort.intake.core.floods import Floods
 from holdshort.intake.core.ledger import Refusal
 from holdshort.intake.core.overflow import Overflow
-from holdshort.intake.judge import Judge, outcomes
+from holdshort.intake.judge import Judge
 from holdshort.intake.log import resource_of, stored_size
 from holdshort.intake.settings import Settings
 from holdshort.intake.store import Store
@@ -127,26 +127,18 @@ class LogFollower:
             self._read = max(self._read, self._found)
 
     def _receive(self, entry: Entry) -> None:
-        size = stored_size(entry)
-        if (key := resource_of(entry)) is None:
-            log.warning("skipped event %d: %.100r names no resource", entry.sequence, entry.subject)
-            outcomes.add(1, {"outcome": "unaddressed"})
-            self._retire(None, entry.sequence, size, reading.may_hold_a_secret(None, entry.data))
-            return
+        key, size = resource_of(entry), stored_size(entry)
         change = Change(key, entry.sequence, entry.stored_at, size, entry.data, entry.headers)
         if self._resumed.covers(key.namespace, entry.sequence):
             self._batches.take(key, change)
-            self._retire(key, entry.sequence, size, reading.is_of_a_secret(key))
+            if reading.is_of_a_secret(key):
+                self._trimmer.discard(entry.sequence, is_secret=True)
+            else:
+                self._trimmer.history.note(key, entry.sequence, size)
         elif message := self._lack_of_room(change):
             self._overflow.add(change, message)
         else:
             self._backlog.add(change, self._batches.namespaces(batch_of(change)))
-
-    def _retire(self, key: Key | None, sequence: int, size: int, is_secret: bool) -> None:
-        if is_secret:
-            self._trimmer.discard(sequence, is_secret)
-        else:
-            self._trimmer.history.note(key, sequence, size)
 
     def _lack_of_room(self, change: Change) -> str | None:
         """Events that wait cannot leave the log, so one namespace's must not fill it."""

@@ -2,21 +2,27 @@
 
 from collections.abc import AsyncIterator, Iterable
 
-from holdshort.contracts.keys import Key
+from holdshort.contracts.keys import Key, is_token
 from holdshort.contracts.streams import LOG
 from holdshort.runtime.connection import Connection
 from holdshort.runtime.consumer import consume
 from holdshort.runtime.jetstream import Entry
 
 _BYTES_AROUND_AN_EVENT = 64
+_UNKNOWN = "n/a"  # no resource's namespace or name has a slash
 _SIZE_HEADER = "Nats-Msg-Size"
 
 
-def resource_of(event: Entry) -> Key | None:
+def resource_of(event: Entry) -> Key:
+    """A subject that spells out no key gets a malformed one, so that it can have a verdict."""
+    tokens = event.subject.removeprefix(f"{LOG.root}.")
     try:
-        return Key.parse(event.subject.removeprefix(f"{LOG.root}."))
+        return Key.parse(tokens)
     except ValueError:
-        return None
+        kind, *rest = (one if is_token(one) else _UNKNOWN for one in tokens.split(".", 2))
+    if len(rest) == 2:
+        return Key(kind, rest[0], _UNKNOWN)
+    return Key(kind, _UNKNOWN, rest[0] if rest else _UNKNOWN)
 
 
 def stored_size(event: Entry, has_body: bool = True) -> int:

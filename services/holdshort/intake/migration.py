@@ -28,8 +28,10 @@ async def failed_batches(
         connection, (f"{k}." for k in BATCHED_TOKENS), checkpoint.revision
     ):
         first = first or event
-        if (name := batch_of(event)) and (key := resource_of(event)):
-            closed = batches.setdefault(name, Batches(Checkpoint(0))).take(key, event)
+        if name := batch_of(event):
+            closed = batches.setdefault(name, Batches(Checkpoint(0))).take(
+                resource_of(event), event
+            )
             if closed:
                 del batches[name]
             # The oldest batch may have been trimmed in part, and then its count cannot match.

@@ -5,9 +5,20 @@ import json
 import pytest
 
 from tests.support.commands import holdshort
-from tests.support.documents import GATEWAY_API, document, endpoints, route, rule, service
+from tests.support.documents import (
+    GATEWAY_API,
+    document,
+    endpoints,
+    gateway,
+    https_listener,
+    listener,
+    route,
+    rule,
+    service,
+)
 from tests.support.envoy import Envoy, echo_backend
 from tests.support.kuma import kuma
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 INGRESS = document("networking.k8s.io/v1", "Ingress", "web", spec={})
@@ -79,11 +90,26 @@ async def test_check_plan_and_apply_say_it_too(stack, user, envoy):
         assert "warning: HTTPRoute shop/a: NotEnforced" in done.out + done.err, command
 
 
-@pytest.mark.parametrize("kind", ["HTTPRoute", "httproutes"])
-async def test_a_malformed_subject_is_told_apart_and_expires(stack, user, envoy, kind):
-    await user.publish(subject := f"{kind}.shop.a", json.dumps(A).encode())
-    said = await user.verdict_becomes(subject, kind="Subject", reason="MalformedSubject")
-    assert f"apply.{subject}" in said["message"]
-    await user.verdict_becomes(subject, state="gone")
+async def test_a_wait_tells_of_a_listener_that_is_closed(stack, envoy):
+    listeners = listener(stack.gateway_port), https_listener(free_port(), "absent")
+    edit = [gateway("gateway", *listeners, namespace="default")]
+    done = await holdshort("apply", "--wait", "-f", "-", bus=stack.nats_url, stdin=edit)
+    assert (done.status, "InvalidCertificateRef" in done.err) == (0, True), done.err
+
+
+async def test_a_malformed_subject_is_told_apart_and_expires(stack, user, envoy):
+    shown_as = {
+        "HTTPRoute.shop.a": "HTTPRoute.shop.a",
+        "httproutes.shop.a": "httproutes.shop.a",
+        "httproute.a": "httproute.n/a.a",
+        "httproute": "httproute.n/a.n/a",
+        "httproute.shop.café": "httproute.shop.n/a",
+    }
+    for subject, key in shown_as.items():
+        await user.publish(subject, json.dumps(A).encode())
+        said = await user.verdict_becomes(key, kind="Subject", reason="MalformedSubject")
+        assert f"apply.{key}" in said["message"]
+    for key in shown_as.values():
+        await user.verdict_becomes(key, state="gone")
     await eventually(user.overall, lambda overall: not overall["resources"]["error"])
     assert await envoy.status("/a") == 200

@@ -37,7 +37,7 @@ async def test_keys_rotate_and_their_server_dies_with_no_failed_request(
     text = text.replace("https://idp.example/jwks.json", server.put("keys", key_set("old")))
     policy, protected = yaml.safe_load_all(text)
     await stack.start("intake", "loader", "xds", "health-aggregator")
-    await user.apply(service("web"), endpoints("web", backend.port), policy, protected)
+    await user.apply(service("web", port=9001), endpoints("web", backend.port), policy, protected)
     envoy = await Envoy.start(stack)
     await user.verdict_becomes(protected, state="ok")
 

@@ -1,6 +1,6 @@
 """What `check`, `plan` and `apply` say of valid documents that nothing carries out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ from holdshort.admission.documents import Admitted
 from holdshort.admission.enforcement import unenforced
 from holdshort.cli.common.terminal import complain
 from holdshort.contracts.edge import Edge
+from holdshort.contracts.health import ResourceVerdict, State
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import ROUTE_KINDS, lower
 from holdshort.contracts.kinds.edge_policy import EDGE_POLICY, EdgePolicy
@@ -20,6 +21,7 @@ from holdshort.contracts.kinds.gateway_api.gateway import (
 from holdshort.contracts.kinds.kuma import Policy
 from holdshort.contracts.kinds.kuma.checks import POLICIES
 from holdshort.contracts.reasons.intake import IntakeReason
+from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.rules_compiler.api import inbound_not_enforced, never_carried_out
 from holdshort.xds.api import futile_matches, listener_faults
 
@@ -45,6 +47,17 @@ def about(documents: Sequence[Admitted]) -> list[NotEnforced]:
         NotEnforced(one.kind.name, one.key.namespace, one.key.name, message, reason)
         for one in documents
         for reason, message in _findings(one, edges or [Edge()])
+    ]
+
+
+def in_verdicts(verdicts: Iterable[ResourceVerdict]) -> list[NotEnforced]:
+    """What is ready and yet amiss, such as a closed listener, but for what `about` has told of."""
+    return [
+        NotEnforced(one.kind, one.namespace, one.name, one.message or "", one.reason or "")
+        for one in verdicts
+        if one.state is State.WARN
+        and one.reason != XdsReason.AWAITING_PROXY
+        and (one.cause or one.reason != IntakeReason.NOT_ENFORCED)
     ]
 
 

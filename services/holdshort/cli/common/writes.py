@@ -42,7 +42,6 @@ from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.base import LabelSelector
 from holdshort.contracts.kinds.catalog import display_name
 from holdshort.contracts.kinds.core import CONFIG_MAP, SECRET
-from holdshort.contracts.reasons.xds import XdsReason
 from holdshort.runtime import telemetry
 from holdshort.runtime.errors import DeniedError
 from holdshort.runtime.settings import CommonSettings
@@ -275,10 +274,7 @@ async def _wait(
     # A source's later revision is in effect, which says nothing of ours.
     if not gone and ownership.refuse({key: v.source for key, v in verdicts.items() if v.source}):
         return verdicts, True
-    aimed_at = (v for v in verdicts.values() if v.reason == XdsReason.NOT_ENFORCED and v.cause)
-    warnings.complain_of(
-        [warnings.NotEnforced(v.kind, v.namespace, v.name, v.message or "") for v in aimed_at]
-    )
+    warnings.complain_of(warnings.in_verdicts(verdicts.values()))
     if output is Format.TEXT:
         say(f"{plural(len(revisions), 'resource')} {goal}")
     return verdicts, False

@@ -16,7 +16,7 @@ from holdshort.cli.up.rights import is_denied_gateways
 from holdshort.runtime.bus import first_error
 from holdshort.runtime.errors import StartupError
 from holdshort.runtime.processes import ProcessGroup
-from holdshort.runtime.settings import variable
+from holdshort.runtime.settings import CommonSettings, variable
 
 _POLL_SECONDS = 0.05
 _EXPLAIN_AFTER_SECONDS = 10
@@ -89,6 +89,8 @@ class Supervisor:
         table = "".join(
             f"\n  {name:8} {place or 'not listening'}" for name, place in places.items()
         )
+        if (bus := self._plan.urls["nats"]) != CommonSettings().nats_url:
+            table += f"\nfor commands to reach this system: export NATS_URL={bus}"
         say(f"ready; Ctrl-C stops it{table}")
 
     def _urls(self) -> dict[str, str | None]:

@@ -48,11 +48,9 @@ class History:
         # By namespace and group: those that intake would read again after a crash.
         self._needed: dict[str, dict[_Group, _Events]] = {}
 
-    def note(self, key: Key | None, sequence: int, size: int) -> None:
-        """`key` is None for an event on a subject that is no resource's."""
-        namespace = key.namespace if key else ""
-        group = _Group(namespace, key is not None and key.kind in _ENDPOINT_KINDS)
-        groups = self._needed.setdefault(namespace, defaultdict(_Events))
+    def note(self, key: Key, sequence: int, size: int) -> None:
+        group = _Group(key.namespace, key.kind in _ENDPOINT_KINDS)
+        groups = self._needed.setdefault(key.namespace, defaultdict(_Events))
         groups[group].append(sequence, size)
         self.all_needed += size
 

@@ -195,6 +195,7 @@ class Ledger:
                 closed = closures.summary(rejection.closure)
                 status = ROUTE_KINDS[key.kind].protocol.failure_status
                 meanwhile = f"{closed} answers {status}, where no other route outranks it"
+                meanwhile += " and the serving revision does not protect it" if record else ""
                 message = f"{message[:_BEFORE_A_CLOSURE]}; meanwhile {meanwhile}"
             why = Condition(ConditionType.ACCEPTED, "False", state, rejection.reason, message)
             return replace(

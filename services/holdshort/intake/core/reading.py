@@ -65,13 +65,13 @@ def read_if_quick(
     return None if isinstance(content := _admit(key, body, headers, site), Invalid) else content
 
 
-def may_hold_a_secret(key: Key | None, body: bytes) -> bool:
+def may_hold_a_secret(key: Key, body: bytes) -> bool:
     """One on a wrong subject counts too: it is rejected, but would stay in the history."""
     return is_of_a_secret(key) or _NAMES_THE_KIND.search(body) is not None
 
 
-def is_of_a_secret(key: Key | None) -> bool:
-    return key is not None and key.kind.lower() == SECRET.token
+def is_of_a_secret(key: Key) -> bool:
+    return key.kind.lower() == SECRET.token
 
 
 def _admit(key: Key, body: bytes, headers: Mapping[str, str], site: AdmissionConfig) -> Content:

@@ -99,7 +99,7 @@ def _of_endpoints(
 
 def _no_endpoints(key: Key, port: int, source: str | None) -> Condition:
     remedy = (
-        f"no pod or container of it was ready when {source} last looked"
+        f"no pod or container of it was ready and had an address when {source} last looked"
         if source
         else f"apply an EndpointSlice labelled kubernetes.io/service-name={key.name}, "
         "or else valid Endpoints of its name, with a port of the same name"
