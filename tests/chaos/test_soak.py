@@ -28,6 +28,7 @@ from tests.support.bindings import counted
 ROUND_SECONDS = 6
 BALLAST_BYTES = 200_000
 REMEMBERED = 10_000  # the deletions and transitions that the aggregator keeps
+CACHED = 5_000  # visitors, after which the bounded caches of xds and the rules-compiler are full
 
 
 def visitors(number):
@@ -52,11 +53,30 @@ async def fill_the_histories(site):
         await site.user.verdict_becomes(notes[-1].key, reason="Deleted")
 
 
+async def fill_the_caches(site):
+    """A cache that is still filling would look like a leak."""
+    for start in range(0, CACHED, 50):
+        crowd = [
+            one
+            for number in range(start, start + 50)
+            for one in visitors(10**6 + number)
+            if number == start or not isinstance(one, Bundle)  # each would start an OPA
+        ]
+        for one in crowd:
+            body = json.dumps(one.document(site)).encode()
+            await site.user.nats.publish(f"holdshort.apply.{one.key}", body)
+        await site.user.verdict_becomes(crowd[-1].key, ready=True)
+        for one in reversed(crowd):
+            await site.user.nats.publish(f"holdshort.apply.{one.key}", Deletion.body)
+        await site.user.verdict_becomes(crowd[0].key, reason="Deleted")
+
+
 @pytest.mark.long
 @pytest.mark.timeout(0)
 async def test_nothing_grows_under_churn(tmp_path, layout):
     seconds = 60 * float(os.environ.get("MINUTES") or 20)
     async with Trial.running(tmp_path, layout, requests_per_second=20) as trial:
+        await fill_the_caches(trial.site)
         await fill_the_histories(trial.site)
         usage, staying = growth.Usage(trial.site), collections.deque()
         began, ballast = time.monotonic(), 0
