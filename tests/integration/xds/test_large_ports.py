@@ -27,9 +27,10 @@ WAITING = {"state": "not_ready", "reason": "BundleNotReady"}
 @pytest.fixture
 def scripts_run(envoy):
     async def scripts_run(path, **options):
-        before = await envoy.stat(r"lua\.executions$")
+        counter = r"port_\d+\.lua\.executions$"  # the probes' listener runs scripts of its own
+        before = await envoy.stat(counter)
         assert await envoy.status(path, **options) == 200
-        return await envoy.stat(r"lua\.executions$") - before
+        return await envoy.stat(counter) - before
 
     return scripts_run
 
