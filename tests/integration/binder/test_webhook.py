@@ -316,6 +316,7 @@ async def test_it_replaces_a_certificate_that_is_old_damaged_or_gone(webhook, ad
     old = KeyPair(authority.self_signed("127.0.0.1", key, 30), key)
     path, form = admin.path(CERTIFICATE), "application/merge-patch+json"
     await created(admin, DB, binding(workload=selecting(JOB, **USES)))
+    first_url = (await webhook.hooks())[0]["clientConfig"]["url"]
     for number, data in enumerate([old.secret_data, {"tls.key": "AAAA"}, None]):
         before = await pair()
         await (
@@ -326,6 +327,14 @@ async def test_it_replaces_a_certificate_that_is_old_damaged_or_gone(webhook, ad
         assert BOUND(await created(admin, job(f"j{number}", labels=USES)))
     await eventually(trusted, lambda bundle: bundle == new.certificate)
     assert BOUND(await created(admin, job(labels=USES)))
+    tls = ssl.create_default_context(cadata=new.certificate.decode())
+    async with aiohttp.ClientSession() as session:
+
+        async def status():
+            async with session.post(first_url, ssl=tls) as response:
+                return response.status
+
+        await eventually(status, lambda found: found == 404)
 
 
 async def test_only_who_knows_its_path_gets_an_answer(webhook):

@@ -6,7 +6,6 @@ import contextlib
 import hmac
 import ssl
 import weakref
-from collections import deque
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -96,7 +95,7 @@ class Webhook:
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._serving = b""
         self._has_key = asyncio.Event()
-        self._tokens: deque[str] = deque(maxlen=2)  # calls that are under way have the last one
+        self._tokens: dict[bytes, str] = {}  # by certificate, for as long as that is trusted
         self._admissions = telemetry.meter.create_counter(
             "holdshort.binder.admissions", description="Workloads that the webhook saw, by result"
         )
@@ -125,12 +124,12 @@ class Webhook:
 
     def _load_key(self) -> None:
         """Shows a new certificate once the API server trusts it, or if there is no other."""
-        pair = self.registration.key_pair
-        if pair.certificate == self._serving or not pair.is_valid(self.registration.host):
+        pair, trusted = self.registration.key_pair, self.registration.trusted
+        self._tokens = {one: token for one, token in self._tokens.items() if one in trusted}
+        if not pair.is_valid(self.registration.host):
             return
-        if pair.token not in self._tokens:
-            self._tokens.append(pair.token)
-        if not self._serving or pair.certificate in self.registration.trusted:
+        self._tokens[pair.certificate] = pair.token
+        if pair.certificate != self._serving and (not self._serving or pair.certificate in trusted):
             try:
                 load_key_pair(self._tls, *pair)
             except OSError as error:
@@ -141,7 +140,7 @@ class Webhook:
     async def _answer(self, call: web.Request) -> web.Response:
         # An answer names a namespace's Secrets, and any pod can reach this port.
         given = call.rel_url.raw_name.encode(errors="replace")
-        if not any(hmac.compare_digest(given, token.encode()) for token in self._tokens):
+        if not any(hmac.compare_digest(given, token.encode()) for token in self._tokens.values()):
             raise web.HTTPNotFound
         try:
             request = msgspec.json.decode(await call.read(), type=_Review).request
