@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from holdshort.admission.batches import Batches, batch_of
+from holdshort.admission.batches import Batches, batch_of, may_be_batched
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import BATCHED_TOKENS
 from holdshort.contracts.records import Checkpoint
@@ -28,10 +28,8 @@ async def failed_batches(
         connection, (f"{k}." for k in BATCHED_TOKENS), checkpoint.revision
     ):
         first = first or event
-        if name := batch_of(event):
-            closed = batches.setdefault(name, Batches(Checkpoint(0))).take(
-                resource_of(event), event
-            )
+        if (name := batch_of(event)) and may_be_batched(key := resource_of(event)):
+            closed = batches.setdefault(name, Batches(Checkpoint(0))).take(key, event)
             if closed:
                 del batches[name]
             # The oldest batch may have been trimmed in part, and then its count cannot match.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from holdshort.admission.events import is_plain_deletion
+from holdshort.admission.events import is_malformed, is_plain_deletion
 from holdshort.admission.headers import header
 from holdshort.contracts.keys import Key
 from holdshort.contracts.kinds.catalog import BATCHED, BATCHED_TOKENS
@@ -63,6 +63,11 @@ def _source(event: Event) -> str | None:
 
 def is_commit(event: Event) -> bool:
     return header(event.headers, COMMIT_HEADER) is not None
+
+
+def may_be_batched(key: Key) -> bool:
+    """A malformed subject closes nothing, so its batch must fail by its count and open nothing."""
+    return key.kind in BATCHED_TOKENS and not is_malformed(key)
 
 
 def deletions_first(members: list[Due[E]]) -> list[Due[E]]:
@@ -135,7 +140,7 @@ class Batches(Generic[E]):
     def _recall(self, key: Key, event: E, name: str | None) -> None:
         """Of what was read before the checkpoint, only open batches are still to be admitted."""
         first = self._checkpoint.batches.get(name or "")
-        if name and first and first <= event.sequence and key.kind in BATCHED_TOKENS:
+        if name and first and first <= event.sequence and may_be_batched(key):
             self._add(name, key, event)
         else:
             self._overtake(key, event)
@@ -145,6 +150,8 @@ class Batches(Generic[E]):
             return "must be 1 to 64 letters, digits, '-' and '_'"
         if key.kind not in BATCHED_TOKENS:
             return f"a batch holds only the kinds {', '.join(kind.name for kind in BATCHED)}"
+        if is_malformed(key):
+            return "a batch takes no event on a malformed subject"
         is_full = self._namespaces[key.namespace] >= MAX_OPEN_IN_A_NAMESPACE
         if name not in self._open and (is_full or len(self._open) >= MAX_OPEN):
             return "too many batches are open; commit them, or wait until they expire"

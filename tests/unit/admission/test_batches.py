@@ -35,6 +35,11 @@ def test_a_batch_that_lacks_an_event_is_refused_whole():
     assert judged(new(), event(1, "a", "x"), event(3, "c", "x", commit=3)) == [-1, -3]
 
 
+def test_an_event_on_a_malformed_subject_fails_its_batch():
+    for malformed in (event(1, "admin", "x", scope="n/a"), event(1, "shop/admin", "x")):
+        assert judged(new(), malformed, event(2, "site", "x", commit=2)) == [-1, -2]
+
+
 def test_a_later_deletion_is_not_undone():
     events = event(1, "a", "x"), event(2, "a", body=DELETION), event(3, "c", "x", commit=2)
     assert judged(new(), *events) == [2, 3]
