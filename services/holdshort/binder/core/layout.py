@@ -16,10 +16,15 @@ from holdshort.kube.objects import Object, dig
 APPLIED = "holdshort.dev/bindings"
 POD_ANNOTATIONS = ("type", "provider", "digest")
 
-_POD = ".spec.template"
-_CONTAINERS = tuple(
-    ContainerPaths(f"{_POD}.spec.{field}[*]", ".name") for field in ("initContainers", "containers")
-)
+
+def _paths_of_pod(at: str) -> WorkloadPaths:
+    fields = "initContainers", "containers"
+    containers = tuple(ContainerPaths(f"{at}.spec.{field}[*]", ".name") for field in fields)
+    return WorkloadPaths("*", f"{at}.metadata.annotations", containers, f"{at}.spec.volumes")
+
+
+POD_PATHS = _paths_of_pod("")
+_DEFAULTS = _paths_of_pod(".spec.template")
 
 Steps = tuple[str, ...]
 
@@ -68,17 +73,17 @@ def _tag(binding: str) -> str:
 
 
 def volumes(paths: WorkloadPaths) -> Steps:
-    return jsonpath.fields(paths.volumes or f"{_POD}.spec.volumes")
+    return jsonpath.fields(paths.volumes or _DEFAULTS.volumes)
 
 
 def annotations(paths: WorkloadPaths) -> Steps:
-    return jsonpath.fields(paths.annotations or f"{_POD}.metadata.annotations")
+    return jsonpath.fields(paths.annotations or _DEFAULTS.annotations)
 
 
 def containers(workload: Object, paths: WorkloadPaths, strict: bool) -> Iterator[Container]:
     seen: Counter[str] = Counter()
     visited = set()
-    for where in paths.containers or _CONTAINERS:
+    for where in paths.containers or _DEFAULTS.containers:
         try:
             found = jsonpath.find(where.path, workload)
         except ValueError as error:

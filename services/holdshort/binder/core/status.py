@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from holdshort.binder.core.layout import POD_PATHS
 from holdshort.binder.core.problems import BindingError
-from holdshort.binder.core.workloads import POD_PATHS
 from holdshort.contracts.health import Readiness
 from holdshort.contracts.kinds.base import ApiVersion, KindName
 from holdshort.contracts.kinds.binding import MappingSpec, Reference, WorkloadPaths

@@ -1,14 +1,6 @@
 """What sets the built-in kinds of workload apart: Jobs and Pods are bound only at creation."""
 
-from holdshort.contracts.kinds.binding import ContainerPaths, WorkloadPaths
 from holdshort.kube.objects import Object, dig, objects_at
-
-POD_PATHS = WorkloadPaths(
-    "*",
-    ".metadata.annotations",
-    tuple(ContainerPaths(f".spec.{f}[*]", ".name") for f in ("initContainers", "containers")),
-    ".spec.volumes",
-)
 
 
 def is_immutable(api_version: str, plural: str) -> bool:

@@ -66,6 +66,7 @@ class Registration:
         self.informers = self._secret, self._configuration
         self._writing = asyncio.Lock()
         self._asked: set[Target] = set()
+        self._stored: Object | None = None  # the configuration, decoded once for each change
         self._registered: set[Target] = set()
         self._registered_at = 0.0
         self._unneeded_since: dict[Target | bytes, float] = {}
@@ -77,7 +78,7 @@ class Registration:
     @property
     def trusted(self) -> list[bytes]:
         """The certificates that the API server accepts from the webhook."""
-        bundle = hooks.client_config_in(_cached(self._configuration)).get("caBundle", "")
+        bundle = hooks.client_config_in(self._stored).get("caBundle", "")
         return _PEM.findall(base64.b64decode(bundle))
 
     async def run(self, turn: Callable[[], Awaitable[None]]) -> None:
@@ -106,7 +107,7 @@ class Registration:
 
     async def _write_asked(self) -> None:
         """Adds the targets of all calls that wait, so that a burst of bindings costs one write."""
-        stored, asked, self._asked = _cached(self._configuration), self._asked, set()
+        stored, asked, self._asked = self._stored, self._asked, set()
         if stored and asked - self._registered and (client := hooks.client_config_in(stored)):
             try:
                 await self._write(stored, client, self._registered | asked)
@@ -121,7 +122,7 @@ class Registration:
                 return informer.problem + (f"; apply {_MANIFEST}" if informer.error_code else "")
         if not all(informer.synced for informer in self.informers):
             return None
-        if _cached(self._configuration) is None:
+        if self._stored is None:
             name = self._configuration.scope.name
             return f"there is no {_CONFIGURATIONS.kind} {name}; apply {_MANIFEST}"
         renews = self.key_pair.is_due(self.host)
@@ -156,8 +157,8 @@ class Registration:
             bundle = b"".join([pair.certificate, *filter(self._lingers, replaced)])
             encoded = base64.b64encode(bundle).decode()
             client = hooks.client_config(self._settings.webhook_url, pair.token, encoded)
-            if stored := _cached(self._configuration):
-                await self._write(stored, client, kept | needed.keys())
+            if self._stored:
+                await self._write(self._stored, client, kept | needed.keys())
 
     def _still_kept(self, unneeded: set[Target]) -> set[Target]:
         """A new leader cannot tell what a namespace needs until it has reconciled its bindings."""
@@ -184,7 +185,8 @@ class Registration:
         return Informer(self._client, scope, seconds, notify, notify, full_objects=True)
 
     def _notify(self, *_: object) -> None:
-        self._registered = hooks.targets_in(_cached(self._configuration))
+        self._stored = _cached(self._configuration)
+        self._registered = hooks.targets_in(self._stored)
         self._registered_at = time.monotonic()
         self._changed.set()
         self._on_change()

@@ -58,7 +58,6 @@ class _Request(Struct, rename="camel"):
     kind: _Kind
     resource: _Resource
     namespace: str
-    operation: str
     object: Object
     old_object: Object | None = None
     dry_run: bool = False
@@ -160,7 +159,7 @@ class Webhook:
         reader = DirectReader(self._client, self._discovery, request.namespace, slots)
         if request.kind.group in hooks.BINDING_GROUPS:
             return await self._admit_binding(request, reader, deadline)
-        if dig(request.options, "fieldManager") == FIELD_MANAGER and request.operation == "UPDATE":
+        if request.old_object and dig(request.options, "fieldManager") == FIELD_MANAGER:
             return Decision(request.object)  # the reconciler's own change
         api_version = f"{request.kind.group}/{request.kind.version}".removeprefix("/")
         resource = ApiResource(api_version, request.kind.kind, request.resource.resource)
